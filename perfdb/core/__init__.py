@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: ops, fields, records, devices and errors."""

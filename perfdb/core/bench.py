@@ -1,0 +1,51 @@
+"""How an op is measured. These values are sent to the worker process, so they hold no lambdas."""
+
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from perfdb.core.devices import Device
+
+Point = dict[str, Any]  # a shape with its labels
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """A function named as "module:function" and imported when called, so that declaring needs no torch."""
+
+    target: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return pkgutil.resolve_name(self.target)(*args, **kwargs)
+
+
+def no_config(point: Point, device: Device) -> Config:
+    return {}
+
+
+def no_configs(point: Point, device: Device) -> Iterable[Config]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str  # as given to --impl
+    framework: str
+    kernel_source: str
+    platforms: tuple[str, ...]  # names of the runtimes that can time it, best first
+    version: Callable[[], str]  # raises ImportError if the implementation is not installed
+    prepare: Callable[[Any, Config], Callable[[], Any]]  # (inputs, config) to the call that is timed
+    default_config: Callable[[Point, Device], Config] = no_config
+    configs: Callable[[Point, Device], Iterable[Config]] = no_configs  # those that can launch there
+    sources: tuple[str, ...] = ()  # modules whose text is hashed into a run's provenance
+
+
+@dataclass(frozen=True)
+class Bench:
+    make_inputs: Callable[[Point, str], Any]  # (point, platform) to random inputs
+    reference: Callable[[Any], Any]  # inputs to what `error` compares against
+    error: Callable[[Any, Any], float]  # (output, reference) to a relative error; NaN fails
+    tolerance: float
+    implementations: tuple[Implementation, ...]  # the first that can run on a host is its default

@@ -1,0 +1,87 @@
+"""Series, runs and the record of one measurement."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from perfdb.core.bench import Config
+from perfdb.core.names import SERIES_FIELDS, match_key, standard
+
+OK = "ok"
+INVALID = "invalid"  # an imported latency that is missing or not positive
+FAILURES = ("wrong_result", "out_of_memory", "compile_error", "unsupported", "error", "crash", "timeout")
+STATUSES = (OK, INVALID, *FAILURES)
+
+
+def to_json(value: object) -> str:
+    """JSON in which equal values are equal text."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class SeriesKey:
+    """The fields that comparable rows share."""
+
+    framework: str
+    version: str
+    device: str
+    op_name: str
+    kernel_source: str
+    timing: str
+    labels: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, fields: Mapping[str, str]) -> "SeriesKey":
+        values = {name: standard(name, value) for name, value in {"timing": "unknown", **fields}.items()}
+        labels = tuple((name, value) for name, value in values.items() if name not in SERIES_FIELDS)
+        return cls(**{name: values[name] for name in SERIES_FIELDS}, labels=labels)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in SERIES_FIELDS} | dict(self.labels)
+
+    @cached_property
+    def match_keys(self) -> dict[str, str]:
+        return {name: match_key(name, value) for name, value in self.fields.items()}
+
+    @cached_property
+    def identity(self) -> str:
+        return to_json(self.match_keys)
+
+
+@dataclass(frozen=True)
+class Series:
+    """A series as stored. `revision` changes whenever its rows do."""
+
+    id: int
+    key: SeriesKey
+    size_names: tuple[str, ...]
+    revision: int
+    rows: int  # usable ones, at the default config
+    trials: int  # usable ones, at other configs
+    unusable: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """One collection or one imported file, with its provenance."""
+
+    id: str
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Record:
+    """One attempt to measure. A failure has a status and no latency."""
+
+    id: str
+    run: Run
+    series: SeriesKey
+    shape: dict[str, int]
+    config: Config
+    is_trial: bool  # the config was chosen for the implementation, not by it
+    status: str
+    latency_ms: float | None
+    details: dict[str, Any] = field(default_factory=dict)  # spread, samples, clocks, or the error

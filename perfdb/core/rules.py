@@ -1,0 +1,31 @@
+"""Configs that others have published for an op, as a tuned table or a formula."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perfdb.core.results import Recommendation
+
+Entry = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    """A tuned table's layout. A file whose entries have these columns is imported as one."""
+
+    key_columns: tuple[str, ...]
+    config_columns: tuple[str, ...]
+    text_columns: tuple[str, ...] = ()  # all others are whole numbers
+    device: str | None = None  # whose table it is, where neither the entries nor the user say
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.key_columns + self.config_columns
+
+
+@dataclass(frozen=True)
+class Rule:
+    # (query, the device's table or nothing) to an answer, or None where the rule has no say.
+    answer: Callable[[Mapping[str, Any], Sequence[Entry]], Recommendation | None]
+    table: TableFormat | None = None
+    fields: tuple[str, ...] = ()  # what it takes beside the op's own fields

@@ -1,0 +1,68 @@
+"""The declared ops. Each module here that has an `OPS` tuple adds to them."""
+
+import importlib
+import pkgutil
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.op import Op, undeclared_op
+from perfdb.core.records import Series
+
+
+@cache
+def declared_ops() -> dict[str, Op]:
+    modules = (importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__))
+    return {op.name: op for module in modules for op in getattr(module, "OPS", ())}
+
+
+def ops_named(name: str) -> list[Op]:
+    """The ops that a name may mean. A family's name, such as nccl, means several."""
+    folded = name.strip().casefold()
+    return [op for op in declared_ops().values() if folded == op.name or folded in op.aliases]
+
+
+def find_op(name: str) -> Op:
+    found = ops_named(name)
+    if len(found) > 1:
+        raise PerfDBError(f"op_name {shown(name)} could be {listing(op.name for op in found)}", "ambiguous")
+    if not found:
+        raise PerfDBError(
+            f"no op is named {shown(name)}; there are {listing(declared_ops(), 40)}", "not_found"
+        )
+    return found[0]
+
+
+def op_of(series: Series) -> Op:
+    key = series.key
+    return declared_ops().get(key.op_name) or undeclared_op(key.op_name, dict(key.labels), series.size_names)
+
+
+def op_of_table(op_name: str, columns: Collection[str], kind: str = "") -> Op | None:
+    """The declared op that rows belong to.
+
+    `op_name` alone does not tell: source tables give one name to several kinds. The kind in the
+    file's name decides, and failing that the columns do.
+    """
+    named = ops_named(op_name)
+    sharing = [op for op in declared_ops().values() if op_name.casefold() in op.filed_as]
+    return max(
+        named + sharing,
+        key=lambda op: (op.name == kind, sum(f.name in columns for f in op.fields)),
+        default=None,
+    )
+
+
+def describe(op: Op) -> dict[str, Any]:
+    return {
+        "op_name": op.name,
+        "doc": op.doc,
+        "aliases": list(op.aliases),
+        "labels": [{"name": label.name, "doc": label.doc} for label in op.labels],
+        "sizes": [
+            {"name": s.name, "doc": s.doc, "default": s.default, "minimum": s.minimum} for s in op.sizes
+        ],
+        "implementations": [impl.name for impl in op.bench.implementations] if op.bench else [],
+        "sweeps": list(op.sweeps),
+    }
