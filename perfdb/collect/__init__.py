@@ -1,0 +1,1 @@
+"""Measuring on this host. Yields records; knows nothing of files or databases."""

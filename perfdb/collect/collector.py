@@ -1,0 +1,118 @@
+"""One run of measurements: points and configs in, records out."""
+
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from perfdb.collect.jobs import Job
+from perfdb.collect.worker import DEFAULT_TIMEOUT_S, Worker
+from perfdb.core.bench import Config, Point
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.op import Op
+from perfdb.core.records import Record, Run, SeriesKey, to_json
+
+
+def measurement_key(series: SeriesKey, shape: Mapping[str, int], trial_config: Config | None) -> str:
+    """Equal for two attempts at the same measurement, which is how a run resumes."""
+    return series.identity + to_json([dict(shape), trial_config])
+
+
+class Collector:
+    """Measures one implementation of an op on this host."""
+
+    def __init__(
+        self,
+        op: Op,
+        impl_name: str | None = None,
+        timing: str | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        env: Mapping[str, str] | None = None,
+        provenance: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.op = op
+        self.worker = _start_worker(op, impl_name, timeout_s, env)
+        self.impl, self.host = self.worker.impl, self.worker.host
+        self.timing = timing or self.host.timings[0]
+        if self.timing not in self.host.timings:
+            self.close()
+            allowed = listing(self.host.timings)
+            raise PerfDBError(f"timing is {shown(timing)}; {self.host.device.name} has {allowed}")
+        self.run = Run(uuid.uuid4().hex, {**(provenance or {}), "started": _now(), **self.host.provenance})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.worker.close()
+
+    @property
+    def series_fields(self) -> dict[str, str]:
+        """Those that all of the run's series share."""
+        return {
+            "framework": self.impl.framework,
+            "version": self.host.version,
+            "device": self.host.device.name,
+            "op_name": self.op.name,
+            "kernel_source": self.impl.kernel_source,
+            "timing": self.timing,
+        }
+
+    def key(self, point: Point, config: Config | None = None) -> str:
+        return measurement_key(self._series(point), self._shape(point), config)
+
+    def default_config(self, point: Point) -> Config:
+        return self.impl.default_config(point, self.host.device)
+
+    def measure(self, point: Point, config: Config | None = None) -> Record:
+        """With a config, the record is a trial; with none, a row at the default config."""
+        used = self.default_config(point) if config is None else config
+        outcome = self.worker.run(Job(point, used, self.timing))
+        return Record(
+            id=uuid.uuid4().hex,
+            run=self.run,
+            series=self._series(point),
+            shape=self._shape(point),
+            config=used,
+            is_trial=config is not None,
+            status=outcome.status,
+            latency_ms=outcome.latency_ms,
+            details=outcome.details | {"measured_at": _now()},
+        )
+
+    def _series(self, point: Point) -> SeriesKey:
+        labels = {label.name: point[label.name] for label in self.op.labels if label.name in point}
+        return SeriesKey.of(self.series_fields | labels)
+
+    def _shape(self, point: Point) -> dict[str, int]:
+        return {size.name: point[size.name] for size in self.op.sizes}
+
+
+def _start_worker(op: Op, impl_name: str | None, timeout_s: float, env: Mapping[str, str] | None) -> Worker:
+    if op.bench is None:
+        raise PerfDBError(
+            f"{op.name} has no implementation to measure; its rows can be imported", "unsupported"
+        )
+    impls = op.bench.implementations
+    if impl_name:
+        named = [impl for impl in impls if impl.name == impl_name.casefold()]
+        if not named:
+            raise PerfDBError(
+                f"{op.name} has no --impl {shown(impl_name)}; it has {listing(i.name for i in impls)}"
+            )
+        return Worker(op.bench, named[0], timeout_s, env)
+    refusals: dict[tuple[str, ...], str] = {}
+    for impl in impls:
+        if impl.platforms not in refusals:
+            try:
+                return Worker(op.bench, impl, timeout_s, env)
+            except PerfDBError as error:
+                refusals[impl.platforms] = str(error)
+    raise PerfDBError("; ".join(refusals.values()), "unsupported")
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,33 @@
+"""A runtime times calls on one kind of device. Each module here is a platform, with a `start()`."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from perfdb.core.devices import Device
+
+
+class Runtime(Protocol):
+    device: Device
+    timings: tuple[str, ...]  # the methods that it has, its default first
+
+    def provenance(self) -> dict[str, Any]:
+        """The driver and libraries in use."""
+
+    def timer(self, call: Callable[[], Any], timing: str) -> Callable[[int], list[float]]:
+        """A function that times `call` n times, in milliseconds."""
+
+    def conditions(self) -> dict[str, Any]:
+        """Clocks and the like, read just after timing."""
+
+    def classify(self, error: Exception) -> str | None:
+        """The failure status of an error that is particular to this platform."""
+
+    def recover(self) -> bool:
+        """Clean up after a failure. False if the process can no longer use the device."""
+
+
+def start(platform: str) -> Runtime:
+    """Raises PerfDBError or ImportError on a host that lacks the platform."""
+    runtime: Runtime = importlib.import_module(f"{__name__}.{platform}").start()
+    return runtime

@@ -1,0 +1,112 @@
+"""Timing on an NVIDIA GPU with CUDA events."""
+
+import dataclasses
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+import torch
+import triton
+
+from perfdb.core.devices import find_device
+from perfdb.core.errors import PerfDBError
+from perfdb.kernels.tensors import gpu_at
+
+FLUSH_BYTES = 256 * 2**20  # twice the largest L2 of any GPU so far
+HEAD_START_CYCLES = 150_000  # about 80 us: longer than the host takes to queue one sample
+
+# NVML's bits for why the clock is below its peak, leaving out idleness and the user's own settings.
+THROTTLE_BITS = {
+    0x4: "power_cap",
+    0x8: "hardware",
+    0x20: "thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+}
+
+
+class CudaRuntime:
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise PerfDBError("torch sees no CUDA GPU", "unsupported")
+        if triton.knobs.runtime.interpret:
+            raise PerfDBError("TRITON_INTERPRET is set, and an interpreter's time is no GPU's", "unsupported")
+        found = torch.cuda.get_device_properties(0)
+        gpu: dict[str, Any] = gpu_at(torch.device("cuda"))._asdict()
+        self.device = dataclasses.replace(find_device(found.name), **gpu)
+        self.timings: tuple[str, ...] = ("graph_cold", "graph_warm", "eager")
+        pynvml.nvmlInit()
+        self._nvml = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{found.uuid}")
+        self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+        torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+
+    def provenance(self) -> dict[str, Any]:
+        return {
+            "driver": pynvml.nvmlSystemGetDriverVersion(),
+            "cuda": torch.version.cuda,
+            "torch": str(torch.__version__),
+            "triton": triton.__version__,
+            "power_limit_w": pynvml.nvmlDeviceGetEnforcedPowerLimit(self._nvml) / 1000,
+        }
+
+    def timer(self, call: Callable[[], Any], timing: str) -> Callable[[int], list[float]]:
+        # Work queued ahead of a replay keeps the GPU busy while the host launches it, so that
+        # the events see device time alone. Eager timing is meant to include the host.
+        before: Callable[[], Any] = {
+            "graph_cold": self._flush.zero_,
+            "graph_warm": lambda: torch.cuda._sleep(HEAD_START_CYCLES),
+            "eager": torch.cuda.synchronize,
+        }[timing]
+        run = call if timing == "eager" else _captured(call).replay
+        run()
+
+        def draw(count: int) -> list[float]:
+            events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+            torch.cuda._sleep(4 * HEAD_START_CYCLES)
+            for start, end in events:
+                before()
+                start.record()
+                run()
+                end.record()
+            torch.cuda.synchronize()
+            return [start.elapsed_time(end) for start, end in events]
+
+        return draw
+
+    def conditions(self) -> dict[str, Any]:
+        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._nvml)
+        return {
+            "sm_clock_mhz": pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_MEM),
+            "throttle": [name for bit, name in THROTTLE_BITS.items() if reasons & bit],
+        }
+
+    def classify(self, error: Exception) -> str | None:
+        if isinstance(error, torch.OutOfMemoryError):
+            return "out_of_memory"
+        return "compile_error" if isinstance(error, triton.TritonError) else None
+
+    def recover(self) -> bool:
+        gc.collect()
+        try:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+        except RuntimeError:  # a CUDA fault stays with the context
+            return False
+        return True
+
+
+def _captured(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+    """`torch.cuda.graph` would also collect garbage, which takes longer than a whole measurement."""
+    torch.cuda.empty_cache()  # frees earlier graphs' pools, which cannot be done while capturing
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    try:
+        call()
+    finally:
+        graph.capture_end()
+    return graph
+
+
+start = CudaRuntime

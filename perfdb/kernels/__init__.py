@@ -1,0 +1,1 @@
+"""Kernels and their plain references. Nothing here imports the rest of perfdb."""

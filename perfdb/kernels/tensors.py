@@ -1,0 +1,43 @@
+"""Small torch helpers that launchers and input makers share."""
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from perfdb.kernels.gpu import Gpu
+
+DTYPES = {
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "float32": torch.float32,
+    "fp8": torch.float8_e4m3fn,
+}
+LOG2_E = 1.4426950408889634  # kernels fold this into the softmax scale, and use exp2
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    if name not in DTYPES:
+        raise NotImplementedError(f"dtype {name!r} is not one of {', '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+@cache
+def gpu_at(device: torch.device) -> Gpu:
+    if device.type != "cuda":  # Triton's interpreter, which runs the portable kernels
+        return Gpu(sm_version=80, sm_count=8, shared_memory_bytes=166_912)
+    found: Any = torch.cuda.get_device_properties(device)
+    return Gpu(
+        found.major * 10 + found.minor, found.multi_processor_count, found.shared_memory_per_block_optin
+    )
+
+
+def random_tensor(*shape: int, dtype: torch.dtype, device: str) -> torch.Tensor:
+    """Normal values. Zeros would hide indexing faults, and run faster than real data does."""
+    drawn_as = dtype if dtype.itemsize > 1 else torch.bfloat16
+    return torch.randn(shape, dtype=drawn_as, device=device).to(dtype)
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
