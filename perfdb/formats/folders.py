@@ -1,0 +1,63 @@
+"""The files that a path stands for: itself, or the tables inside a folder or a wheel."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePath
+
+from perfdb.core.errors import PerfDBError
+from perfdb.formats.files import READERS
+
+ARCHIVES = (".whl", ".zip")
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    read: Callable[[], bytes]
+    named_by_user: bool  # if not, a fault in it skips this file instead of stopping the import
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise PerfDBError(f"cannot read {path}: {error.strerror}", "not_found") from None
+
+
+@contextmanager
+def members(path: Path) -> Iterator[list[Member]]:
+    if path.is_dir():
+        inside = sorted(p for p in path.rglob("*") if p.is_file() and _is_table(p.relative_to(path)))
+        yield _some([Member(str(p), partial(read_bytes, p), False) for p in inside], path)
+    elif path.suffix.casefold() in ARCHIVES:
+        try:
+            archive = zipfile.ZipFile(path)
+        except (OSError, zipfile.BadZipFile) as error:
+            raise PerfDBError(f"cannot open {path}: {error}") from None
+        with archive:
+            names = sorted(name for name in archive.namelist() if _is_table(PurePath(name)))
+            yield _some([Member(name, partial(_unzip, archive, name), False) for name in names], path)
+    else:
+        yield [Member(str(path), partial(read_bytes, path), True)]
+
+
+def _is_table(path: PurePath) -> bool:
+    hidden = any(part.startswith((".", "__MACOSX")) for part in path.parts)
+    return not hidden and PurePath(path.name.casefold().removesuffix(".gz")).suffix in READERS
+
+
+def _some(found: list[Member], path: Path) -> list[Member]:
+    if not found:
+        raise PerfDBError(f"{path} holds no file ending in {', '.join(READERS)}", "not_found")
+    return found
+
+
+def _unzip(archive: zipfile.ZipFile, name: str) -> bytes:
+    try:
+        return archive.read(name)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise PerfDBError(f"cannot unpack {name}: {error}") from None

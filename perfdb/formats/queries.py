@@ -1,0 +1,67 @@
+"""Files of queries and of shapes to measure."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from perfdb.core.bench import Point
+from perfdb.core.errors import PerfDBError
+from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.op import Op
+from perfdb.formats.cells import Source, is_blank
+from perfdb.formats.delimited import column_name, read_sections, unescape_formula
+from perfdb.formats.files import parse_json, read_parquet
+from perfdb.formats.folders import read_bytes
+from perfdb.ops import declared_ops
+
+MAX_SWEEP_POINTS = 1_000_000
+
+
+def read_queries(path: Path) -> pd.DataFrame:
+    """Fields get their plain names; other columns stay as they are. Indexed by line or row."""
+    known = dict.fromkeys(
+        [*SERIES_FIELDS, *(name for op in declared_ops().values() for name in op.query_fields)]
+    )
+    data = read_bytes(path)
+    is_parquet = path.suffix.casefold() == ".parquet"
+    frames = [read_parquet(data, str(path))] if is_parquet else read_sections(data, str(path), known)
+    plain = [f.rename(columns=lambda c: column_name(c) if column_name(c) in known else c) for f in frames]
+    if len(plain) > 1 and any(frame.columns.has_duplicates for frame in plain):
+        raise PerfDBError(f"{path}: a header names a column more than once")
+    return pd.concat(plain).map(unescape_formula)
+
+
+def read_sweep(path: Path, op: Op) -> list[dict[str, Any]]:
+    """The fields of each point of a table or a JSON file. In JSON, a list of values means each in turn."""
+    points: list[tuple[object, dict[str, Any]]]
+    if path.suffix.casefold() == ".json":
+        content = parse_json(read_bytes(path), str(path))
+        grids = content if isinstance(content, list) else [content]
+        source = Source(str(path), "entry")
+        points = [(n, point) for n, grid in enumerate(grids, 1) for point in _expanded(grid, n, source)]
+    else:
+        frame, source = read_queries(path), Source(str(path))
+        own = frame.drop(columns=[*SERIES_FIELDS, "latency"], errors="ignore")  # so that an export is a sweep
+        points = [
+            (n, {str(k): v for k, v in row.items() if not is_blank(v)})
+            for n, row in own.to_dict("index").items()
+        ]
+    for place, point in points:
+        try:
+            op.parse_point(point)
+        except PerfDBError as error:
+            raise source.error(place, error) from None
+    return [point for _, point in points]
+
+
+def _expanded(grid: object, place: int, source: Source) -> Iterator[Point]:
+    if not isinstance(grid, dict):
+        raise source.error(place, "expected an object of fields")
+    choices = [values if isinstance(values, list) else [values] for values in grid.values()]
+    for count, values in enumerate(itertools.product(*choices)):
+        if count == MAX_SWEEP_POINTS:
+            raise source.error(place, f"a sweep has at most {MAX_SWEEP_POINTS} points")
+        yield dict(zip(grid, values, strict=True))

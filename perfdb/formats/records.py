@@ -1,0 +1,121 @@
+"""Collector files: one self-contained JSON record a line, so that any subset of lines is a valid file."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.fields import parse_text
+from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.op import undeclared_op
+from perfdb.core.records import OK, STATUSES, Record, Run, SeriesKey, to_json
+from perfdb.core.tables import OUTCOME_COLUMNS, Part, source_header
+from perfdb.formats.cells import Source
+from perfdb.formats.delimited import BOM, decode
+from perfdb.ops import declared_ops
+
+FORMAT = 1
+FORMAT_KEY = "perfdb_format"
+_TYPES = {"run": dict, "series": dict, "shape": dict, "config": dict, "is_trial": bool, "details": dict}
+
+
+def dump_record(record: Record) -> bytes:
+    line = {
+        FORMAT_KEY: FORMAT,
+        "id": record.id,
+        "series": record.series.fields,
+        "shape": record.shape,
+        "config": record.config,
+        "is_trial": record.is_trial,
+        "status": record.status,
+        "latency_ms": record.latency_ms,
+        "details": record.details,
+        "run": {"id": record.run.id, **record.run.provenance},
+    }
+    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+
+def load_records(data: bytes, name: str, warnings: list[str]) -> list[Record]:
+    lines = decode(data, name).split("\n")
+    source, records = Source(name), []
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            records.append(parse_record(json.loads(line.lstrip(BOM))))
+        except (ValueError, RecursionError) as error:
+            if number < len(lines) or not records:
+                raise source.error(number, f"not a line of JSON ({error})") from None
+            warnings.append(f"{name}, line {number}: the last record was cut short, and is left out")
+        except PerfDBError as error:
+            raise source.error(number, error) from None
+    return records
+
+
+def parse_record(line: Any) -> Record:
+    if not isinstance(line, dict) or FORMAT_KEY not in line:
+        raise PerfDBError(f"not a collector's record: it has no {FORMAT_KEY}")
+    if line[FORMAT_KEY] != FORMAT:
+        raise PerfDBError(f"format {shown(line[FORMAT_KEY])} is not {FORMAT}; a newer perfdb may read it")
+    if wrong := [key for key, kind in _TYPES.items() if not isinstance(line.get(key), kind)]:
+        raise PerfDBError(f"{listing(wrong)} missing or of the wrong type")
+    if missing := [name for name in SERIES_FIELDS if name not in line["series"]]:
+        raise PerfDBError(f"series lacks {listing(missing)}")
+    try:
+        json.dumps(line, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise PerfDBError("the record holds NaN, infinity or broken text") from None
+    series = SeriesKey.of({parse_text("a field", k): parse_text(k, v) for k, v in line["series"].items()})
+    op = declared_ops().get(series.op_name) or undeclared_op(
+        series.op_name, dict(series.labels), line["shape"]
+    )
+    op.refuse_unknown([*series.fields, *(parse_text("a field", name) for name in line["shape"])])
+    if missing := [label.name for label in op.labels if label.required and label.name not in series.fields]:
+        raise PerfDBError(f"series lacks {listing(missing)}")
+    provenance = dict(line["run"])
+    return Record(
+        id=parse_text("id", line.get("id")),
+        run=Run(parse_text("the run's id", provenance.pop("id", None)), provenance),
+        series=series,
+        shape=op.parse_shape(line["shape"]),
+        config=line["config"],
+        is_trial=line["is_trial"],
+        status=line.get("status", ""),
+        latency_ms=_latency(line.get("status"), line.get("latency_ms")),
+        details=line["details"],
+    )
+
+
+def _latency(status: object, latency: Any) -> float | None:
+    if status not in STATUSES:
+        raise PerfDBError(f"status is {shown(status)}; it must be one of {listing(STATUSES)}")
+    if status != OK:
+        return None
+    if type(latency) not in (int, float) or not 0 < latency < 1e300 or math.isnan(latency):
+        raise PerfDBError(f"latency_ms is {shown(latency)}; a record that is ok needs a positive one")
+    return float(latency)
+
+
+def parts_of(records: Sequence[Record]) -> Iterator[Part]:
+    groups: dict[tuple[str, SeriesKey, tuple[str, ...]], dict[int, Record]] = defaultdict(dict)
+    for place, record in enumerate(records):
+        groups[record.run.id, record.series, tuple(record.shape)][place] = record
+    for (_, series, size_names), group in groups.items():
+        shapes = pd.DataFrame([record.shape for record in group.values()], index=list(group))
+        outcomes = pd.DataFrame(_outcomes(group.values()), index=list(group), columns=OUTCOME_COLUMNS)
+        op = declared_ops().get(series.op_name) or undeclared_op(
+            series.op_name, dict(series.labels), size_names
+        )
+        run = next(iter(group.values())).run
+        yield Part(run, series, series.fields, source_header(op, series, shapes), shapes, outcomes)
+
+
+def _outcomes(records: Iterable[Record]) -> list[tuple[Any, ...]]:
+    return [
+        (r.latency_ms or math.nan, r.status, r.is_trial, to_json(r.config), r.id, to_json(r.details))
+        for r in records
+    ]

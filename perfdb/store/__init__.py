@@ -1,0 +1,1 @@
+"""The database. No other package speaks SQL."""

@@ -1,0 +1,42 @@
+"""A database, opened and migrated."""
+
+import contextlib
+from collections.abc import Iterator
+
+from perfdb.core.errors import PerfDBError
+from perfdb.core.records import Series
+from perfdb.store.engine import Engine
+from perfdb.store.reader import Reader
+from perfdb.store.schema import models
+from perfdb.store.writer import Writer
+
+MODEL_WAIT_S = 0.1
+
+
+class Store:
+    commits = 0  # by any store of this process, so that its caches can notice them without a query
+
+    def __init__(self, url: str) -> None:
+        self._engine = Engine(url)
+        self.name = self._engine.name
+
+    def close(self) -> None:
+        self._engine.close()
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[Reader]:
+        with self._engine.read() as connection:
+            yield Reader(connection)
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Writer]:
+        with self._engine.write() as connection:
+            yield Writer(connection)
+        Store.commits += 1
+
+    def save_model(self, series: Series, method: str, arrays: bytes) -> None:
+        """Gives up at once if the database is busy or read-only: the model can be fitted again."""
+        key = {"series_id": series.id, "method": method}
+        with contextlib.suppress(PerfDBError), self._engine.write(MODEL_WAIT_S) as connection:
+            connection.execute(models.delete().filter_by(**key).where(models.c.revision < series.revision))
+            connection.execute(models.insert().values(**key, revision=series.revision, arrays=arrays))
