@@ -1,0 +1,3 @@
+from perfdb.cli import main
+
+main()

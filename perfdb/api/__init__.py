@@ -1,0 +1,1 @@
+"""The HTTP service. Routes only translate."""

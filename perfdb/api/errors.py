@@ -1,0 +1,60 @@
+"""Every refusal, in the one shape that the API promises."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from perfdb.core.errors import Code, PerfDBError, listing
+
+STATUS: dict[Code, int] = {
+    "invalid_input": 422,
+    "ambiguous": 422,
+    "unsupported": 422,
+    "not_found": 404,
+    "too_large": 413,
+    "unauthorized": 401,
+    "read_only": 403,
+    "unavailable": 503,
+}
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+
+class Refusal(BaseModel):
+    error: Problem
+
+
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal}, 503: {"model": Refusal}}
+
+
+def error_body(error: PerfDBError) -> dict[str, Any]:
+    return {"error": {"code": error.code, "message": str(error)}}
+
+
+def refusal(error: PerfDBError) -> JSONResponse:
+    headers = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else None
+    return JSONResponse(error_body(error), STATUS[error.code], headers)
+
+
+def add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(PerfDBError)
+    async def refused(request: Request, error: PerfDBError) -> JSONResponse:
+        return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        return refusal(PerfDBError(listing(faults, 3, "; ")))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
+        codes: dict[int, Code] = {404: "not_found", 405: "unsupported", 413: "too_large"}
+        body = error_body(PerfDBError(error.detail, codes.get(error.status_code, "invalid_input")))
+        return JSONResponse(body, error.status_code, error.headers)

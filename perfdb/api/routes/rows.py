@@ -1,0 +1,85 @@
+"""What exists, and uploads."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+
+from perfdb.api.inputs import Db, UrlFields, fields_in_url, require_token
+from perfdb.core.limits import MAX_PAGE
+from perfdb.core.results import ImportReport
+from perfdb.formats.delimited import to_csv
+from perfdb.formats.files import read_file
+from perfdb.formats.records import FORMAT_KEY
+from perfdb.formats.writing import flat, json_rows
+from perfdb.service import importing, listing
+
+router = APIRouter(prefix="/v1", tags=["rows"])
+
+PAGING = ("limit", "offset", "format", "details")
+UPLOAD_TYPES = {"text/csv": ".csv", "application/x-ndjson": ".jsonl", "application/json": ".json"}
+
+
+@router.get("/ops")
+def get_ops(db: Db) -> dict[str, list[dict[str, Any]]]:
+    return {"ops": listing.list_ops(db.catalog.now())}
+
+
+@router.get("/devices")
+def get_devices(db: Db) -> dict[str, list[dict[str, Any]]]:
+    return {"devices": listing.list_devices(db.catalog.now())}
+
+
+@router.get("/series", openapi_extra=fields_in_url())
+def get_series(db: Db, filters: UrlFields) -> dict[str, list[dict[str, Any]]]:
+    return {"series": listing.list_series(db.catalog.now(), filters)}
+
+
+@router.get("/measurements", openapi_extra=fields_in_url(), responses={200: {"content": {"text/csv": {}}}})
+def get_measurements(
+    request: Request,
+    db: Db,
+    fields: UrlFields,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 1000,
+    offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
+    format: Literal["json", "csv"] | None = None,
+    details: bool = False,
+) -> Response:
+    """A page of rows. The `Link` header, and `next_offset` in JSON, lead to the next page."""
+    with db.select(
+        {name: value for name, value in fields.items() if name not in PAGING}, details
+    ) as selection:
+        page = selection.page(offset, limit + 1)
+    next_offset = offset + limit if len(page) > limit else None
+    headers = (
+        {"Link": f'<?{request.url.include_query_params(offset=next_offset).query}>; rel="next"'}
+        if next_offset
+        else {}
+    )
+    if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
+        return Response(to_csv(flat(page[:limit])), media_type="text/csv", headers=headers)
+    body = {"columns": list(page), "rows": json_rows(page[:limit]), "next_offset": next_offset}
+    return JSONResponse(body, headers=headers)
+
+
+@router.post(
+    "/measurements",
+    dependencies=[Depends(require_token)],
+    openapi_extra={
+        "requestBody": {"required": True, "content": {kind: {"schema": {}} for kind in UPLOAD_TYPES}}
+    },
+)
+async def post_measurements(
+    request: Request,
+    db: Db,
+    name: Annotated[str | None, Query(description="The file's name, whose ending gives its format")] = None,
+    device: Annotated[str | None, Query(description="Whose tuned table this is")] = None,
+) -> ImportReport:
+    data = await request.body()
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().casefold()
+    is_records = data.lstrip()[:1] == b"{" and FORMAT_KEY.encode() in data[:4096]
+    file_name = name or "upload" + (".jsonl" if is_records else UPLOAD_TYPES.get(kind, ".csv"))
+    return await run_in_threadpool(
+        lambda: importing.import_contents(db.store, read_file(data, file_name, device))
+    )

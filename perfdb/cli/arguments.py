@@ -1,0 +1,43 @@
+"""Arguments that commands share. An op's fields are flags, so they are read here and not declared."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from perfdb.core.errors import PerfDBError, shown
+
+TAKES_FIELDS: dict[str, Any] = {
+    "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
+    "epilog": "Fields are flags with dashes: --op-name generation_mla --device H100 --batch-size 8. "
+    "`perfdb ops` lists each op's fields.",
+}
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def fields_of(arguments: Sequence[str]) -> dict[str, Any]:
+    """`--some-field VALUE` pairs. A value in braces is JSON."""
+    fields: dict[str, Any] = {}
+    remaining = iter(arguments)
+    for flag in remaining:
+        if not flag.startswith("--"):
+            raise PerfDBError(f"unexpected argument {shown(flag)}; fields are given as --name VALUE")
+        name, equals, value = flag[2:].partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise PerfDBError(f"{shown(flag)} needs a value")
+        name = name.replace("-", "_")
+        if name in fields:
+            raise PerfDBError(f"{shown(flag)} is given twice")
+        fields[name] = json_object(name, value) if value.startswith("{") else value
+    return fields
+
+
+def json_object(name: str, text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise PerfDBError(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise PerfDBError(f"{name} must be a JSON object")
+    return value

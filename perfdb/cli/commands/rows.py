@@ -1,0 +1,122 @@
+"""import, export, and the lists of what is stored."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import perfdb
+from perfdb.cli.arguments import TAKES_FIELDS, AsJson, fields_of
+from perfdb.cli.output import note, output_file, progress_bar, show, show_rows
+from perfdb.core.errors import PerfDBError
+from perfdb.core.results import ImportReport
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    context: typer.Context,
+    paths: Annotated[list[Path] | None, typer.Argument(help="Files, folders or wheels.")] = None,
+    bundled: Annotated[bool, typer.Option("--bundled", help="Add the data that ships with perfdb.")] = False,
+    device: Annotated[str | None, typer.Option(help="The device that a tuned table is for.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add rows or tuned tables. What is stored already is not added again."""
+    from perfdb.service.database import Database
+    from perfdb.service.importing import bundled_files, import_paths
+
+    wanted = (paths or []) + (bundled_files() if bundled else [])
+    if not wanted:
+        raise PerfDBError("name the files to import, or give --bundled")
+    with perfdb.connect(context.obj) as db, ExitStack() as stack:
+        if isinstance(db, Database):
+            is_long = any(path.is_dir() or path.suffix in (".whl", ".zip") for path in wanted)
+            progress = stack.enter_context(progress_bar("importing")) if is_long else None
+            report = import_paths(db.store, wanted, device, progress)
+        else:
+            report = sum((db.import_file(path, device=device) for path in wanted), ImportReport())
+    for kind, messages in (("warning", report.warnings), ("skipped", report.skipped)):
+        for message in messages:
+            note(f"{kind}: {message}")
+    show(
+        vars(report) if as_json else {"added": report.added, "already_stored": report.already_stored}, as_json
+    )
+
+
+@app.command(**TAKES_FIELDS)
+def export(
+    context: typer.Context,
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv, .parquet or .json file. Default: standard output.")
+    ] = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Add trials, failures and what describes them.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write rows in the source schema. Any field is a filter."""
+    from perfdb.formats.writing import write_frames
+    from perfdb.service.database import Database
+
+    filters = fields_of(context.args)
+    with perfdb.connect(context.obj) as db, ExitStack() as stack:
+        frames: Iterable[pd.DataFrame]
+        if isinstance(db, Database):  # streamed, since it may not fit in memory
+            frames = stack.enter_context(db.select(filters, details)).frames()
+        else:
+            frames = [db.measurements(details=details, **filters)]
+        ending = ".json" if as_json else out.suffix.casefold() if out else ".csv"
+        with output_file(out) as output:
+            count = write_frames(frames, ending, output)
+    if out or not count:
+        note(f"exported {count} rows")
+
+
+@app.command(**TAKES_FIELDS)
+def series(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the series. Any series field is a filter."""
+    from perfdb.formats.writing import json_rows
+
+    show_rows(json_rows(perfdb.connect(context.obj).series(**fields_of(context.args))), as_json)
+
+
+@app.command()
+def ops(as_json: AsJson = False) -> None:
+    """List the declared ops with their fields, implementations and sweeps."""
+    from perfdb.ops import declared_ops, describe
+
+    for_table = [
+        {"op_name": op.name, "fields": " ".join(f.name for f in op.fields)}
+        | {name: " ".join(describe(op)[name]) for name in ("implementations", "sweeps")}
+        for op in declared_ops().values()
+    ]
+    show_rows([describe(op) for op in declared_ops().values()] if as_json else for_table, as_json)
+
+
+@app.command()
+def runs(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the collections and imports, with their provenance."""
+    from perfdb.connection import open_database
+
+    with open_database(context.obj).store.read() as reader:
+        show_rows(reader.runs(), as_json)
+
+
+@app.command()
+def retract(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(help="An id from `perfdb runs`.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Bring the run back.")] = False,
+) -> None:
+    """Leave a bad run out of all answers and exports. Its rows stay stored."""
+    from perfdb.connection import open_database
+
+    with open_database(context.obj).store.write() as writer:
+        writer.set_retracted(run, not undo)
+    note(f"run {run} is {'restored' if undo else 'retracted'}")

@@ -1,0 +1,78 @@
+"""Results go to standard output; notes and progress go to standard error."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from perfdb.core.errors import PerfDBError
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def show(result: Mapping[str, Any], as_json: bool) -> None:
+    """One result, a field a line."""
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    filled = {name: _cell(value) for name, value in result.items() if _cell(value)}
+    for name, text in filled.items():
+        print(f"{name:<{max(map(len, filled))}}  {text}")
+
+
+def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [columns, *([_cell(row.get(name)) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines if rows else ():
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    if not rows:
+        note("nothing found")
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of (done, total)."""
+    from rich import console, progress
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def output_file(path: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that takes the place of `path` only once it is whole."""
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    is_special = path.exists() and not path.is_file()  # such as /dev/null
+    draft = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if not is_special:
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise PerfDBError(f"cannot write to {path}: {error.strerror}") from None
+    finally:
+        if not is_special and draft.exists():
+            draft.unlink()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name}={_cell(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return "; ".join(map(_cell, value))
+    text = "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)  # users' text may not steer the terminal

@@ -1,0 +1,101 @@
+"""A connection to a perfdb server."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import httpx
+import pandas as pd
+
+from perfdb.core.errors import PerfDBError
+from perfdb.core.limits import MAX_BATCH, MAX_PAGE
+from perfdb.core.results import ImportReport, Prediction, Recommendation
+from perfdb.formats.delimited import to_csv
+from perfdb.formats.folders import members
+from perfdb.service.connection import Connection
+from perfdb.service.frames import frame_queries, series_frame, stated, with_results
+
+TIMEOUT = httpx.Timeout(600, connect=10)
+
+
+class Client(Connection):
+    def __init__(self, url: str, token: str | None) -> None:
+        headers = {"Authorization": b"Bearer " + token.strip().encode()} if token else {}
+        try:
+            self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)  # type: ignore[arg-type]
+        except httpx.InvalidURL as error:
+            raise PerfDBError(f"the server's URL cannot be read: {error}") from None
+        self._name = str(self._http.base_url.copy_with(userinfo=b""))
+
+    def __repr__(self) -> str:
+        return f"<perfdb {self._name}>"
+
+    def import_file(self, path: str | os.PathLike[str], *, device: str | None = None) -> ImportReport:
+        total = ImportReport()
+        with members(Path(path).expanduser()) as found:
+            for member in found:
+                try:
+                    report = self._upload(member.read(), member.name, device)
+                except PerfDBError as error:
+                    if member.named_by_user or error.code in ("unavailable", "unauthorized", "read_only"):
+                        raise
+                    report = ImportReport(skipped=[str(error)])
+                total += report
+        return total
+
+    def import_bytes(self, data: bytes, name: str) -> ImportReport:
+        return self._upload(data, name, None)
+
+    def import_frame(self, frame: pd.DataFrame) -> ImportReport:
+        return self._upload(to_csv(frame).encode(), "the frame", None)
+
+    def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:
+        rows, offset = [], 0
+        while offset is not None:
+            paging = {"details": details, "limit": MAX_PAGE, "offset": offset}
+            page = self._call("GET", "/v1/measurements", params=stated(filters) | paging)
+            rows += page["rows"]
+            offset = page["next_offset"]
+        return pd.DataFrame(rows, columns=page["columns"])
+
+    def series(self, **filters: Any) -> pd.DataFrame:
+        return series_frame(self._call("GET", "/v1/series", params=stated(filters))["series"])
+
+    def predict(self, /, **query: Any) -> Prediction:
+        return Prediction(**self._call("POST", "/v1/predict", json=_plain(query)))
+
+    def predict_frame(self, queries: pd.DataFrame) -> pd.DataFrame:
+        asked = [_plain(query) for query in frame_queries(queries)]
+        results: list[Prediction | PerfDBError] = []
+        for start in range(0, len(asked), MAX_BATCH):
+            body = {"queries": asked[start : start + MAX_BATCH], "ignore_unknown": True}
+            answers = self._call("POST", "/v1/predict/batch", json=body)["results"]
+            results += [PerfDBError(**a["error"]) if "error" in a else Prediction(**a) for a in answers]
+        return with_results(queries, results)
+
+    def recommend(self, /, **query: Any) -> Recommendation:
+        return Recommendation(**self._call("POST", "/v1/recommend", json=_plain(query)))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _upload(self, data: bytes, name: str, device: str | None) -> ImportReport:
+        params = stated({"name": name, "device": device})
+        return ImportReport(**self._call("POST", "/v1/measurements", content=data, params=params))
+
+    def _call(self, method: str, route: str, **request: Any) -> Any:
+        try:
+            response = self._http.request(method, route, **request)
+            body = response.json()
+            if response.is_success:
+                return body
+            raise PerfDBError(body["error"]["message"], body["error"]["code"])
+        except httpx.HTTPError as error:
+            raise PerfDBError(f"cannot reach {self._name}: {type(error).__name__}", "unavailable") from None
+        except (ValueError, LookupError, TypeError):
+            raise PerfDBError(f"{self._name} did not answer as a perfdb server does", "unavailable") from None
+
+
+def _plain(query: dict[str, Any]) -> dict[str, Any]:
+    """Values that JSON can carry. The server reads numbers from text as well."""
+    return {k: v if type(v) in (int, str, bool, dict, list) else str(v) for k, v in stated(query).items()}

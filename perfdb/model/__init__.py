@@ -1,0 +1,1 @@
+"""Fitting and predicting. Arrays in and out; no SQL."""

@@ -1,0 +1,63 @@
+"""Lists of what exists: series, ops and devices."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from perfdb.core.devices import DEVICES, find_device
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.fields import Size, parse_text
+from perfdb.core.records import Series
+from perfdb.ops import declared_ops, describe, op_of
+from perfdb.service.catalog import Snapshot
+from perfdb.service.frames import stated
+from perfdb.service.resolve import matching, series_of_op
+
+
+def filter_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> tuple[list[Series], dict[str, int]]:
+    """The series that the filters leave, and the filters that are on sizes."""
+    fields = [field for op in declared_ops().values() for field in op.fields]
+    size_names = {f.name for f in fields if isinstance(f, Size)}.union(
+        *(s.size_names for s in snapshot.series)
+    )
+    labels = snapshot.series_fields | {f.name for f in fields if not isinstance(f, Size)}
+    found, sizes = snapshot.series, {}
+    for name, value in stated(filters).items():
+        if name == "op_name":
+            found = series_of_op(found, parse_text(name, value))
+        elif name in size_names:
+            sizes[name] = Size(name, minimum=0).parse(value)
+            found = [series for series in found if name in (size.name for size in op_of(series).sizes)]
+        elif name in labels:
+            found = matching(found, name, value)
+        else:
+            raise PerfDBError(
+                f"no op has a field {shown(name)}; there are {listing(sorted(labels | size_names), 60)}"
+            )
+    return found, sizes
+
+
+def list_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> list[dict[str, Any]]:
+    found, sizes = filter_series(snapshot, filters)
+    if sizes:
+        raise PerfDBError(f"series cannot be filtered by {listing(sizes)}, which varies within one")
+    return [s.key.fields | {"rows": s.rows, "trials": s.trials, "unusable": s.unusable} for s in found]
+
+
+def list_ops(snapshot: Snapshot) -> list[dict[str, Any]]:
+    ops = {series.key.op_name: op_of(series) for series in snapshot.series} | declared_ops()
+    rows: Counter[str] = Counter()
+    for series in snapshot.series:
+        rows[series.key.op_name] += series.rows
+    return [describe(op) | {"rows": rows[name]} for name, op in sorted(ops.items())]
+
+
+def list_devices(snapshot: Snapshot) -> list[dict[str, Any]]:
+    rows = Counter(dict.fromkeys(DEVICES, 0))
+    for series in snapshot.series:
+        rows[find_device(series.key.device)] += series.rows
+    return [
+        dataclasses.asdict(device) | {"aliases": list(device.aliases), "rows": n}
+        for device, n in rows.items()
+    ]

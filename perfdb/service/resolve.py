@@ -1,0 +1,95 @@
+"""Which series a query means."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.fields import parse_text
+from perfdb.core.names import DEFAULT_DTYPE, SERIES_FIELDS, TIMINGS, is_dtype, match_key
+from perfdb.core.op import Op
+from perfdb.core.records import Series
+from perfdb.ops import op_of, ops_named
+
+ABSENT = "none"  # what a series that lacks an optional label matches
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The series that remain before the shape is looked at: versions newest first, each with its kernels."""
+
+    op: Op
+    versions: tuple[tuple[Series, ...], ...]
+    warnings: tuple[str, ...]
+
+
+def series_of_op(everything: Sequence[Series], op_name: str) -> list[Series]:
+    names = {op.name for op in ops_named(op_name)} or {op_name.strip().casefold()}
+    return [series for series in everything if series.key.op_name in names]
+
+
+def matching(candidates: Sequence[Series], field: str, value: Any) -> list[Series]:
+    wanted = match_key(field, parse_text(field, value))
+    return [series for series in candidates if series.key.match_keys.get(field, ABSENT) == wanted]
+
+
+def values_of(candidates: Sequence[Series], field: str) -> list[str]:
+    """The distinct values, each in one spelling."""
+    return list({s.key.match_keys.get(field): s.key.fields.get(field, ABSENT) for s in candidates}.values())
+
+
+def choose(candidates: Sequence[Series], given: Mapping[str, Any]) -> Choice:
+    """Narrow an op's series by the fields given, and then by the defaults for those omitted."""
+    candidates = _narrow(candidates, given)
+    _require_one(candidates, ["device"])  # no default may pick the hardware
+    frameworks = values_of(candidates, "framework")
+    labels = list(dict.fromkeys(name for series in candidates for name, _ in series.key.labels))
+    for name in filter(is_dtype, labels):
+        candidates = matching(candidates, name, DEFAULT_DTYPE) or candidates
+    candidates = matching(candidates, "timing", min(values_of(candidates, "timing"), key=TIMINGS.index))
+    _require_one(candidates, ["op_name", "framework", *labels])
+    warnings = []
+    if len(frameworks) > 1:
+        chosen = candidates[0].key.framework
+        warnings.append(
+            f"framework was omitted and {chosen} answers; there are rows of {listing(frameworks)}"
+        )
+    newest_first = sorted(values_of(candidates, "version"), key=_version_order, reverse=True)
+    versions = tuple(tuple(matching(candidates, "version", version)) for version in newest_first)
+    return Choice(op_of(candidates[0]), versions, tuple(warnings))
+
+
+def ambiguous(candidates: Sequence[Series], fields: Sequence[str]) -> PerfDBError:
+    choices = (", ".join(f"{f}={s.key.fields.get(f, ABSENT)}" for f in fields) for s in candidates)
+    message = f"several series fit; choose by {listing(fields)}: {listing(choices, 20, '; ')}"
+    return PerfDBError(message, "ambiguous")
+
+
+def _narrow(candidates: Sequence[Series], given: Mapping[str, Any]) -> Sequence[Series]:
+    applied = [candidates[0].key.op_name]
+    broad_first = ["device", "framework", *(f for f in given if f not in SERIES_FIELDS), *SERIES_FIELDS]
+    for field in dict.fromkeys(f for f in broad_first if f in given and f != "op_name"):
+        found = matching(candidates, field, given[field])
+        if not found:
+            raise PerfDBError(
+                f"no rows of {', '.join(applied)} have {field} {shown(given[field])}; "
+                f"those that exist have {listing(values_of(candidates, field), 20)}",
+                "not_found",
+            )
+        candidates = found
+        applied.append(f"{field} {values_of(found, field)[0]}")
+    return candidates
+
+
+def _require_one(candidates: Sequence[Series], fields: Sequence[str]) -> None:
+    if open_fields := [field for field in fields if len(values_of(candidates, field)) > 1]:
+        raise ambiguous(candidates, open_fields)
+
+
+def _version_order(version: str) -> tuple[Version, str]:
+    try:
+        return Version(version), version
+    except InvalidVersion:
+        return Version("0"), version

@@ -1,0 +1,102 @@
+"""Where a collector's records go, and what is there already."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+
+from perfdb.core.errors import PerfDBError
+from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.op import Op
+from perfdb.core.records import Record, Run, SeriesKey
+from perfdb.formats.records import FORMAT_KEY, dump_record, load_records
+from perfdb.service.connection import Connection
+
+
+class Sink(Protocol):
+    def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
+        """The records that it holds with these series fields, and perhaps others."""
+
+    def add(self, record: Record) -> None:
+        """Returns once the record is safe."""
+
+    def close(self) -> None: ...
+
+
+class FileSink:
+    """Appends to a collector file, which one process may hold at a time."""
+
+    def __init__(self, path: Path) -> None:
+        if path.suffix != ".jsonl":
+            raise PerfDBError(f"a collector's file must end in .jsonl, and {path} does not")
+        self._path = path
+        try:
+            self._file = path.open("a+b", buffering=0)
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PerfDBError(f"another collector is writing to {path}", "unavailable") from None
+        except OSError as error:
+            raise PerfDBError(f"cannot write to {path}: {error.strerror}") from None
+        self._records = self._mend()
+
+    def _mend(self) -> list[Record]:
+        """Read the file, dropping the half record that a killed collector can leave at its end."""
+        data = self._path.read_bytes()
+        tail = data.rpartition(b"\n")[2]
+        opening = f'{{"{FORMAT_KEY}"'.encode()
+        is_torn = bool(tail) and opening.startswith(tail[: len(opening)])
+        records = load_records(data[: len(data) - is_torn * len(tail)] + b"\n", str(self._path), [])
+        if is_torn:
+            self._file.truncate(len(data) - len(tail))
+        elif tail:
+            self._file.write(b"\n")
+        return records
+
+    def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
+        return (record for record in self._records if record.series.op_name == op.name)
+
+    def add(self, record: Record) -> None:
+        line = dump_record(record)
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            raise PerfDBError(f"cannot write to {self._path}: {error.strerror}", "unavailable") from None
+        self._records.append(record)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class ConnectionSink:
+    """Writes to a database or a server."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
+        for row in self._connection.measurements(details=True, **series_fields).to_dict("records"):
+            yield _record(op, {str(name): value for name, value in row.items() if pd.isna(value) is not True})
+
+    def add(self, record: Record) -> None:
+        self._connection.import_bytes(dump_record(record), "records.jsonl")
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _record(op: Op, row: dict[str, Any]) -> Record:
+    names = [*SERIES_FIELDS, *(label.name for label in op.labels)]
+    series = SeriesKey.of({name: row[name] for name in names if name in row} | {"op_name": op.name})
+    outcome = (
+        row.get("config", {}),
+        row["is_trial"],
+        row["status"],
+        row.get("latency"),
+        row.get("details", {}),
+    )
+    return Record("", Run(row["run"], {}), series, op.parse_shape(row), *outcome)
