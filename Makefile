@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PORT ?= 8000
+
+.PHONY: serve test lint system-packages
+
+serve: $(VENV)/.serving
+	$(BIN)/perfdb serve --port $(PORT)
+
+test: $(VENV)/.testing system-packages
+	$(BIN)/pytest -q -n 2 --durations=15
+
+lint: $(VENV)/.testing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+system-packages:
+	@tests/install-system-packages
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q --upgrade pip
+
+$(VENV)/.serving: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.testing: pyproject.toml tests/constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c tests/constraints.txt -e '.[gpu,dev]'
+	touch $@ $(VENV)/.serving

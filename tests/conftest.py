@@ -1,0 +1,85 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import perfdb
+from perfdb.cli import main
+from tests.postgres import Postgres
+from tests.support import TOKEN, serving
+
+settings.register_profile(
+    "quick",
+    max_examples=30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """No test may touch the user's own database, or go through a proxy."""
+    for name in ("PERFDB_URL", "PERFDB_TOKEN"):
+        os.environ.pop(name, None)
+    home = tmp_path_factory.mktemp("home")
+    os.environ |= {"XDG_DATA_HOME": str(home), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/perf.db"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, sqlite_url):
+    """Of an empty database of each kind."""
+    return sqlite_url if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def any_db(url):
+    with perfdb.connect(url) as connection:
+        yield connection
+
+
+@pytest.fixture
+def db(sqlite_url):
+    with perfdb.connect(sqlite_url) as connection:
+        yield connection
+
+
+@pytest.fixture(scope="session")
+def bundled(private_environment):
+    """The default database. Tests only read it."""
+    with perfdb.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def server(sqlite_url):
+    """The URL of a real server over `sqlite_url`, which takes TOKEN."""
+    with serving("--db", sqlite_url, "serve", env={"PERFDB_TOKEN": TOKEN}) as address:
+        yield address
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run the command line in this process; returns (exit status, standard output, standard error)."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return (stopped.value.code, *capfd.readouterr())
+
+    return run

@@ -1,0 +1,126 @@
+"""Files as people save them."""
+
+import gzip
+import io
+import zipfile
+
+import pandas as pd
+import pytest
+
+from perfdb import PerfDBError
+from perfdb.formats.delimited import to_csv
+from tests.support import sample_rows
+
+ROWS = sample_rows()
+CLEAN = to_csv(ROWS)
+HEADER, *LINES = CLEAN.splitlines()
+
+VARIANTS = {
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "semicolons with decimal commas": ROWS.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": ROWS.to_csv(index=False, decimal=","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "blank rows": "\n\n".join([HEADER, ",,,,,,,,,,,,", *LINES, "  "]),
+    "title": 'L40S results, "draft\nlatency, device\tand more\n\n' + CLEAN,
+    "title made of column names": "Device,Latency\n" + CLEAN,
+    "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "column order": to_csv(ROWS[ROWS.columns[::-1]]),
+    "letter case": "\n".join([HEADER.upper(), *LINES]),
+    "spaces for underscores": "\n".join([HEADER.replace("_", " ").title(), *LINES]),
+    "padding": CLEAN.replace(",", " ,  "),
+    "floats for integers": to_csv(ROWS.astype({"num_heads": float, "step": float})),
+    "all quoted": ROWS.to_csv(index=False, quoting=1),
+    "trailing delimiters": CLEAN.replace("\n", ",,\n"),
+    "a saved index": ROWS.to_csv(),
+    "concatenated": to_csv(ROWS[:5]) + "\ufeff" + to_csv(ROWS[5:]),
+    "concatenated in another order": to_csv(ROWS[:5]) + to_csv(ROWS[5:][ROWS.columns[::-1]]),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_variant_reads_as_the_clean_file(db, variant):
+    assert db.import_bytes(VARIANTS[variant].encode(), "rows.csv").warnings == []
+    pd.testing.assert_frame_equal(db.measurements(), ROWS)
+    assert db.import_bytes(CLEAN.encode(), "rows.csv").added == 0
+
+
+def with_cell(column, value):
+    rows = ROWS.astype({column: object})
+    rows.loc[1, column] = value
+    return rows.to_csv(index=False)
+
+
+FAULTS = {
+    "line 3: isl is '1,000', where the separator": with_cell("isl", "1,000"),
+    "line 3: isl is '1.000', where the separator": with_cell("isl", "1.000"),
+    "line 3: latency is '1,234', where the comma": with_cell("latency", "1,234"),
+    "line 3: latency is 'slow'": with_cell("latency", "slow"),
+    "line 3: batch_size is '1.9'": with_cell("batch_size", 1.9),
+    "line 3: batch_size is '0'": with_cell("batch_size", 0),
+    "line 3: isl is '2147483648'": with_cell("isl", 2**31),
+    "line 3: device is blank": with_cell("device", " "),
+    "line 3: device is 'a.x00b'": with_cell("device", "a\0b"),
+    "line 2: timing is 'warm'": to_csv(ROWS.assign(timing="warm")),
+    "line 2: 14 cells under 13 columns; a decimal comma": f"{HEADER}\n{LINES[0].replace(',0,0.', ',0,0,')}",
+    "line 13: 4 cells under 13": CLEAN[: CLEAN.rindex(",vllm")],
+    "line 2: context_mla rows need isl": to_csv(ROWS.drop(columns="isl")),
+    "lacks latency": to_csv(ROWS.drop(columns="latency")),
+    "names 'isl' more than once": to_csv(ROWS.assign(ISL=1)),
+    "no header found": "\n".join(LINES),
+    "is empty": "",
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_names_the_file_line_and_cause(db, message):
+    with pytest.raises(PerfDBError, match=f"^rows.csv.*{message}"):
+        db.import_bytes(FAULTS[message].encode(), "rows.csv")
+    assert db.series().empty
+
+
+def test_text_that_is_not_utf8_is_refused(db):
+    with pytest.raises(PerfDBError, match="line 1: the text is not UTF-8"):
+        db.import_bytes(CLEAN.encode("utf-16"), "rows.csv")
+
+
+def test_parquet_and_gzip_hold_the_same_rows(db):
+    assert db.import_bytes(ROWS.to_parquet(), "rows.parquet").added == len(ROWS)
+    assert db.import_bytes(gzip.compress(CLEAN.encode()), "rows.csv.gz").already_stored == len(ROWS)
+
+
+@pytest.mark.parametrize("ending", [".csv", ".parquet", ".json"])
+def test_each_export_format_imports_back(db, sqlite_url, tmp_path, cli, ending):
+    db.import_frame(ROWS)
+    assert cli("--db", sqlite_url, "export", "--out", tmp_path / f"out{ending}")[0] == 0
+    report = db.import_file(tmp_path / f"out{ending}")
+    assert (report.added, report.already_stored) == (0, len(ROWS))
+
+
+def test_a_folder_or_archive_reports_the_files_it_skips(db, tmp_path):
+    folder = tmp_path / "tables"
+    folder.mkdir()
+    (folder / "good.csv").write_text(CLEAN)
+    (folder / "bad.parquet").write_text("not Parquet")
+    with zipfile.ZipFile(tmp_path / "tables.zip", "w") as archive:
+        for path in folder.iterdir():
+            archive.write(path, path.name)
+    for path, added in [(folder, len(ROWS)), (tmp_path / "tables.zip", 0)]:
+        report = db.import_file(path)
+        assert report.added == added
+        assert ["bad.parquet" in message for message in report.skipped] == [True]
+
+
+def test_unknown_columns_are_kept_with_a_warning(db):
+    rows = ROWS.assign(note="rerun")
+    assert "no field note" in db.import_frame(rows).warnings[0]
+    pd.testing.assert_frame_equal(db.measurements(), rows)
+
+
+def test_a_formula_exports_as_text_and_imports_back(db, sqlite_url, cli):
+    db.import_frame(sample_rows(1, kernel_source="=cmd()", latency=-1.0))
+    exported = cli("--db", sqlite_url, "export")[1]
+    assert pd.read_csv(io.StringIO(exported)).loc[0, ["kernel_source", "latency"]].tolist() == ["'=cmd()", -1]
+    assert db.import_bytes(exported.encode(), "again.csv").added == 0
