@@ -17,6 +17,7 @@ class TableFormat:
     config_columns: tuple[str, ...]
     text_columns: tuple[str, ...] = ()  # all others are whole numbers
     device: str | None = None  # whose table it is, where neither the entries nor the user say
+    bundled: str | None = None  # the name of such a table in data/
 
     @property
     def columns(self) -> tuple[str, ...]:

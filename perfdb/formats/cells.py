@@ -87,8 +87,8 @@ def floats(column: pd.Series, source: Source) -> NDArray[np.float64]:
         place = grouped.idxmax()
         raise source.error(
             place,
-            f"{column.name} is {shown(text[grouped].iloc[0])}, where the comma could mark thousands or decimals; "
-            "write it with a decimal point and no grouping",
+            f"{column.name} is {shown(text[grouped].iloc[0])}, where the comma could mark thousands "
+            "or decimals; write it with a decimal point and no grouping",
         )
     text = text.str.replace(",", ".", regex=False).mask(text.isin(_MISSING), "nan")
     readable = text.str.fullmatch(_FLOAT) | (text == "nan")

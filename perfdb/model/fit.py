@@ -16,7 +16,7 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     """`columns` has an entry a row. Repeats count as their median."""
     all_points = log_points(op, columns, len(latency_ms))
     points, first, shape = np.unique(all_points, axis=0, return_index=True, return_inverse=True)
-    measured = pd.Series(latency_ms).groupby(shape).median().to_numpy(np.float64)
+    measured = np.asarray(pd.Series(latency_ms).groupby(shape).median(), dtype=np.float64)
     terms = backbone_terms(op, columns, all_points)[first]
     weights = _fit_backbone(terms, measured)
     residuals = np.log(measured / (terms @ weights))

@@ -132,6 +132,11 @@ OPS = (
             tolerance=0.02,  # rounding to bfloat16 alone gives about 0.003
             implementations=(TRITON, TORCH),
         ),
-        rule=Rule(nearest_entry, TableFormat(("BS", "L"), ("num_kv_splits", "num_stages"), device=METAX)),
+        rule=Rule(
+            nearest_entry,
+            TableFormat(
+                ("BS", "L"), ("num_kv_splits", "num_stages"), device=METAX, bundled="mla_decode_tuned.json"
+            ),
+        ),
     ),
 )

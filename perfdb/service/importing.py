@@ -14,17 +14,21 @@ from perfdb.core.results import ImportReport
 from perfdb.core.tables import Contents, Part
 from perfdb.formats.files import read_file
 from perfdb.formats.folders import members
+from perfdb.formats.tuned_tables import table_formats
 from perfdb.model.roofline import beats_roofline
 from perfdb.ops import declared_ops
 from perfdb.store.store import Store
 from perfdb.store.writer import Writer
 
 Progress = Callable[[int, int], None]  # (done, total)
-BUNDLED_PATTERNS = ("*_perf.csv", "mla_decode_tuned.json", "measured/*.jsonl.gz")
+BUNDLED_PATTERNS = ("*_perf.csv", "measured/*.jsonl.gz")
 
 
 def bundled_files() -> list[Path]:
-    return [path for pattern in BUNDLED_PATTERNS for path in sorted(shipped("data").glob(pattern))]
+    tables = [layout.bundled for layout in table_formats().values() if layout.bundled]
+    return [
+        path for pattern in (*BUNDLED_PATTERNS, *tables) for path in sorted(shipped("data").glob(pattern))
+    ]
 
 
 def import_contents(store: Store, contents: Contents) -> ImportReport:
