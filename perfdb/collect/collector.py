@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ def measurement_key(series: SeriesKey, shape: Mapping[str, int], trial_config: C
 
 
 class Collector:
-    """Measures one implementation of an op on this host."""
+    """Measures one implementation of an op on this host. With `check_only`, its records have no latency."""
 
     def __init__(
         self,
@@ -29,12 +30,14 @@ class Collector:
         timeout_s: float = DEFAULT_TIMEOUT_S,
         env: Mapping[str, str] | None = None,
         provenance: Mapping[str, Any] | None = None,
+        check_only: bool = False,
     ) -> None:
         self.op = op
-        self.worker = _start_worker(op, impl_name, timeout_s, env)
+        self.worker = _start_worker(op, impl_name, timeout_s, env, check_only)
         self.impl, self.host = self.worker.impl, self.worker.host
-        self.timing = timing or self.host.timings[0]
-        if self.timing not in self.host.timings:
+        self.check_only = check_only
+        self.timing = "unknown" if check_only else timing or self.host.timings[0]
+        if not check_only and self.timing not in self.host.timings:
             self.close()
             allowed = listing(self.host.timings)
             raise PerfDBError(f"timing is {shown(timing)}; {self.host.device.name} has {allowed}")
@@ -70,7 +73,7 @@ class Collector:
     def measure(self, point: Point, config: Config | None = None) -> Record:
         """With a config, the record is a trial; with none, a row at the default config."""
         used = self.default_config(point) if config is None else config
-        outcome = self.worker.run(Job(point, used, self.timing))
+        outcome = self.worker.run(Job(point, used, None if self.check_only else self.timing))
         return Record(
             id=uuid.uuid4().hex,
             run=self.run,
@@ -91,12 +94,16 @@ class Collector:
         return {size.name: point[size.name] for size in self.op.sizes}
 
 
-def _start_worker(op: Op, impl_name: str | None, timeout_s: float, env: Mapping[str, str] | None) -> Worker:
+def _start_worker(
+    op: Op, impl_name: str | None, timeout_s: float, env: Mapping[str, str] | None, check_only: bool
+) -> Worker:
     if op.bench is None:
         raise PerfDBError(
             f"{op.name} has no implementation to measure; its rows can be imported", "unsupported"
         )
-    impls = op.bench.implementations
+    impls = [
+        replace(i, platforms=i.platforms + i.check_platforms * check_only) for i in op.bench.implementations
+    ]
     if impl_name:
         named = [impl for impl in impls if impl.name == impl_name.casefold()]
         if not named:

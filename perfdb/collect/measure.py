@@ -52,7 +52,7 @@ class Measurer:
             self._loaded = None  # a wrong kernel may have written over its inputs
             message = f"relative error {error:.3g}, where {self._bench.tolerance} is allowed"
             return Outcome("wrong_result", details={"error": message})
-        details = {"relative_error": round(error, 6)}
+        details: dict[str, Any] = {"relative_error": round(error, 6)}
         if job.timing is None:
             return Outcome(OK, details=details)
         summary = sample(self._runtime.timer(call, job.timing))
@@ -61,6 +61,8 @@ class Measurer:
             "samples": summary.samples,
             "settled": summary.settled,
         }
+        if self._bench.metrics:
+            details["metrics"] = self._bench.metrics(job.point, summary.median_ms)
         return Outcome(OK, float(f"{summary.median_ms:.6g}"), details | self._runtime.conditions())
 
     def _load(self, point: Point) -> tuple[Any, Any]:

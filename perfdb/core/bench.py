@@ -40,6 +40,7 @@ class Implementation:
     default_config: Callable[[Point, Device], Config] = no_config
     configs: Callable[[Point, Device], Iterable[Config]] = no_configs  # those that can launch there
     sources: tuple[str, ...] = ()  # modules whose text is hashed into a run's provenance
+    check_platforms: tuple[str, ...] = ()  # further runtimes, such as interpreters, that can only check it
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,4 @@ class Bench:
     error: Callable[[Any, Any], float]  # (output, reference) to a relative error; NaN fails
     tolerance: float
     implementations: tuple[Implementation, ...]  # the first that can run on a host is its default
+    metrics: Callable[[Point, float], dict[str, float]] | None = None  # (point, latency_ms) to named rates
