@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx
 import pandas as pd
@@ -14,6 +14,9 @@ from perfdb.formats.delimited import to_csv
 from perfdb.formats.folders import members
 from perfdb.service.connection import Connection
 from perfdb.service.frames import frame_queries, series_frame, stated, with_results
+
+if TYPE_CHECKING:
+    from perfdb.core.capacity import Estimate, Plan
 
 TIMEOUT = httpx.Timeout(600, connect=10)
 
@@ -75,6 +78,31 @@ class Client(Connection):
 
     def recommend(self, /, **query: Any) -> Recommendation:
         return Recommendation(**self._call("POST", "/v1/recommend", json=_plain(query)))
+
+    def evaluate(self, **filters: Any) -> pd.DataFrame:
+        return self._table("/v1/evaluate", filters)
+
+    def audit(self, **filters: Any) -> pd.DataFrame:
+        return self._table("/v1/audit", filters)
+
+    def compare(self, /, **query: Any) -> pd.DataFrame:
+        return self._table("/v1/compare", query)
+
+    def estimate(self, /, **query: Any) -> "Estimate":
+        from perfdb.core.capacity import Estimate
+        from perfdb.service.capacity import with_config_read
+
+        return Estimate.from_json(self._call("POST", "/v1/estimate", json=_plain(with_config_read(query))))
+
+    def plan(self, /, **query: Any) -> "Plan":
+        from perfdb.core.capacity import Plan
+        from perfdb.service.capacity import with_config_read
+
+        return Plan.from_json(self._call("POST", "/v1/plan", json=_plain(with_config_read(query))))
+
+    def _table(self, route: str, fields: dict[str, Any]) -> pd.DataFrame:
+        body = self._call("GET", route, params=stated(fields))
+        return pd.DataFrame(body["rows"], columns=body["columns"])
 
     def close(self) -> None:
         self._http.close()

@@ -1,6 +1,7 @@
 """Choosing what `perfdb.connect` connects to."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import platformdirs
@@ -24,11 +25,7 @@ def open_connection(url: str | None, token: str | None = None) -> Connection:
 
     if url:
         return Database(url)
-    try:
-        folder = platformdirs.user_data_path("perfdb", ensure_exists=True)
-    except OSError as error:
-        raise PerfDBError(f"cannot create {error.filename}: {error.strerror}; set PERFDB_URL") from None
-    database = Database(f"sqlite:///{folder / 'perfdb.db'}")
+    database = Database(f"sqlite:///{data_folder() / 'perfdb.db'}")
     top_up(database.store)
     return database
 
@@ -41,3 +38,10 @@ def open_database(url: str | None) -> "Database":
     if not isinstance(connection, Database):
         raise PerfDBError("this needs a database's URL, not a server's", "unsupported")
     return connection
+
+
+def data_folder() -> Path:
+    try:
+        return platformdirs.user_data_path("perfdb", ensure_exists=True)
+    except OSError as error:
+        raise PerfDBError(f"cannot create {error.filename}: {error.strerror}; set XDG_DATA_HOME") from None

@@ -1,12 +1,14 @@
 """Measuring a sweep into a sink, leaving out what the sink already holds."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from perfdb.collect.collector import Collector, measurement_key
+from perfdb.collect.collector import Collector
+from perfdb.collect.fleet_station import Station, Work
+from perfdb.collect.fleet_sweep import Task, run_tasks
 from perfdb.core.bench import Config, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import TOTAL_HEADS, Op
@@ -15,7 +17,6 @@ from perfdb.formats.queries import read_sweep
 from perfdb.ops.common import grid
 from perfdb.service.sinks import Sink
 
-Task = tuple[Point, Config | None]  # None is the default config
 Observer = Callable[[Record | None, int, int], None]  # (the newest record, done, total)
 
 
@@ -57,39 +58,54 @@ def sweep_points(op: Op, sweep: str | None, fields: Mapping[str, Sequence[Any]])
     return list({to_json(point): point for point in points}.values())
 
 
-def tasks_for(collector: Collector, points: Sequence[Point], changes: Sequence[Config]) -> list[Task]:
-    """Each point at its default config, and as a trial with each of the changes to that config."""
-    tasks: list[Task] = []
-    for point in points:
-        default = collector.default_config(point) if changes else {}
-        if unknown := [shown(name) for change in changes for name in change if name not in default]:
-            raise PerfDBError(
-                f"the config has no {listing(unknown)}; it has {listing(default) or 'nothing to set'}"
-            )
-        tasks += [(point, None), *((point, default | change) for change in changes)]
+def measure_configs(changes: Sequence[Config], collector: Collector, point: Point) -> Iterator[Record]:
+    """The point at its default config, and as a trial with each of the changes to that config."""
+    default = collector.default_config(point) if changes else {}
+    if unknown := [shown(name) for change in changes for name in change if name not in default]:
+        raise PerfDBError(
+            f"the config has no {listing(unknown)}; it has {listing(default) or 'nothing to set'}"
+        )
+    yield collector.measure(point)
+    for change in changes:
+        yield collector.measure(point, default | change)
+
+
+def tasks_for(
+    op: Op, points: Sequence[Point], stations: Sequence[Station], sink: Sink, repeat: bool, retry_failed: bool
+) -> list[Task]:
+    """Every point once for each kind of station, so that no model of GPU is left with part of a sweep."""
+    tasks = []
+    for fields in {to_json(s.about.series_fields): s.about.series_fields for s in stations}.values():
+        by_shape = defaultdict(list)
+        for record in () if repeat else sink.earlier(op, fields):
+            if record.status == OK or not retry_failed:
+                by_shape[to_json(record.shape)].append(record)
+        for point in points:
+            shape = {size.name: point[size.name] for size in op.sizes}
+            tasks.append(Task(fields, point, by_shape[to_json(shape)]))
     return tasks
 
 
 def collect(
-    collector: Collector,
+    stations: Sequence[Station],
     tasks: Sequence[Task],
+    work: Work,
     sink: Sink,
     observer: Observer,
-    repeat: bool = False,
-    retry_failed: bool = False,
+    warn: Callable[[str], None],
 ) -> CollectReport:
-    earlier = () if repeat else sink.earlier(collector.op, collector.series_fields)
-    done = {key_of(record) for record in earlier if record.status == OK or not retry_failed}
-    pending = [task for task in tasks if collector.key(*task) not in done]
-    report = CollectReport(collector.series_fields, already_stored=len(tasks) - len(pending))
-    observer(None, report.already_stored, len(tasks))
-    for count, task in enumerate(pending, start=report.already_stored + 1):
-        record = collector.measure(*task)
-        sink.add(record)
-        report.count(record)
-        observer(record, count, len(tasks))
+    """Only the calling thread writes to the sink."""
+    described = [station.about.series_fields for station in stations]
+    report = CollectReport({name: listing(fields[name] for fields in described) for name in described[0]})
+    done = 0
+    observer(None, done, len(tasks))
+    for task, record in run_tasks(stations, tasks, work, warn):
+        if record:
+            sink.add(record)
+            report.count(record)
+        else:
+            fresh = {record.id for record in task.fresh}
+            report.already_stored += sum(record.id not in fresh for record in task.used)
+            done += 1
+        observer(record, done, len(tasks))
     return report
-
-
-def key_of(record: Record) -> str:
-    return measurement_key(record.series, record.shape, record.config if record.is_trial else None)

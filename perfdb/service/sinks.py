@@ -32,7 +32,7 @@ class FileSink:
     def __init__(self, path: Path) -> None:
         if path.suffix != ".jsonl":
             raise PerfDBError(f"a collector's file must end in .jsonl, and {path} does not")
-        self._path = path
+        self.path = path
         try:
             self._file = path.open("a+b", buffering=0)
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -40,15 +40,15 @@ class FileSink:
             raise PerfDBError(f"another collector is writing to {path}", "unavailable") from None
         except OSError as error:
             raise PerfDBError(f"cannot write to {path}: {error.strerror}") from None
-        self._records = self._mend()
+        self.records = self._mend()
 
     def _mend(self) -> list[Record]:
         """Read the file, dropping the half record that a killed collector can leave at its end."""
-        data = self._path.read_bytes()
+        data = self.path.read_bytes()
         tail = data.rpartition(b"\n")[2]
         opening = f'{{"{FORMAT_KEY}"'.encode()
         is_torn = bool(tail) and opening.startswith(tail[: len(opening)])
-        records = load_records(data[: len(data) - is_torn * len(tail)] + b"\n", str(self._path), [])
+        records = load_records(data[: len(data) - is_torn * len(tail)] + b"\n", str(self.path), [])
         if is_torn:
             self._file.truncate(len(data) - len(tail))
         elif tail:
@@ -56,7 +56,7 @@ class FileSink:
         return records
 
     def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
-        return (record for record in self._records if record.series.op_name == op.name)
+        return (record for record in self.records if record.series.op_name == op.name)
 
     def add(self, record: Record) -> None:
         line = dump_record(record)
@@ -65,11 +65,31 @@ class FileSink:
                 line = line[self._file.write(line) :]
             os.fsync(self._file.fileno())
         except OSError as error:
-            raise PerfDBError(f"cannot write to {self._path}: {error.strerror}", "unavailable") from None
-        self._records.append(record)
+            raise PerfDBError(f"cannot write to {self.path}: {error.strerror}", "unavailable") from None
+        self.records.append(record)
+
+    def rename(self, path: Path) -> None:
+        self.path = self.path.rename(path)
+
+    def clear(self) -> None:
+        self._file.truncate(0)
+        self.records = []
 
     def close(self) -> None:
         self._file.close()
+
+
+class NoSink:
+    """Holds nothing, and keeps nothing."""
+
+    def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
+        return iter(())
+
+    def add(self, record: Record) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
 
 class ConnectionSink:
