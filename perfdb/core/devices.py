@@ -34,7 +34,7 @@ DEVICES = (
         ("rtx_pro_6000_server", "RTX PRO 6000"),
         *(1792, 468, 936, 95, 120, 188, 101_376),
     ),
-    Device("Intel(R) Arc(TM) Pro B60 Graphics", ("B60",), 456, 98, 98, 24),
+    Device("Intel(R) Arc(TM) Pro B60 Graphics", ("B60", "Intel(R) Graphics [0xe211]"), 456, 98, 98, 24),
     Device("TPU v4", (), 1200, 275, None, 32),
     Device("TPU v5e", ("TPU v5 lite", "v5e"), 819, 197, None, 14.9),
     Device("TPU v5p", ("TPU v5", "v5p"), 2765, 459, None, 95),

@@ -23,12 +23,13 @@ class Size:
     default: int | None = None
     minimum: int = 1
     in_source: bool = True  # if not, exports hold it only where a row departs from the default
+    maximum: int = MAX_SIZE
 
     def parse(self, value: object) -> int:
         number = value if type(value) is int else _to_number(self.name, value)
-        if not (self.minimum <= number <= MAX_SIZE and number == int(number)):
+        if not (self.minimum <= number <= self.maximum and number == int(number)):
             raise PerfDBError(
-                f"{self.name} is {shown(value)}; it must be a whole number from {self.minimum} to {MAX_SIZE}"
+                f"{self.name} is {shown(value)}; it must be a whole number from {self.minimum} to {self.maximum}"
             )
         return int(number)
 

@@ -45,6 +45,11 @@ class Op:
     sweeps: Mapping[str, Callable[[], Iterable[Point]]] = field(default_factory=dict)
     bench: Bench | None = None
     rule: Rule | None = None
+    complete: Callable[[Point], Point] | None = None  # fills in sizes that follow from others, to measure
+    read_cases: Callable[[Any], list[Point] | None] | None = None  # a sweep file in the op's own JSON format
+    # Amounts beside FLOPs and bytes that each take time of their own, such as tiles launched or the
+    # longest chain of steps. The latency model weighs them; by default they are the axes.
+    costs: Callable[[Columns], tuple[Any, ...]] | None = None
 
     @cached_property
     def sizes(self) -> tuple[Size, ...]:
@@ -86,12 +91,15 @@ class Op:
 
     def parse_point(self, query: Mapping[str, Any]) -> Point:
         """A shape with the labels to measure it under."""
-        self.refuse_unknown(query)
-        point: Point = {}
+        point: Point = {
+            name: value for name, value in query.items() if name == "case" and isinstance(value, tuple)
+        }
+        self.refuse_unknown(query, point)
         for label in self.labels:
             if (value := query.get(label.name) or label.default) is not None:
                 point[label.name] = standard(label.name, parse_text(label.name, value))
-        return point | self.parse_shape(query)
+        point |= self.parse_shape(query)
+        return self.complete(point) if self.complete else point
 
     def _heads_per_device(self, query: Mapping[str, Any]) -> int:
         if query.get("tp_size") is None:

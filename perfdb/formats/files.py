@@ -20,6 +20,7 @@ from perfdb.core.tables import Contents
 from perfdb.formats import records, rows, tuned_tables
 from perfdb.formats.cells import Source, is_blank, with_plain_header
 from perfdb.formats.delimited import decode, read_sections
+from perfdb.formats.trees import with_path_fields
 
 MAX_UNPACKED_BYTES = 2**30
 
@@ -96,7 +97,7 @@ def _from_frames(frames: Iterable[pd.DataFrame], source: Source, run: Run, devic
         if op_name := tuned_tables.op_with_table(frame.columns):
             contents.tuned_tables.extend(tuned_tables.read_tuned_tables(op_name, frame, source, device))
         else:
-            rows.add_rows(contents, frame, source, run)
+            rows.add_rows(contents, with_path_fields(frame, source.name, contents.warnings), source, run)
     if device and not contents.tuned_tables:
         raise PerfDBError(f"{source.name} names its own devices; only a tuned table takes one")
     if not contents.parts and not contents.tuned_tables:

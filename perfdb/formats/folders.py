@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 from perfdb.core.errors import PerfDBError
 from perfdb.formats.files import READERS
+from perfdb.formats.trees import only_tables
 
 ARCHIVES = (".whl", ".zip")
 
@@ -31,15 +32,15 @@ def read_bytes(path: Path) -> bytes:
 @contextmanager
 def members(path: Path) -> Iterator[list[Member]]:
     if path.is_dir():
-        inside = sorted(p for p in path.rglob("*") if p.is_file() and _is_table(p.relative_to(path)))
-        yield _some([Member(str(p), partial(read_bytes, p), False) for p in inside], path)
+        inside = sorted(str(p) for p in path.rglob("*") if p.is_file() and _is_table(p.relative_to(path)))
+        yield _some([Member(p, partial(read_bytes, Path(p)), False) for p in only_tables(inside)], path)
     elif path.suffix.casefold() in ARCHIVES:
         try:
             archive = zipfile.ZipFile(path)
         except (OSError, zipfile.BadZipFile) as error:
             raise PerfDBError(f"cannot open {path}: {error}") from None
         with archive:
-            names = sorted(name for name in archive.namelist() if _is_table(PurePath(name)))
+            names = only_tables(sorted(name for name in archive.namelist() if _is_table(PurePath(name))))
             yield _some([Member(name, partial(_unzip, archive, name), False) for name in names], path)
     else:
         yield [Member(str(path), partial(read_bytes, path), True)]

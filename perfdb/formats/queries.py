@@ -39,6 +39,11 @@ def read_sweep(path: Path, op: Op) -> list[dict[str, Any]]:
     points: list[tuple[object, dict[str, Any]]]
     if path.suffix.casefold() == ".json":
         content = parse_json(read_bytes(path), str(path))
+        try:
+            if op.read_cases and (cases := op.read_cases(content)) is not None:
+                return cases
+        except PerfDBError as error:
+            raise PerfDBError(f"{path}: {error}", error.code) from None
         grids = content if isinstance(content, list) else [content]
         source = Source(str(path), "entry")
         points = [(n, point) for n, grid in enumerate(grids, 1) for point in _expanded(grid, n, source)]

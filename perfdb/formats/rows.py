@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.fields import Size
@@ -106,6 +107,10 @@ def _shapes(op: Op, rows: pd.DataFrame, source: Source) -> pd.DataFrame:
 
 def _outcomes(rows: pd.DataFrame, extras: list[str], source: Source, warnings: list[str]) -> pd.DataFrame:
     latency = cells.floats(rows["latency"], source)
+    phases = [name for name in extras if name.endswith("_us")]
+    if phases and _is_in_microseconds(latency, rows[phases]):
+        latency = latency / 1000
+        warnings.append(f"{source.name}: latency is the sum of its _us columns; stored in milliseconds")
     usable = np.isfinite(latency) & (latency > 0)
     if not usable.all():
         places = rows.index[~usable]
@@ -119,6 +124,11 @@ def _outcomes(rows: pd.DataFrame, extras: list[str], source: Source, warnings: l
         details = [to_json({"columns": dict(zip(extras, row, strict=True))}) for row in values]
     columns = {"latency_ms": latency, "status": np.where(usable, OK, INVALID), "is_trial": False}
     return pd.DataFrame(columns | {"config": None, "record_id": None, "details": details}, index=rows.index)
+
+
+def _is_in_microseconds(latency: NDArray[np.float64], phases_us: pd.DataFrame) -> bool:
+    total_us = phases_us.apply(pd.to_numeric, errors="coerce").sum(axis=1).to_numpy(np.float64)
+    return bool((np.isclose(latency, total_us, rtol=0.01) & (total_us > 0)).mean() > 0.5)
 
 
 def _kept(value: Any) -> Any:

@@ -23,6 +23,11 @@ def ops_named(name: str) -> list[Op]:
     return [op for op in declared_ops().values() if folded == op.name or folded in op.aliases]
 
 
+def ops_filed_as(name: str) -> list[Op]:
+    """The other ops whose source tables carry this op_name."""
+    return [op for op in declared_ops().values() if name.strip().casefold() in op.filed_as]
+
+
 def find_op(name: str) -> Op:
     found = ops_named(name)
     if len(found) > 1:
@@ -45,13 +50,13 @@ def op_of_table(op_name: str, columns: Collection[str], kind: str = "") -> Op | 
     `op_name` alone does not tell: source tables give one name to several kinds. The kind in the
     file's name decides, and failing that the columns do.
     """
-    named = ops_named(op_name)
-    sharing = [op for op in declared_ops().values() if op_name.casefold() in op.filed_as]
-    return max(
-        named + sharing,
-        key=lambda op: (op.name == kind, sum(f.name in columns for f in op.fields)),
-        default=None,
-    )
+
+    def fit(op: Op) -> tuple[bool, bool, int]:
+        has_required = all(label.name in columns for label in op.labels if label.required)
+        has_all = all(label.name in columns for label in op.labels)
+        return op.name == kind, has_required, has_all * len(op.labels)
+
+    return max(ops_named(op_name) + ops_filed_as(op_name), key=fit, default=None)
 
 
 def describe(op: Op) -> dict[str, Any]:
