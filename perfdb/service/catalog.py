@@ -71,6 +71,11 @@ class Catalog:
         self._snapshot = Snapshot(store, -1, [])
         self._fresh_until, self._commits_seen = 0.0, -1
 
+    def fresh(self) -> Snapshot | None:
+        """The snapshot, unless it is time to check it against the database."""
+        is_fresh = time.monotonic() < self._fresh_until and Store.commits == self._commits_seen
+        return self._snapshot if is_fresh else None
+
     def now(self) -> Snapshot:
         started, commits = time.monotonic(), Store.commits
         if started >= self._fresh_until or commits != self._commits_seen:
