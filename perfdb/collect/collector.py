@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from perfdb.collect.jobs import Job
 from perfdb.collect.worker import DEFAULT_TIMEOUT_S, Worker
-from perfdb.core.bench import Config, Point
+from perfdb.core.bench import CASE, Config, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import Op
 from perfdb.core.records import Record, Run, SeriesKey, to_json
@@ -83,7 +83,9 @@ class Collector:
             is_trial=config is not None,
             status=outcome.status,
             latency_ms=outcome.latency_ms,
-            details=outcome.details | {"measured_at": _now()},
+            details=outcome.details
+            | {"measured_at": _now()}
+            | ({CASE: point[CASE].name} if CASE in point else {}),
         )
 
     def _series(self, point: Point) -> SeriesKey:

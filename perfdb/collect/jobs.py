@@ -23,6 +23,7 @@ class Job:
     point: Point
     config: Config
     timing: str | None  # None checks the result and times nothing
+    target: str | None = None  # compile for this device, and run nothing
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class Measurer:
         return Outcome(status, details={"error": message}, fatal=not self._runtime.recover())
 
     def _check_and_time(self, job: Job) -> Outcome:
+        if job.target and self._impl.compiler:
+            return Outcome(OK, details=self._impl.compiler.run(job.point, job.config, job.target))
         inputs, expected = self._load(job.point)
         call = self._impl.prepare(inputs, job.config)
         error = self._bench.error(call(), expected)

@@ -3,12 +3,22 @@
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfdb.core.devices import Device
 
 Point = dict[str, Any]  # a shape with its labels
 Config = dict[str, Any]
+
+CASE = "case"  # the key under which a point carries its Case
+
+
+class Case(NamedTuple):
+    """A point's entry in a file of cases."""
+
+    name: str
+    preset: str  # the suite that it belongs to
+    spec: dict[str, Any]  # for the op's own use: what its fields cannot say
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,14 @@ def no_configs(point: Point, device: Device) -> Iterable[Config]:
 
 
 @dataclass(frozen=True)
+class Compiler:
+    """Builds an implementation for a device that the host need not have."""
+
+    platform: str  # the runtime that it runs in
+    run: Callable[[Point, Config, str], dict[str, Any]]  # (point, config, device name) to what it would use
+
+
+@dataclass(frozen=True)
 class Implementation:
     name: str  # as given to --impl
     framework: str
@@ -41,6 +59,7 @@ class Implementation:
     configs: Callable[[Point, Device], Iterable[Config]] = no_configs  # those that can launch there
     sources: tuple[str, ...] = ()  # modules whose text is hashed into a run's provenance
     check_platforms: tuple[str, ...] = ()  # further runtimes, such as interpreters, that can only check it
+    compiler: Compiler | None = None
 
 
 @dataclass(frozen=True)

@@ -30,3 +30,5 @@ class Rule:
     answer: Callable[[Mapping[str, Any], Sequence[Entry]], Recommendation | None]
     table: TableFormat | None = None
     fields: tuple[str, ...] = ()  # what it takes beside the op's own fields
+    # (query, config) to details that go with any answer, whatever its source.
+    explain: Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]] | None = None
