@@ -1,5 +1,7 @@
 """A connection to a perfdb server."""
 
+import gzip
+import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +10,7 @@ import httpx
 import pandas as pd
 
 from perfdb.core.errors import PerfDBError
-from perfdb.core.limits import MAX_BATCH, MAX_PAGE
+from perfdb.core.limits import MAX_BODY_BYTES, MAX_PAGE
 from perfdb.core.results import ImportReport, Prediction, Recommendation
 from perfdb.formats.delimited import to_csv
 from perfdb.formats.folders import members
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from perfdb.core.capacity import Estimate, Plan
 
 TIMEOUT = httpx.Timeout(600, connect=10)
+QUERIES_A_REQUEST = 20_000  # leaves 3 KiB of the body for each, with its extra columns
+PAGING = ("limit", "offset", "format")
 
 
 class Client(Connection):
@@ -26,9 +30,11 @@ class Client(Connection):
         headers = {"Authorization": b"Bearer " + token.strip().encode()} if token else {}
         try:
             self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)  # type: ignore[arg-type]
-        except httpx.InvalidURL as error:
-            raise PerfDBError(f"the server's URL cannot be read: {error}") from None
-        self._name = str(self._http.base_url.copy_with(userinfo=b""))
+        except httpx.InvalidURL:  # whose message can quote a password
+            raise PerfDBError(
+                "the server's URL cannot be read; it should look like http://host:8000"
+            ) from None
+        self._name = str(self._http.base_url.copy_with(userinfo=b"", query=None, fragment=None))
 
     def __repr__(self) -> str:
         return f"<perfdb {self._name}>"
@@ -50,16 +56,20 @@ class Client(Connection):
         return self._upload(data, name, None)
 
     def import_frame(self, frame: pd.DataFrame) -> ImportReport:
+        if not isinstance(frame, pd.DataFrame):
+            raise PerfDBError(f"expected a pandas DataFrame of rows, not {type(frame).__name__}")
         return self._upload(to_csv(frame).encode(), "the frame", None)
 
     def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:
+        if taken := [name for name in PAGING if name in filters]:
+            raise PerfDBError(f"no op has a field {taken[0]!r}")
         rows, offset = [], 0
         while offset is not None:
             paging = {"details": details, "limit": MAX_PAGE, "offset": offset}
             page = self._call("GET", "/v1/measurements", params=stated(filters) | paging)
             rows += page["rows"]
             offset = page["next_offset"]
-        return pd.DataFrame(rows, columns=page["columns"])
+        return _frame(rows, page["columns"])
 
     def series(self, **filters: Any) -> pd.DataFrame:
         return series_frame(self._call("GET", "/v1/series", params=stated(filters))["series"])
@@ -70,8 +80,8 @@ class Client(Connection):
     def predict_frame(self, queries: pd.DataFrame) -> pd.DataFrame:
         asked = [_plain(query) for query in frame_queries(queries)]
         results: list[Prediction | PerfDBError] = []
-        for start in range(0, len(asked), MAX_BATCH):
-            body = {"queries": asked[start : start + MAX_BATCH], "ignore_unknown": True}
+        for start in range(0, len(asked), QUERIES_A_REQUEST):
+            body = {"queries": asked[start : start + QUERIES_A_REQUEST], "ignore_unknown": True}
             answers = self._call("POST", "/v1/predict/batch", json=body)["results"]
             results += [PerfDBError(**a["error"]) if "error" in a else Prediction(**a) for a in answers]
         return with_results(queries, results)
@@ -102,16 +112,26 @@ class Client(Connection):
 
     def _table(self, route: str, fields: dict[str, Any]) -> pd.DataFrame:
         body = self._call("GET", route, params=stated(fields))
-        return pd.DataFrame(body["rows"], columns=body["columns"])
+        return _frame(body["rows"], body["columns"])
 
     def close(self) -> None:
         self._http.close()
 
     def _upload(self, data: bytes, name: str, device: str | None) -> ImportReport:
+        if len(data) > MAX_BODY_BYTES and not name.casefold().endswith((".gz", ".parquet")):
+            data, name = gzip.compress(data, compresslevel=3), f"{name}.gz"
+        if len(data) > MAX_BODY_BYTES:
+            limit = f"a server takes at most {MAX_BODY_BYTES // 2**20} MiB at once"
+            raise PerfDBError(f"{name}: {limit}; split it, or import it into the database", "too_large")
         params = stated({"name": name, "device": device})
         return ImportReport(**self._call("POST", "/v1/measurements", content=data, params=params))
 
     def _call(self, method: str, route: str, **request: Any) -> Any:
+        if "json" in request:
+            request |= {
+                "content": _encoded(request.pop("json")),
+                "headers": {"content-type": "application/json"},
+            }
         try:
             response = self._http.request(method, route, **request)
             body = response.json()
@@ -120,8 +140,22 @@ class Client(Connection):
             raise PerfDBError(body["error"]["message"], body["error"]["code"])
         except httpx.HTTPError as error:
             raise PerfDBError(f"cannot reach {self._name}: {type(error).__name__}", "unavailable") from None
+        except (httpx.InvalidURL, UnicodeEncodeError):
+            raise PerfDBError("a field is too long for a URL, or is not valid text") from None
         except (ValueError, LookupError, TypeError):
             raise PerfDBError(f"{self._name} did not answer as a perfdb server does", "unavailable") from None
+
+
+def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, columns=columns)
+    return frame.astype({"latency": float}) if "latency" in frame else frame
+
+
+def _encoded(body: Any) -> bytes:
+    try:
+        return json.dumps(body, default=lambda v: v.item() if hasattr(v, "item") else str(v)).encode()
+    except (TypeError, ValueError) as error:
+        raise PerfDBError(f"the query cannot be sent as JSON: {error}") from None
 
 
 def _plain(query: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from perfdb.core.errors import Code, PerfDBError, listing
 
@@ -35,7 +36,7 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal}, 5
 
 
 def error_body(error: PerfDBError) -> dict[str, Any]:
-    return {"error": {"code": error.code, "message": str(error)}}
+    return {"error": {"code": error.code, "message": str(error).encode(errors="replace").decode()}}
 
 
 def refusal(error: PerfDBError) -> JSONResponse:
@@ -52,6 +53,14 @@ def add_error_handlers(app: FastAPI) -> None:
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         return refusal(PerfDBError(listing(faults, 3, "; ")))
+
+    @app.exception_handler(ClientDisconnect)
+    async def cut_short(request: Request, error: ClientDisconnect) -> JSONResponse:
+        return refusal(PerfDBError("the request was cut short"))
+
+    @app.exception_handler(Exception)
+    async def failed(request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse(error_body(PerfDBError("perfdb failed; its log says why", "unavailable")), 500)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:

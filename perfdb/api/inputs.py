@@ -1,17 +1,23 @@
 """What routes take from a request, and how the reference describes it."""
 
+import codecs
 import secrets
 from typing import Annotated, Any
 
+import pydantic_core
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from perfdb.core.errors import PerfDBError, shown
-from perfdb.core.fields import MAX_SIZE, Size
+from perfdb.core.fields import Size
+from perfdb.core.limits import MAX_BATCH
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import TOTAL_HEADS
 from perfdb.ops import declared_ops
 from perfdb.service.database import Database
+
+# An empty object takes 2 bytes of a body and 64 of memory, so a body's size alone is too loose a limit.
+MAX_JSON_CONTAINERS = 10 * MAX_BATCH
 
 
 async def _database(request: Request) -> Database:
@@ -25,6 +31,22 @@ async def _url_fields(request: Request) -> dict[str, str]:
         if fields.setdefault(name, value) != value:
             raise PerfDBError(f"{shown(name)} is given twice, with different values")
     return fields
+
+
+async def _json_object(request: Request) -> dict[str, Any]:
+    """Whatever the Content-Type, which `curl -d` gets wrong."""
+    data = (await request.body()).removeprefix(codecs.BOM_UTF8)
+    if len(data) > 2 * MAX_JSON_CONTAINERS and data.count(b"{") + data.count(b"[") > MAX_JSON_CONTAINERS:
+        raise PerfDBError(
+            f"the body holds too much; a batch may have at most {MAX_BATCH} queries", "too_large"
+        )
+    try:
+        body = pydantic_core.from_json(data)
+    except ValueError as error:
+        raise PerfDBError(f"the body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise PerfDBError("the body must be a JSON object")
+    return body
 
 
 async def require_token(
@@ -44,16 +66,22 @@ async def require_token(
 
 Db = Annotated[Database, Depends(_database)]
 UrlFields = Annotated[dict[str, str], Depends(_url_fields)]
+JsonObject = Annotated[dict[str, Any], Depends(_json_object)]
 
 
 def field_schemas() -> dict[str, dict[str, Any]]:
     """JSON schemas of the fields that declared ops take."""
     schemas: dict[str, dict[str, Any]] = {name: {"type": "string"} for name in SERIES_FIELDS}
     for field in [*(field for op in declared_ops().values() for field in op.fields), TOTAL_HEADS]:
-        is_size = isinstance(field, Size)
-        kind = {"type": "integer", "minimum": 0, "maximum": MAX_SIZE} if is_size else {"type": "string"}
+        kind: dict[str, Any] = {"type": "string"}
+        if isinstance(field, Size):
+            kind = {"type": "integer", "minimum": 0, "maximum": field.maximum}
         schemas.setdefault(field.name, {**kind, "description": field.doc})
     return schemas
+
+
+def json_body(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 def fields_in_url() -> dict[str, Any]:

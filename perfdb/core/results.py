@@ -1,13 +1,36 @@
 """What perfdb answers with."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from html import escape
 from typing import Any, Literal
 
 PREDICTION_SOURCES = ("measured", "interpolated", "extrapolated")
 
 
+class Readable:
+    """Makes a dataclass show in Jupyter as a table of the fields that are filled."""
+
+    def _repr_html_(self) -> str:
+        values = {f.name: _html(getattr(self, f.name)) for f in fields(self)}  # type: ignore[arg-type]
+        rows = (
+            f'<tr><th>{name}</th><td style="text-align: left">{text}</td></tr>'
+            for name, text in values.items()
+            if text
+        )
+        return f"<table><caption>{type(self).__name__}</caption>{''.join(rows)}</table>"
+
+
+def _html(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{escape(str(name))}={_html(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return "<br>".join(map(_html, value))
+    return "" if value is None else f"{value:.5g}" if isinstance(value, float) else escape(str(value))
+
+
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Readable):
     """A latency, with a 90% interval for a fresh measurement of the same shape."""
 
     latency_ms: float
@@ -19,7 +42,7 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Recommendation:
+class Recommendation(Readable):
     """A kernel config. Where trials exist, `speedup` is over the kernel's default config."""
 
     config: dict[str, Any]
@@ -32,7 +55,7 @@ class Recommendation:
 
 
 @dataclass
-class ImportReport:
+class ImportReport(Readable):
     """What an import did. `skipped` names the files of a folder or wheel that it could not use."""
 
     added: int = 0

@@ -1,14 +1,14 @@
 """Predictions and recommendations."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Body
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field
+import orjson
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
 
 from perfdb.api.errors import Refusal, error_body
-from perfdb.api.inputs import Db, UrlFields, field_schemas, fields_in_url
-from perfdb.core.errors import PerfDBError
+from perfdb.api.inputs import Db, JsonObject, UrlFields, field_schemas, fields_in_url, json_body
+from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.limits import MAX_BATCH
 from perfdb.core.results import Prediction, Recommendation
 from perfdb.service.predict import predict_many
@@ -23,14 +23,18 @@ EXAMPLE = {
     "batch_size": 8,
     "isl": 4096,
 }
-Query = Annotated[dict[str, Any], Body(examples=[EXAMPLE], json_schema_extra={"properties": field_schemas()})]
-
-
-class Batch(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    queries: list[dict[str, Any]] = Field(examples=[[EXAMPLE]])
-    ignore_unknown: bool = Field(False, description="Pass over fields that a query's op lacks")
+QUERY = {"type": "object", "properties": field_schemas(), "examples": [EXAMPLE]}
+BATCH_FIELDS = {
+    "queries": {"type": "array", "items": QUERY, "maxItems": MAX_BATCH},
+    "ignore_unknown": {"type": "boolean", "description": "Pass over fields that a query's op lacks"},
+}
+BATCH = {
+    "type": "object",
+    "properties": BATCH_FIELDS,
+    "required": ["queries"],
+    "additionalProperties": False,
+    "examples": [{"queries": [EXAMPLE]}],
+}
 
 
 class Results(BaseModel):
@@ -42,21 +46,21 @@ def get_prediction(db: Db, query: UrlFields) -> Prediction:
     return db.predict(**query)
 
 
-@router.post("/predict")
-def post_prediction(db: Db, query: Query) -> Prediction:
+@router.post("/predict", openapi_extra=json_body(QUERY))
+def post_prediction(db: Db, query: JsonObject) -> Prediction:
     return db.predict(**query)
 
 
-@router.post("/predict/batch", response_model=Results)
-def post_batch(db: Db, batch: Batch) -> JSONResponse:
-    if len(batch.queries) > MAX_BATCH:
-        raise PerfDBError(
-            f"a batch may have at most {MAX_BATCH} queries, not {len(batch.queries)}", "too_large"
-        )
-    results = predict_many(db.catalog.now(), db.models, batch.queries, batch.ignore_unknown)
-    return JSONResponse(
-        {"results": [error_body(r) if isinstance(r, PerfDBError) else vars(r) for r in results]}
-    )
+@router.post("/predict/batch", response_model=Results, openapi_extra=json_body(BATCH))
+def post_batch(db: Db, batch: JsonObject) -> Response:
+    """Results are in order. A query that is refused does not stop the others."""
+    queries, ignore_unknown = _read_batch(batch)
+    objects = [query for query in queries if type(query) is dict]
+    results = predict_many(db.catalog.now(), db.models, objects, ignore_unknown)
+    if len(objects) < len(queries):
+        answers, refusal = iter(results), PerfDBError("a query must be a JSON object")
+        results = [next(answers) if type(query) is dict else refusal for query in queries]
+    return Response(orjson.dumps({"results": results}, default=error_body), media_type="application/json")
 
 
 @router.get("/recommend", openapi_extra=fields_in_url())
@@ -64,6 +68,20 @@ def get_recommendation(db: Db, query: UrlFields) -> Recommendation:
     return db.recommend(**query)
 
 
-@router.post("/recommend")
-def post_recommendation(db: Db, query: Query) -> Recommendation:
+@router.post("/recommend", openapi_extra=json_body(QUERY))
+def post_recommendation(db: Db, query: JsonObject) -> Recommendation:
     return db.recommend(**query)
+
+
+def _read_batch(batch: dict[str, Any]) -> tuple[list[Any], bool]:
+    """By hand, as pydantic would copy every query."""
+    queries, ignore_unknown = batch.get("queries"), batch.get("ignore_unknown", False)
+    if not isinstance(queries, list):
+        raise PerfDBError('the body must be {"queries": [...]}')
+    if len(queries) > MAX_BATCH:
+        raise PerfDBError(f"a batch may have at most {MAX_BATCH} queries, not {len(queries)}", "too_large")
+    if unknown := [shown(name) for name in batch if name not in BATCH_FIELDS]:
+        raise PerfDBError(f"a batch has no {listing(unknown)}; it takes {listing(BATCH_FIELDS)}")
+    if not isinstance(ignore_unknown, bool):
+        raise PerfDBError("ignore_unknown must be true or false")
+    return queries, ignore_unknown

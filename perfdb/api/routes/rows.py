@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
+import anyio
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
 from perfdb.api.inputs import Db, UrlFields, fields_in_url, require_token
+from perfdb.api.metrics import ROWS_UPLOADED
+from perfdb.api.refits import catch_up
 from perfdb.core.limits import MAX_PAGE
 from perfdb.core.results import ImportReport
 from perfdb.formats.delimited import to_csv
@@ -17,6 +19,7 @@ from perfdb.service import importing, listing
 
 router = APIRouter(prefix="/v1", tags=["rows"])
 
+REFIT_WAIT_S = 5.0  # so that who uploads a table and then asks, mostly gets the new model
 PAGING = ("limit", "offset", "format", "details")
 UPLOAD_TYPES = {"text/csv": ".csv", "application/x-ndjson": ".jsonl", "application/json": ".json"}
 
@@ -76,10 +79,17 @@ async def post_measurements(
     name: Annotated[str | None, Query(description="The file's name, whose ending gives its format")] = None,
     device: Annotated[str | None, Query(description="Whose tuned table this is")] = None,
 ) -> ImportReport:
+    """All of the rows are stored, or none. Sending them again adds nothing."""
     data = await request.body()
     kind = request.headers.get("content-type", "").partition(";")[0].strip().casefold()
     is_records = data.lstrip()[:1] == b"{" and FORMAT_KEY.encode() in data[:4096]
     file_name = name or "upload" + (".jsonl" if is_records else UPLOAD_TYPES.get(kind, ".csv"))
-    return await run_in_threadpool(
-        lambda: importing.import_contents(db.store, read_file(data, file_name, device))
-    )
+
+    def store() -> ImportReport:
+        report = importing.import_contents(db.store, read_file(data, file_name, device))
+        ROWS_UPLOADED.inc(report.added)
+        if report.added and not is_records:
+            catch_up(db, REFIT_WAIT_S)
+        return report
+
+    return await anyio.to_thread.run_sync(store, limiter=request.app.state.uploads)

@@ -1,0 +1,39 @@
+"""Bringing the models that a worker holds up to date, before a query has to ask for it."""
+
+import time
+from contextlib import suppress
+
+import anyio
+
+from perfdb.core.errors import PerfDBError
+from perfdb.service.catalog import POLL_S
+from perfdb.service.database import Database
+
+
+def catch_up(database: Database, wait_s: float = 0) -> None:
+    """Start refitting the outdated models, and wait for them for at most so long."""
+    deadline, models = time.monotonic() + wait_s, database.models
+    with suppress(PerfDBError):  # requests report an outage
+        for series in database.catalog.now().series:
+            while series.rows and models.holds(series) and models.with_age(series)[1]:
+                if time.monotonic() >= deadline:
+                    return
+                time.sleep(0.01)
+
+
+async def follow_writes(database: Database) -> None:
+    """Waits for a lull, so that a stream of uploads does not keep every worker fitting."""
+    seen = -1
+
+    def look() -> None:
+        nonlocal seen
+        revision = database.catalog.now().revision
+        if revision == seen:
+            catch_up(database)
+        seen = revision
+
+    own_thread = anyio.CapacityLimiter(1)
+    while True:
+        with suppress(PerfDBError):
+            await anyio.to_thread.run_sync(look, limiter=own_thread)
+        await anyio.sleep(POLL_S / 2)

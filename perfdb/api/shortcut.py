@@ -1,0 +1,44 @@
+"""Answering `GET /v1/predict` ahead of the router, which with its thread costs more than a prediction."""
+
+from urllib.parse import unquote_plus
+
+import orjson
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from perfdb.core.errors import PerfDBError
+from perfdb.service.database import Database
+from perfdb.service.predict import predict
+
+ROUTE = "/v1/predict"
+
+
+class PredictShortcut:
+    """Takes only what it can answer from memory. Refusals, and all that could wait, go on to the route."""
+
+    def __init__(self, app: ASGIApp, database: Database) -> None:
+        self._app, self._catalog, self._models = app, database.catalog, database.models
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_ours = scope.get("path") == ROUTE and scope.get("method") == "GET"
+        if not (is_ours and (body := self._answer(scope["query_string"].decode("latin-1")))):
+            await self._app(scope, receive, send)
+            return
+        scope["route_path"] = ROUTE
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    def _answer(self, text: str) -> bytes | None:
+        pairs = [pair.partition("=")[::2] for pair in text.split("&")]
+        if "%" in text or "+" in text:
+            pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+        query, snapshot = dict(pairs), self._catalog.fresh()
+        if snapshot is None or len(query) != len(pairs):
+            return None
+        try:
+            for kernels in snapshot.choice(query).versions:
+                if not all(map(self._models.holds, kernels)):
+                    return None
+            return orjson.dumps(predict(snapshot, self._models, query))
+        except PerfDBError:
+            return None
