@@ -9,7 +9,7 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import fields_of
-from perfdb.cli.output import note, progress_bar, show
+from perfdb.cli.output import note, progress_bar, show, show_rows
 from perfdb.core.bench import Point
 from perfdb.core.errors import PerfDBError
 from perfdb.core.records import OK, Record
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 OpName = Annotated[str, typer.Argument(metavar="OP")]
 Sweep = Annotated[str | None, typer.Option(help="A sweep's name, or a CSV or JSON file of shapes.")]
+Preset = Annotated[str | None, typer.Option(help="Of a file of cases, only this suite.")]
 Impl = Annotated[str | None, typer.Option(help="Default: the op's first that runs on this host.")]
 Out = Annotated[Path | None, typer.Option(help="Append to this .jsonl file instead of the database.")]
 Timing = Annotated[str | None, typer.Option(help="graph_cold (a GPU's default), graph_warm or eager.")]
@@ -44,15 +45,18 @@ def read_sweep(
     impl: str | None,
     timing: str | None,
     timeout: float,
+    preset: str | None = None,
 ) -> tuple["Setup", list[Point]]:
     from perfdb.collect.fleet import take_shard
     from perfdb.collect.fleet_station import Setup
     from perfdb.ops import find_op
-    from perfdb.service.collecting import sweep_points
+    from perfdb.service.collecting import of_preset, sweep_points
 
     op = find_op(op_name)
     fields = {name: str(values).split(",") for name, values in fields_of(context.args).items()}
     points = sweep_points(op, sweep, fields)
+    if preset is not None:
+        points = of_preset(points, preset)
     setup = Setup(op, impl, timing, timeout, {"sweep": Path(sweep or "").name})
     return setup, points if shard is None else take_shard(points, shard)
 
@@ -119,6 +123,8 @@ def spread(
 
 
 def conclude(report: "CollectReport", as_json: bool) -> None:
-    show(vars(report), as_json)
+    if report.cases and not as_json:
+        show_rows(report.cases, as_json)
+    show({k: v for k, v in vars(report).items() if k != "cases" or (v and as_json)}, as_json)
     if report.failed and not report.measured:
         raise PerfDBError("every measurement failed")

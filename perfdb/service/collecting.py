@@ -9,7 +9,7 @@ from typing import Any
 from perfdb.collect.collector import Collector
 from perfdb.collect.fleet_station import Station, Work
 from perfdb.collect.fleet_sweep import Task, run_tasks
-from perfdb.core.bench import Config, Point
+from perfdb.core.bench import CASE, Config, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.records import OK, Record, to_json
@@ -26,12 +26,19 @@ class CollectReport:
     measured: int = 0
     already_stored: int = 0
     failed: Counter[str] = field(default_factory=Counter)
+    cases: list[dict[str, Any]] = field(default_factory=list)
 
     def count(self, record: Record) -> None:
         if record.status == OK:
             self.measured += 1
         else:
             self.failed[record.status] += 1
+        self.list_case(record)
+
+    def list_case(self, record: Record) -> None:
+        if CASE in record.details and not record.is_trial:
+            outcome = {"status": record.status, "latency_ms": record.latency_ms}
+            self.cases.append({CASE: record.details[CASE], **outcome, **record.details.get("metrics", {})})
 
 
 def sweep_points(op: Op, sweep: str | None, fields: Mapping[str, Sequence[Any]]) -> list[Point]:
@@ -56,6 +63,15 @@ def sweep_points(op: Op, sweep: str | None, fields: Mapping[str, Sequence[Any]])
     kept = ({name: value for name, value in point.items() if name not in given} for point in base)
     points = (op.parse_point(point | chosen) for point in kept for chosen in grid(**fields))
     return list({to_json(point): point for point in points}.values())
+
+
+def of_preset(points: Sequence[Point], preset: str) -> list[Point]:
+    if chosen := [point for point in points if CASE in point and point[CASE].preset == preset]:
+        return chosen
+    presets = listing(point[CASE].preset for point in points if CASE in point)
+    raise PerfDBError(
+        f"--preset is {shown(preset)}; the sweep has {presets or 'none, being no file of cases'}"
+    )
 
 
 def measure_configs(changes: Sequence[Config], collector: Collector, point: Point) -> Iterator[Record]:
@@ -105,7 +121,9 @@ def collect(
             report.count(record)
         else:
             fresh = {record.id for record in task.fresh}
-            report.already_stored += sum(record.id not in fresh for record in task.used)
+            for stored in (used for used in task.used if used.id not in fresh):
+                report.already_stored += 1
+                report.list_case(stored)
             done += 1
         observer(record, done, len(tasks))
     return report

@@ -21,6 +21,7 @@ def collect(
     context: typer.Context,
     op_name: measuring.OpName,
     sweep: measuring.Sweep = None,
+    preset: measuring.Preset = None,
     impl: measuring.Impl = None,
     out: measuring.Out = None,
     timing: measuring.Timing = None,
@@ -63,7 +64,7 @@ def collect(
     if adaptive:
         _refuse("--adaptive", config=config, shard=shard, ray=ray, repeat=repeat, retry_failed=retry_failed)
     _check_stopping(adaptive, target_error, budget)
-    setup, points = measuring.read_sweep(context, op_name, sweep, shard, impl, timing, timeout)
+    setup, points = measuring.read_sweep(context, op_name, sweep, shard, impl, timing, timeout, preset)
     work = partial(measure_configs, [json_object("--config", text) for text in config or ()])
     with nullcontext(NoSink()) if check_only else measuring.open_sink(context.obj, out) as sink:
         if adaptive:
