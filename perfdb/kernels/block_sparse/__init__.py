@@ -1,0 +1,1 @@
+"""Block-sparse attention with the semantics of ONNX Runtime's com.microsoft.SparseAttention."""
