@@ -1,7 +1,6 @@
 """A connection to a perfdb server."""
 
 import gzip
-import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_BODY_BYTES, MAX_PAGE
 from perfdb.core.results import ImportReport, Prediction, Recommendation
-from perfdb.formats.delimited import to_csv
+from perfdb.formats import wire
 from perfdb.formats.folders import members
 from perfdb.service.connection import Connection
 from perfdb.service.frames import frame_queries, series_frame, stated, with_results
@@ -56,20 +55,22 @@ class Client(Connection):
         return self._upload(data, name, None)
 
     def import_frame(self, frame: pd.DataFrame) -> ImportReport:
-        if not isinstance(frame, pd.DataFrame):
-            raise PerfDBError(f"expected a pandas DataFrame of rows, not {type(frame).__name__}")
-        return self._upload(to_csv(frame).encode(), "the frame", None)
+        return self._upload(wire.frame_as_parquet(frame), "frame.parquet", None)
 
     def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:
         if taken := [name for name in PAGING if name in filters]:
             raise PerfDBError(f"no op has a field {taken[0]!r}")
         rows, offset = [], 0
         while offset is not None:
-            paging = {"details": details, "limit": MAX_PAGE, "offset": offset}
-            page = self._call("GET", "/v1/measurements", params=stated(filters) | paging)
+            params = stated(filters) | {"details": details, "limit": MAX_PAGE, "offset": offset}
+            page = self._call("GET", "/v1/measurements", params=params)
+            if not details and any(row["latency"] is None for row in page["rows"]):  # JSON has no infinity
+                csv = self._send("GET", "/v1/measurements", params=params | {"format": "csv"}).content
+                for row, latency in zip(page["rows"], wire.latencies_in(csv), strict=False):
+                    row["latency"] = latency
             rows += page["rows"]
             offset = page["next_offset"]
-        return _frame(rows, page["columns"])
+        return wire.frame_of(rows, page["columns"])
 
     def series(self, **filters: Any) -> pd.DataFrame:
         return series_frame(self._call("GET", "/v1/series", params=stated(filters))["series"])
@@ -112,7 +113,7 @@ class Client(Connection):
 
     def _table(self, route: str, fields: dict[str, Any]) -> pd.DataFrame:
         body = self._call("GET", route, params=stated(fields))
-        return _frame(body["rows"], body["columns"])
+        return wire.frame_of(body["rows"], body["columns"])
 
     def close(self) -> None:
         self._http.close()
@@ -127,35 +128,29 @@ class Client(Connection):
         return ImportReport(**self._call("POST", "/v1/measurements", content=data, params=params))
 
     def _call(self, method: str, route: str, **request: Any) -> Any:
-        if "json" in request:
-            request |= {
-                "content": _encoded(request.pop("json")),
-                "headers": {"content-type": "application/json"},
-            }
+        response = self._send(method, route, **request)
+        try:
+            return response.json()
+        except ValueError:
+            raise self._stranger() from None
+
+    def _send(self, method: str, route: str, json: Any = None, **request: Any) -> httpx.Response:
+        if json is not None:
+            request |= {"content": wire.as_json(json), "headers": {"content-type": "application/json"}}
         try:
             response = self._http.request(method, route, **request)
-            body = response.json()
             if response.is_success:
-                return body
-            raise PerfDBError(body["error"]["message"], body["error"]["code"])
+                return response
+            raise PerfDBError(**response.json()["error"])
         except httpx.HTTPError as error:
             raise PerfDBError(f"cannot reach {self._name}: {type(error).__name__}", "unavailable") from None
         except (httpx.InvalidURL, UnicodeEncodeError):
             raise PerfDBError("a field is too long for a URL, or is not valid text") from None
         except (ValueError, LookupError, TypeError):
-            raise PerfDBError(f"{self._name} did not answer as a perfdb server does", "unavailable") from None
+            raise self._stranger() from None
 
-
-def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
-    frame = pd.DataFrame(rows, columns=columns)
-    return frame.astype({"latency": float}) if "latency" in frame else frame
-
-
-def _encoded(body: Any) -> bytes:
-    try:
-        return json.dumps(body, default=lambda v: v.item() if hasattr(v, "item") else str(v)).encode()
-    except (TypeError, ValueError) as error:
-        raise PerfDBError(f"the query cannot be sent as JSON: {error}") from None
+    def _stranger(self) -> PerfDBError:
+        return PerfDBError(f"{self._name} did not answer as a perfdb server does", "unavailable")
 
 
 def _plain(query: dict[str, Any]) -> dict[str, Any]:

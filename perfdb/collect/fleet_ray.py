@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -58,14 +58,14 @@ class RayStation:
 @contextmanager
 def ray_cluster(setup: Setup, address: str) -> Iterator[tuple[str, list[Callable[[], Station]]]]:
     """The platform to measure on, and a function that starts each station."""
-    _connect(address)
-    try:
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its warnings
+        _connect(address)
+        stack.callback(ray.shutdown)
         platform, placements = _placements(setup)
         if not placements:
             raise PerfDBError(f"the Ray cluster has no free {RESOURCES.get(platform, 'CPU')}", "unavailable")
         yield platform, [partial(RayStation, setup, placement) for placement in placements]
-    finally:
-        ray.shutdown()
 
 
 def _connect(address: str) -> None:
@@ -73,8 +73,7 @@ def _connect(address: str) -> None:
     try:
         if port.isdigit():  # Ray itself would try a wrong address for many minutes
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_TIMEOUT_S).close()
-        with redirect_stdout(sys.stderr):
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         raise PerfDBError(

@@ -1,0 +1,89 @@
+"""Servers and queries for the benchmarks of the HTTP service. Linux only, as they read /proc."""
+
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+from fastapi import FastAPI
+
+TOKEN = "benchmark"
+PERFDB = [sys.executable, "-m", "perfdb"]
+EMPTY = [sys.executable, "-m", "uvicorn", "benchmarks.http_support:empty", "--no-access-log"]
+
+empty = FastAPI()
+
+
+@empty.get("/healthz")
+@empty.get("/v1/predict")
+async def nothing() -> dict[str, str]:
+    """Async, which is FastAPI at its quickest."""
+    return {}
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+
+    def cpu_s(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def memory_mib(self, kind: str = "VmRSS") -> float:
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition(f"{kind}:")[2].split()[0]) / 1024
+
+    def reset_peak(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+
+@contextmanager
+def serving(command: list[str]) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    env = os.environ | {"PERFDB_TOKEN": TOKEN}
+    with subprocess.Popen([*command, f"--port={port}"], env=env, stderr=subprocess.DEVNULL) as process:
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process.pid)
+            while not _is_up(server):
+                if process.poll() is not None:
+                    sys.exit(f"{' '.join(command)} exited")
+                time.sleep(0.1)
+            yield server
+        finally:
+            process.terminate()
+
+
+def perfdb_over_bundled_data(folder: str) -> list[str]:
+    command = [*PERFDB, "--db", f"sqlite:///{folder}/perf.db"]
+    subprocess.run([*command, "import", "--bundled"], check=True, capture_output=True)
+    return [*command, "serve"]
+
+
+def queries(count: int, seed: int = 0) -> list[dict[str, Any]]:
+    """Random shapes over two series, so that no cache of answers could help."""
+    draw = random.Random(seed)
+    return [
+        {
+            "op_name": draw.choice(["context_mla", "generation_mla"]),
+            "device": "L40S",
+            "num_heads": draw.choice([8, 16, 32, 64, 128]),
+            "batch_size": round(2 ** draw.uniform(0, 7)),
+            "isl": round(2 ** draw.uniform(4, 14)),
+        }
+        for _ in range(count)
+    ]
+
+
+def _is_up(server: Server) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{server.url}/healthz").is_success
+    return False
