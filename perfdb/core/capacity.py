@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from perfdb.core.results import Readable
+
 Mode = Literal["aggregated", "disaggregated"]
+Role = Literal["both", "prefill", "decode"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Readable):
     """Mean latencies of one replica under a closed loop, each with a 90% interval for a real run."""
 
     ttft_ms: float
@@ -59,7 +62,7 @@ class Estimate:
 class Pool:
     """Identical workers, each a whole copy of the model. `memory_gib` is what one of their GPUs holds."""
 
-    role: Literal["both", "prefill", "decode"]
+    role: Role
     workers: int
     tp_size: int
     attention_dp_size: int
@@ -81,6 +84,7 @@ class Deployment:
     tokens_per_s_per_gpu: float
     requests_per_s: float
     validated: bool
+    extrapolated_share: float  # of a step's GPU time, that priced beyond the tables' shapes
     pools: list[Pool]
 
     @classmethod
@@ -89,7 +93,7 @@ class Deployment:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Readable):
     """Deployments that fit in memory and meet the limits.
 
     `front` trades TPOT against tokens a second per GPU, lowest TPOT first. `fewest_gpus` has the smallest

@@ -1,0 +1,1 @@
+"""From the latencies of single ops to those of a server."""
