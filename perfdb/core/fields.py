@@ -29,7 +29,8 @@ class Size:
         number = value if type(value) is int else _to_number(self.name, value)
         if not (self.minimum <= number <= self.maximum and number == int(number)):
             raise PerfDBError(
-                f"{self.name} is {shown(value)}; it must be a whole number from {self.minimum} to {self.maximum}"
+                f"{self.name} is {shown(value)}; "
+                f"it must be a whole number from {self.minimum} to {self.maximum}"
             )
         return int(number)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from perfdb.core.bench import Bench, Point
+from perfdb.core.bench import CASE, Bench, Case, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import Label, Size, parse_text
 from perfdb.core.names import SERIES_FIELDS, standard
@@ -24,6 +24,13 @@ class Work(NamedTuple):
     flops: Any
     bytes: Any
     footprint_bytes: Any
+
+
+class Tiling(NamedTuple):
+    """How a typical kernel divides one call."""
+
+    tiles: Any  # that can run at once
+    steps: Any  # that a tile takes one after another
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,8 @@ class Op:
     rule: Rule | None = None
     complete: Callable[[Point], Point] | None = None  # fills in sizes that follow from others, to measure
     read_cases: Callable[[Any], list[Point] | None] | None = None  # a sweep file in the op's own JSON format
-    # Amounts beside FLOPs and bytes that each take time of their own, such as tiles launched or the
-    # longest chain of steps. The latency model weighs them; by default they are the axes.
+    # For the latency model. Costs are further amounts that take time of their own; by default, the axes.
+    tiling: Callable[[Columns], Tiling] | None = None
     costs: Callable[[Columns], tuple[Any, ...]] | None = None
 
     @cached_property
@@ -92,7 +99,7 @@ class Op:
     def parse_point(self, query: Mapping[str, Any]) -> Point:
         """A shape with the labels to measure it under."""
         point: Point = {
-            name: value for name, value in query.items() if name == "case" and isinstance(value, tuple)
+            name: value for name, value in query.items() if name == CASE and isinstance(value, Case)
         }
         self.refuse_unknown(query, point)
         for label in self.labels:

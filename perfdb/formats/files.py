@@ -21,6 +21,7 @@ from perfdb.formats import records, rows, tuned_tables
 from perfdb.formats.cells import Source, is_blank, with_plain_header
 from perfdb.formats.delimited import decode, read_sections
 from perfdb.formats.trees import with_path_fields
+from perfdb.formats.tuned_source import read_tuned_source
 
 MAX_UNPACKED_BYTES = 2**30
 
@@ -30,6 +31,8 @@ def read_file(data: bytes, name: str, device: str | None = None) -> Contents:
     path = PurePath(name.casefold())
     if path.suffix == ".gz":
         data, path = _unpacked(data, name), path.with_suffix("")
+    if path.suffix == ".py":  # only when named: a folder's or a wheel's code is not data
+        return read_tuned_source(data, name, device)
     return READERS.get(path.suffix, _read_delimited)(data, name, device)
 
 

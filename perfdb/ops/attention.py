@@ -1,14 +1,14 @@
 """Causal attention with grouped KV heads: prefill (context) and decode (generation)."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from perfdb.core.bench import Point
 from perfdb.core.fields import Label, Size
-from perfdb.core.op import Columns, Op, Work
+from perfdb.core.op import Columns, Op, Tiling, Work
 from perfdb.ops.common import BATCH_SIZE, ISL, KV_CACHE_DTYPE, NUM_HEADS, STEP, element_bytes, grid
+from perfdb.ops.tilings import blocks
 from perfdb.ops.torch_benches import SDPA, dense_bench
 
 FIELDS = (
@@ -23,11 +23,13 @@ FIELDS = (
     KV_CACHE_DTYPE,
     STEP,
 )
+OTHER_THAN_LENGTH = [f.name for f in FIELDS if isinstance(f, Size) and f not in (ISL, STEP)]
 HEADS = [(8, 1), (16, 2), (16, 4), (32, 8), (64, 8)]  # common models, whole and split over devices
 
 
 def _windowed(shape: Columns, keys: Any) -> Any:
-    return np.minimum(keys, shape["window_size"] + (shape["window_size"] == 0) * keys)
+    window = shape["window_size"]
+    return keys - (window > 0) * (keys > window) * (keys - window)
 
 
 def _work(shape: Columns, new: Any, pairs: Any, keys_read: Any) -> Work:
@@ -53,9 +55,26 @@ def generation_work(shape: Columns) -> Work:
     return _work(shape, 1, seen, seen)
 
 
+def tiling(new: str | None, rows: int, keys: int, shape: Columns) -> Tiling:
+    """A tile takes `rows` queries of the heads that share a KV head, and `keys` keys a step."""
+    kv_heads = shape["num_key_value_heads"]
+    queries = (shape[new] if new else 1) * shape["num_heads"] / kv_heads
+    seen = _windowed(shape, shape["isl"] + shape["step"])
+    return Tiling(shape["batch_size"] * kv_heads * blocks(queries, rows), blocks(seen, keys))
+
+
+def context_costs(shape: Columns) -> tuple[Any, ...]:
+    batch, heads, kv_heads = shape["batch_size"], shape["num_heads"], shape["num_key_value_heads"]
+    return batch * kv_heads, batch, batch * heads * shape["isl"], heads / kv_heads
+
+
+def generation_costs(shape: Columns) -> tuple[Any, ...]:
+    batch, heads, kv_heads = shape["batch_size"], shape["num_heads"], shape["num_key_value_heads"]
+    return batch * heads, batch * kv_heads * _windowed(shape, shape["isl"] + shape["step"]), heads / kv_heads
+
+
 def generation_axes(shape: Columns) -> dict[str, Any]:
-    others = {f.name: shape[f.name] for f in FIELDS if isinstance(f, Size) and f not in (ISL, STEP)}
-    return others | {"kv_len": shape["isl"] + shape["step"]}
+    return {name: shape[name] for name in OTHER_THAN_LENGTH} | {"kv_len": shape["isl"] + shape["step"]}
 
 
 def _sweep(batches: list[int], lengths: list[int], most_tokens: int) -> Iterator[Point]:
@@ -75,6 +94,8 @@ OPS = (
         doc="Prefill of isl new tokens after step cached ones",
         fields=FIELDS,
         work=context_work,
+        tiling=partial(tiling, "isl", 128, 128),
+        costs=context_costs,
         sweeps={
             "default": lambda: _sweep([1, 4, 16], [64, 256, 1024, 2048, 4096, 8192, 16384], 2**15),
             "smoke": smoke_sweep,
@@ -87,6 +108,8 @@ OPS = (
         fields=FIELDS,
         axes=generation_axes,
         work=generation_work,
+        tiling=partial(tiling, None, 32, 64),
+        costs=generation_costs,
         sweeps={
             "default": lambda: _sweep([1, 4, 16, 32, 64, 128, 256], [64, 512, 2048, 8192, 32768], 2**20),
             "smoke": smoke_sweep,

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from perfdb.core.bench import Point
 from perfdb.core.fields import Label, Size
-from perfdb.core.op import Columns, Op, Work
+from perfdb.core.op import Columns, Op, Tiling, Work
 from perfdb.ops.common import element_bytes, grid, powers_of_two
+from perfdb.ops.tilings import blocks
 from perfdb.ops.torch_benches import dense_bench, torch_implementation
 
 
@@ -13,6 +14,10 @@ def work(shape: Columns) -> Work:
     m, n, k = shape["m"], shape["n"], shape["k"]
     moved = n * k * element_bytes(shape["gemm_dtype"]) + 2 * m * (n + k)
     return Work(flops=2 * m * n * k, bytes=moved, footprint_bytes=moved)
+
+
+def tiling(shape: Columns) -> Tiling:
+    return Tiling(blocks(shape["m"], 128) * blocks(shape["n"], 128), steps=blocks(shape["k"], 64))
 
 
 def default_sweep() -> Iterator[Point]:
@@ -33,6 +38,8 @@ OPS = (
             Size("k", "Input width"),
         ),
         work=work,
+        tiling=tiling,
+        costs=lambda shape: (shape["m"] * shape["n"], shape["n"] * shape["k"], shape["m"] * shape["k"]),
         sweeps={"default": default_sweep, "smoke": lambda: grid(m=[1, 8, 64], n=[64, 256], k=[128])},
         bench=dense_bench("gemm_inputs", "gemm_reference", torch_implementation("linear", "prepare_gemm")),
     ),

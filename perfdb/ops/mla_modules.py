@@ -4,7 +4,7 @@ from typing import Any
 
 from perfdb.core.fields import Label
 from perfdb.core.op import Columns, Op, Work
-from perfdb.ops import context_mla, generation_mla
+from perfdb.ops import context_mla, generation_mla, tilings
 from perfdb.ops.common import (
     BATCH_SIZE,
     ISL,
@@ -52,11 +52,29 @@ def generation_axes(shape: Columns) -> dict[str, Any]:
 
 
 def _context(name: str, doc: str, *filed_as: str) -> Op:
-    return Op(name, doc, FIELDS, filed_as=filed_as, axes=context_mla.axes, work=context_work)
+    return Op(
+        name,
+        doc,
+        FIELDS,
+        filed_as=filed_as,
+        axes=context_mla.axes,
+        work=context_work,
+        tiling=tilings.context_mla_tiling,
+        costs=tilings.context_mla_costs,
+    )
 
 
 def _generation(name: str, doc: str, *filed_as: str) -> Op:
-    return Op(name, doc, FIELDS, filed_as=filed_as, axes=generation_axes, work=generation_work)
+    return Op(
+        name,
+        doc,
+        FIELDS,
+        filed_as=filed_as,
+        axes=generation_axes,
+        work=generation_work,
+        tiling=tilings.generation_mla_tiling,
+        costs=tilings.generation_mla_costs,
+    )
 
 
 OPS = (

@@ -1,5 +1,7 @@
 """The routed experts of a mixture-of-experts layer, on one device."""
 
+from typing import Any
+
 from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Op, Work
 from perfdb.ops.common import element_bytes
@@ -15,6 +17,18 @@ def work(shape: Columns) -> Work:
     routed = tokens * topk / shape["moe_ep_size"]
     activations = 2 * (2 * shape["hidden_size"] + 3 * shape["inter_size"] / shape["moe_tp_size"]) * routed
     return Work(2 * weights * routed, held * touched + activations, held + 4 * tokens * shape["hidden_size"])
+
+
+def costs(shape: Columns) -> tuple[Any, ...]:
+    """Routing, which every device does for all tokens, and the depth of an expert's two products."""
+    tokens, width = shape["num_tokens"], shape["inter_size"] / shape["moe_tp_size"]
+    routed = tokens * shape["topk"] * shape["hidden_size"]
+    return (
+        routed,
+        routed / shape["moe_ep_size"],
+        shape["hidden_size"] + width,
+        shape["num_experts"] / shape["moe_ep_size"],
+    )
 
 
 OPS = (
@@ -33,5 +47,6 @@ OPS = (
             Label("distribution", "How tokens were routed, such as balanced or power_law_1.2"),
         ),
         work=work,
+        costs=costs,
     ),
 )
