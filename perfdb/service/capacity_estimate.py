@@ -51,7 +51,7 @@ def priced_case(snapshot: Snapshot, models: Models, query: Query) -> Case:
     needed_gib = worker.memory_gib(setting.workload.full_length)
     if needed_gib > (worker.device.memory_gib or 0):
         raise PerfDBError(
-            f"the model does not fit in the memory of {worker.device.name}, {worker.device.memory_gib:g} GiB: "
+            f"the model does not fit in memory ({worker.device.memory_gib:g} GiB on {worker.device.name}): "
             f"with {worker.layout.gpus} GPUs, each needs {needed_gib:.1f} GiB for a single request, "
             f"{worker.weights_gib:.1f} GiB of it weights; use more GPUs, or narrower types"
         )
@@ -139,7 +139,7 @@ def _warnings(case: Case, breakdown: list[Part]) -> Iterator[str]:
     if not worker.capacity(case.setting.workload.full_length):
         yield f"one request fits only if the engine takes more than the usual {MEMORY_FRACTION:.0%} of memory"
     if batch_size > case.capacity:
-        yield f"the KV cache holds only {case.capacity} of the {batch_size} requests; the others wait, in TTFT"
+        yield f"the KV cache holds only {case.capacity} of the {batch_size} requests; the others queue"
     elif batch_size > (1 - CAPACITY_DOUBT) * worker.capacity(case.setting.workload.full_length):
         yield "the KV cache is nearly full; with a little less memory, requests wait and TTFT jumps"
     for step, share in zip(("decode", "prefill"), case.costs.extrapolated_share, strict=True):

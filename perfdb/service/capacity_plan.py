@@ -27,7 +27,8 @@ from perfdb.service.models import Models
 DEFAULT_MAX_GPUS = 32
 MAX_WORKER_GPUS = 64
 UNVALIDATED = (
-    "disaggregated figures are unvalidated: no real run with separate prefill workers has checked them"
+    "disaggregated figures are unvalidated: no real run with separate prefill workers has checked them; "
+    "mode aggregated leaves them out"
 )
 
 

@@ -114,7 +114,7 @@ def latencies(load: Load, engine: Constants) -> Latencies:
     )
     first_ms = own_ms + (1 - engine.burst_share) * steady_ms + engine.burst_share * others / 2 * own_ms
 
-    slowest_ms = np.maximum(times.prefill_ms, times.decode_ms)
+    slowest_ms = np.maximum(times.prefill_ms * (later_tokens > 0), times.decode_ms)
     tpot_ms = np.clip((cycle_ms - first_ms) / np.maximum(later_tokens, 1), times.decode_ms, slowest_ms)
     first_ms = np.maximum(
         first_ms, cycle_ms - later_tokens * tpot_ms
