@@ -65,7 +65,7 @@ class Collector:
         }
 
     def key(self, point: Point, config: Config | None = None) -> str:
-        return measurement_key(self._series(point), self._shape(point), config)
+        return measurement_key(self._series(point), self.shape_of(point), config)
 
     def default_config(self, point: Point) -> Config:
         return self.impl.default_config(point, self.host.device)
@@ -78,7 +78,7 @@ class Collector:
             id=uuid.uuid4().hex,
             run=self.run,
             series=self._series(point),
-            shape=self._shape(point),
+            shape=self.shape_of(point),
             config=used,
             is_trial=config is not None,
             status=outcome.status,
@@ -92,7 +92,7 @@ class Collector:
         labels = {label.name: point[label.name] for label in self.op.labels if label.name in point}
         return SeriesKey.of(self.series_fields | labels)
 
-    def _shape(self, point: Point) -> dict[str, int]:
+    def shape_of(self, point: Point) -> dict[str, int]:
         return {size.name: point[size.name] for size in self.op.sizes}
 
 

@@ -60,6 +60,8 @@ class Implementation:
     sources: tuple[str, ...] = ()  # modules whose text is hashed into a run's provenance
     check_platforms: tuple[str, ...] = ()  # further runtimes, such as interpreters, that can only check it
     compiler: Compiler | None = None
+    # What a config makes of a shape, such as its waves: positive numbers that the recommender learns from.
+    traits: Callable[[Point, Config, Device], tuple[float, ...]] | None = None
 
 
 @dataclass(frozen=True)

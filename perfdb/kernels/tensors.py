@@ -13,6 +13,7 @@ DTYPES = {
     "float32": torch.float32,
     "fp8": torch.float8_e4m3fn,
 }
+INTERPRETER = Gpu(sm_version=80, sm_count=8, shared_memory_bytes=166_912)  # it runs the portable kernels
 LOG2_E = 1.4426950408889634  # kernels fold this into the softmax scale, and use exp2
 
 
@@ -24,8 +25,8 @@ def torch_dtype(name: str) -> torch.dtype:
 
 @cache
 def gpu_at(device: torch.device) -> Gpu:
-    if device.type != "cuda":  # Triton's interpreter, which runs the portable kernels
-        return Gpu(sm_version=80, sm_count=8, shared_memory_bytes=166_912)
+    if device.type != "cuda":
+        return INTERPRETER
     found: Any = torch.cuda.get_device_properties(device)
     return Gpu(
         found.major * 10 + found.minor, found.multi_processor_count, found.shared_memory_per_block_optin

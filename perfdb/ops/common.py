@@ -1,7 +1,9 @@
 """Fields and helpers that several ops share."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -37,6 +39,21 @@ def grid(**choices: Iterable[Any]) -> Iterator[Point]:
         yield dict(zip(choices, values, strict=True))
 
 
+def scattered(seed: int, heads: Sequence[int], **ranges: tuple[int, int]) -> Iterator[Point]:
+    """Endless random shapes, even in log space. They show the steps that a grid of powers of two hides."""
+    draw = random.Random(seed).random  # the one method whose stream Python keeps the same
+    while True:
+        sizes = {
+            name: round(low * math.exp(draw() * math.log(high / low))) for name, (low, high) in ranges.items()
+        }
+        yield {"num_heads": heads[int(draw() * len(heads))], **sizes}
+
+
+def up_to_tokens(most: int, points: Iterable[Point], count: int | None = None) -> Iterator[Point]:
+    """The first `count` of the points whose batch holds at most so many tokens."""
+    return itertools.islice((point for point in points if point["batch_size"] * point["isl"] <= most), count)
+
+
 def powers_of_two(first: int, last: int) -> list[int]:
     return [1 << n for n in range(first.bit_length() - 1, last.bit_length())]
 
@@ -49,3 +66,10 @@ def gpu_of(device: Device) -> Gpu:
     if not (device.sm_version and device.sm_count and device.shared_memory_bytes):
         raise PerfDBError(f"{shown(device.name)} is not an NVIDIA GPU that perfdb knows", "not_found")
     return Gpu(device.sm_version, device.sm_count, device.shared_memory_bytes)
+
+
+def split_traits(programs: int, steps: int, split_share: float, gpu: Gpu) -> tuple[float, ...]:
+    """Of a split-KV launch. `split_share` is the partial outputs' bytes over the cache's."""
+    waves = programs / gpu.sm_count
+    fills = (waves / resident / math.ceil(waves / resident) for resident in (1, 2, 3, 4))
+    return (waves, steps, waves * steps, split_share, *fills)

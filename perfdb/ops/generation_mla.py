@@ -3,28 +3,34 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from perfdb.core.bench import Bench, Config, Implementation, Lazy, Point
-from perfdb.core.devices import Device, find_device
+from perfdb.core.bench import Bench, Lazy, Point
+from perfdb.core.devices import find_device
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Constraint, Op, Work
 from perfdb.core.results import Recommendation
 from perfdb.core.rules import Entry, Rule, TableFormat
-from perfdb.kernels.mla import decode_config
+from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
+from perfdb.ops import tilings
 from perfdb.ops.common import (
     BATCH_SIZE,
     ISL,
     MLA_FIELDS,
     STEP,
     element_bytes,
-    gpu_of,
     grid,
     powers_of_two,
-    torch_version,
+    scattered,
+    up_to_tokens,
 )
+from perfdb.ops.deployed import deployed
+from perfdb.ops.engine_splits import SGLANG, VLLM
+from perfdb.ops.latent import plain_implementation, triton_implementation
 
 PAGE_SIZE = Size("page_size", "Tokens a page of the cache", default=64, in_source=False)
 QUERY_LEN = Size("query_len", "Query tokens a sequence; they end the KV length", default=1, in_source=False)
-KEY_WIDTH, VALUE_WIDTH = 576, 512
+BENCH = "perfdb.kernels.mla.decode_bench"
+HEADS = (8, 16, 24, 32, 48, 64, 96, 128)
+TUNED_HEADS, TUNED_RANGES = (16, 32, 48, 64, 96, 128), {"batch_size": (1, 256), "isl": (512, 32768)}
 METAX = find_device("MetaX").name
 
 
@@ -65,54 +71,43 @@ def nearest_entry(query: Mapping[str, Any], table: Sequence[Entry]) -> Recommend
     return Recommendation(config, "table", warnings, details={"entry": dict(entry)})
 
 
-def problem(point: Point) -> decode_config.Problem:
-    return decode_config.Problem(
-        batch=point["batch_size"],
-        rows=point["num_heads"] * point["query_len"],
-        kv_len=kv_len(point),
-        page_size=point["page_size"],
-        kv_bytes=int(element_bytes(point["kv_cache_dtype"])),
-    )
-
-
-def default_config(point: Point, device: Device) -> Config:
-    return decode_config.default_config(problem(point), gpu_of(device))._asdict()
-
-
-def configs(point: Point, device: Device) -> Iterator[Config]:
-    return (config._asdict() for config in decode_config.candidates(problem(point), gpu_of(device)))
+def problem(point: Point) -> Problem:
+    rows, kv_bytes = point["num_heads"] * point["query_len"], int(element_bytes(point["kv_cache_dtype"]))
+    return Problem(point["batch_size"], rows, kv_len(point), kv_bytes, gather=False)
 
 
 def default_sweep() -> Iterator[Point]:
     lengths = [1, 16, 64, *powers_of_two(128, 131072)]
-    for point in grid(num_heads=powers_of_two(8, 128), batch_size=powers_of_two(1, 512), isl=lengths):
-        if point["batch_size"] * point["isl"] <= 2**23:  # 9 GiB of cache
-            yield point
+    yield from up_to_tokens(
+        2**23, grid(num_heads=powers_of_two(8, 128), batch_size=powers_of_two(1, 512), isl=lengths)
+    )
+    yield from up_to_tokens(2**21, scattered(1, HEADS, batch_size=(1, 512), isl=(64, 65536)), 500)
+
+
+def holdout_sweep() -> Iterator[Point]:
+    return up_to_tokens(2**21, scattered(2, HEADS, batch_size=(1, 256), isl=(256, 32768)), 240)
+
+
+def tuning_sweep() -> Iterator[Point]:
+    yield from grid(num_heads=[16, 128], batch_size=[1, 16, 256], isl=[512, 4096, 32768])
+    yield from up_to_tokens(2**20, scattered(3, TUNED_HEADS, **TUNED_RANGES), 170)
+
+
+def tuning_holdout_sweep() -> Iterator[Point]:
+    return up_to_tokens(2**20, scattered(4, TUNED_HEADS, **TUNED_RANGES), 60)
 
 
 def smoke_sweep() -> Iterator[Point]:
     return grid(num_heads=[16], batch_size=[1, 2, 4], isl=[64, 128, 256, 512])
 
 
-TRITON = Implementation(
-    name="triton",
-    framework="perfdb",
-    kernel_source="triton",
-    platforms=("cuda",),
-    version=decode_config.revision,
-    prepare=Lazy("perfdb.kernels.mla.decode_bench:prepare_triton"),
-    default_config=default_config,
-    configs=configs,
-    sources=("perfdb.kernels.mla.decode", "perfdb.kernels.mla.decode_config"),
-)
-TORCH = Implementation(
-    name="torch",
-    framework="torch",
-    kernel_source="plain",
-    platforms=("cuda", "cpu"),
-    version=torch_version,
-    prepare=Lazy("perfdb.kernels.mla.decode_bench:prepare_plain"),
-    sources=("perfdb.kernels.mla.decode_bench",),
+TRITON = triton_implementation(BENCH, problem)
+IMPLEMENTATIONS = (
+    TRITON,
+    plain_implementation(BENCH),
+    VLLM,
+    SGLANG,
+    deployed("flashmla", "dense_decode", "flashmla_decode"),
 )
 
 OPS = (
@@ -124,13 +119,21 @@ OPS = (
         constraints=(Constraint(lambda s: s["query_len"] <= kv_len(s), "query_len exceeds isl + step"),),
         axes=axes,
         work=work,
-        sweeps={"default": default_sweep, "smoke": smoke_sweep},
+        tiling=tilings.generation_mla_tiling,
+        costs=tilings.generation_mla_costs,
+        sweeps={
+            "default": default_sweep,
+            "holdout": holdout_sweep,
+            "tuning": tuning_sweep,
+            "tuning-holdout": tuning_holdout_sweep,
+            "smoke": smoke_sweep,
+        },
         bench=Bench(
-            make_inputs=Lazy("perfdb.kernels.mla.decode_bench:make_inputs"),
-            reference=Lazy("perfdb.kernels.mla.decode_bench:reference"),
+            make_inputs=Lazy(f"{BENCH}:make_inputs"),
+            reference=Lazy(f"{BENCH}:reference"),
             error=Lazy("perfdb.kernels.checking:worst_row_error"),
             tolerance=0.02,  # rounding to bfloat16 alone gives about 0.003
-            implementations=(TRITON, TORCH),
+            implementations=IMPLEMENTATIONS,
         ),
         rule=Rule(
             nearest_entry,

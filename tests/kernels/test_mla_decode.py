@@ -2,15 +2,27 @@ import pytest
 import torch
 
 from perfdb.kernels.checking import worst_row_error
-from perfdb.kernels.mla.decode import mla_decode
-from perfdb.kernels.mla.decode_bench import SM_SCALE, ragged_inputs, reference
-from perfdb.kernels.mla.decode_config import DecodeConfig
+from perfdb.kernels.mla import sparse_bench
+from perfdb.kernels.mla.decode_bench import SM_SCALE, DecodeInputs, ragged_inputs, reference
+from perfdb.kernels.mla.latent import mla_decode, sparse_mla
+from perfdb.kernels.mla.latent_config import HOPPER, NARROW
+from perfdb.kernels.mla.sparse_bench import SparseInputs, plain_sparse
 
 TOLERANCE = 0.01
 
 
-def check(inputs, **options):
-    assert worst_row_error(mla_decode(*inputs, sm_scale=SM_SCALE, **options), reference(inputs)) <= TOLERANCE
+@pytest.fixture(
+    params=[NARROW[0], pytest.param(HOPPER, marks=pytest.mark.hopper)], ids=lambda tile: tile.path
+)
+def tile(request):
+    return request.param
+
+
+def check(inputs, tile=None, splits=1):
+    config = tile and tile._replace(num_kv_splits=splits)
+    out = mla_decode(*inputs, sm_scale=SM_SCALE, config=config)
+    assert worst_row_error(out, reference(inputs)) <= TOLERANCE
+    return out
 
 
 def test_reference_is_attention_written_out(device):
@@ -29,22 +41,73 @@ def test_any_head_count_on_ragged_lengths(heads, device, dtype):
     check(ragged_inputs([1, 63, 64, 200], heads, device=device, dtype=dtype))
 
 
-@pytest.mark.parametrize("page_size", [1, 3, 16, 64, 128, 256])
-def test_any_page_size(page_size, device, dtype):
-    check(ragged_inputs([300, 7], 16, device=device, dtype=dtype, page_size=page_size))
+def test_every_depth_of_the_pipeline(tile, device, dtype):
+    check(ragged_inputs([1, 65, 190, 256, 257, 449], 7, device=device, dtype=dtype), tile)
+
+
+@pytest.mark.parametrize("page_size", [1, 3, 16, 64, 256])
+def test_any_page_size(page_size, tile, device):
+    check(ragged_inputs([300, 7], 16, device=device, dtype="float16", page_size=page_size), tile, splits=2)
 
 
 @pytest.mark.parametrize("splits", [1, 2, 13])
-def test_empty_splits_and_empty_sequences(splits, device, dtype):
-    inputs = ragged_inputs([0, 2, 130], 16, device=device, dtype=dtype)
-    out = mla_decode(*inputs, sm_scale=SM_SCALE, config=DecodeConfig(splits, 16, 32, 4, 2))
+def test_empty_splits_and_empty_sequences(splits, tile, device, dtype):
+    out = check(ragged_inputs([0, 2, 130], 16, device=device, dtype=dtype), tile, splits)
     assert (out[0] == 0).all()
-    assert worst_row_error(out, reference(inputs)) <= TOLERANCE
+
+
+@pytest.mark.parametrize(("query_len", "heads"), [(2, 16), (5, 14)])
+def test_speculative_tokens_are_causal(query_len, heads, tile, device, dtype):
+    check(
+        ragged_inputs([1, 5, 65, 130], heads, device=device, dtype=dtype, query_len=query_len), tile, splits=3
+    )
+
+
+@pytest.mark.parametrize("heads", [16, 72])
+def test_an_fp8_cache_with_its_scale(heads, device, dtype):
+    q, cache, table, lengths = ragged_inputs([3, 150], heads, device=device, dtype=dtype, kv_dtype="fp8")
+    out = mla_decode(q, cache, table, lengths, sm_scale=SM_SCALE, kv_scale=0.5)
+    assert worst_row_error(out, reference(DecodeInputs(q, cache.float() * 0.5, table, lengths))) <= TOLERANCE
+
+
+def test_a_cache_beyond_2_to_the_31_elements(tile, device):
+    small = ragged_inputs([100], 16, device=device, dtype="float16")
+    skipped = 2**31 // (64 * 576) + 1
+    cache = torch.empty(skipped + len(small.kv_cache), 64, 576, dtype=torch.float16, device=device)
+    cache[skipped:] = small.kv_cache  # on a CPU, the pages before are never touched and take no memory
+    out = mla_decode(
+        small.q, cache, small.page_table + skipped, small.seq_lens, sm_scale=SM_SCALE, config=tile
+    )
+    assert worst_row_error(out, reference(small)) <= TOLERANCE
+
+
+@pytest.mark.parametrize(("heads", "topk", "splits"), [(16, 64, 1), (70, 100, 1), (3, 300, 3)])
+def test_sparse_lists_with_gaps(heads, topk, splits, tile, device, dtype):
+    point = {"batch_size": 1, "isl": 4, "step": 400, "topk": topk, "num_heads": heads}
+    q, cache, indices = sparse_bench.make_inputs(
+        point | {"mla_dtype": dtype, "kv_cache_dtype": dtype}, device
+    )
+    indices[0] = -1
+    indices[1, : topk - 2] = -1
+    indices[2, ::3] = len(cache)
+    out = sparse_mla(q, cache, indices, sm_scale=SM_SCALE, config=tile._replace(num_kv_splits=splits))
+    assert (out[0] == 0).all()
+    assert worst_row_error(out, plain_sparse(SparseInputs(q, cache, indices))) <= TOLERANCE
+
+
+def test_sparse_inputs_and_reference_agree_with_dense_attention_while_every_key_fits(device):
+    point = {"batch_size": 2, "isl": 3, "step": 4, "topk": 16, "num_heads": 2}
+    inputs = sparse_bench.make_inputs(point | {"mla_dtype": "float32", "kv_cache_dtype": "float32"}, device)
+    table, lengths = torch.tensor([[0], [1]], device=device), torch.tensor([7, 7], device=device)
+    dense = DecodeInputs(inputs.q.unflatten(0, (2, 3)), inputs.kv_cache.view(2, 7, 576), table, lengths)
+    assert worst_row_error(plain_sparse(inputs), reference(dense)) < 1e-5
 
 
 def test_a_wrong_layout_is_refused(device):
     q, cache, table, lengths = ragged_inputs([4], 2, device=device, dtype="float16")
-    with pytest.raises(ValueError, match="kv_cache must be"):
+    with pytest.raises(ValueError, match="576 wide"):
         mla_decode(q, cache[..., :512], table, lengths, sm_scale=1.0)
     with pytest.raises(ValueError, match="dtype"):
         mla_decode(q, cache.to(torch.float32), table, lengths, sm_scale=1.0)
+    with pytest.raises(NotImplementedError, match="cannot run"):
+        mla_decode(q, cache.to(torch.float8_e4m3fn), table, lengths, sm_scale=1.0, config=HOPPER)

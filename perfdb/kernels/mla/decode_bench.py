@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from perfdb.kernels.gpu import cdiv
-from perfdb.kernels.mla.decode_config import KEY_WIDTH, VALUE_WIDTH, DecodeConfig
+from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, LatentConfig
 from perfdb.kernels.tensors import random_tensor, torch_dtype
 
 SM_SCALE = 192**-0.5  # DeepSeek's, from the head size before absorption
@@ -84,7 +84,7 @@ def prepare_plain(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[
 
 
 def prepare_triton(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
-    from perfdb.kernels.mla.decode import mla_decode  # the plain path needs no Triton
+    from perfdb.kernels.mla.latent import mla_decode  # the plain path needs no Triton
 
-    chosen = DecodeConfig(**config)
+    chosen = LatentConfig(**config)
     return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, config=chosen)

@@ -1,0 +1,89 @@
+"""Searching one shape's configs."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perfdb.collect.collector import Collector
+from perfdb.core.bench import Config, Point
+from perfdb.core.ranking import rank_records
+from perfdb.core.records import Record, to_json
+
+FINALISTS = 3
+FINAL_ROUNDS = 2
+CONTENDS_WITHIN = 1.05  # of the best; the fastest of many noisy timings is partly luck
+SEARCH_SHARE = 0.8  # of a shape's time; the rest is for the finalists
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Times are those of `clock`, which by default is the same on every host of a fleet."""
+
+    deadline: float = math.inf
+    seconds_a_shape: float = math.inf
+    clock: Callable[[], float] = time.time
+
+
+def untried_configs(collector: Collector, point: Point) -> list[Config]:
+    """Those that can launch on the collector's device, but for the default."""
+    default = collector.default_config(point)
+    return [config for config in collector.impl.configs(point, collector.host.device) if config != default]
+
+
+def tune_shape(budget: Budget, collector: Collector, point: Point) -> Iterator[Record]:
+    """The default config, then others from the best so far outwards, then the leaders again.
+
+    Going outwards makes the search worth having wherever the budget stops it.
+    """
+    started = budget.clock()
+    if started >= budget.deadline:
+        return
+    search_ends = min(budget.deadline, started + SEARCH_SHARE * budget.seconds_a_shape)
+    records, waiting = [collector.measure(point)], untried_configs(collector, point)
+    yield records[0]
+    while waiting and budget.clock() < search_ends:
+        standings = rank_records(records)
+        best = json.loads(standings[0].config) if standings else records[0].config
+        config = min(waiting, key=lambda other: _distance(best, other))
+        waiting.remove(config)
+        records.append(collector.measure(point, config))
+        yield records[-1]
+
+    standings = rank_records(records)[:FINALISTS]
+    finalists = [
+        s.config
+        for s in standings
+        if s.ties_best or s.latency_ms <= CONTENDS_WITHIN * standings[0].latency_ms
+    ]
+    for finalist in finalists * FINAL_ROUNDS if len(records) > 1 else ():
+        if budget.clock() < budget.deadline:
+            yield collector.measure(point, json.loads(finalist))
+
+
+def outcome(records: Sequence[Record]) -> dict[str, Any]:
+    """The winner of one shape's search. The default wins a tie."""
+    standings = rank_records(records)
+    if not standings:
+        return {"config": None, "latency_ms": None, "speedup": None, "ties": [], "configs_tried": 0}
+    default = next((s for s in standings if s.config == to_json(records[0].config)), None)
+    winner = default if default and default.ties_best else standings[0]
+    return {
+        "config": json.loads(winner.config),
+        "latency_ms": winner.latency_ms,
+        "speedup": default.latency_ms / winner.latency_ms if default else None,
+        "ties": [json.loads(s.config) for s in standings if s.ties_best and s is not winner],
+        "configs_tried": len(standings),
+    }
+
+
+def _distance(one: Config, other: Config) -> float:
+    """In octaves for sizes; any other change counts as one."""
+
+    def apart(a: Any, b: Any) -> float:
+        are_sizes = all(isinstance(value, int | float) and value > 0 for value in (a, b))
+        return abs(math.log2(a / b)) if are_sizes else float(a != b)
+
+    return sum(apart(one.get(name), value) for name, value in other.items())

@@ -1,0 +1,177 @@
+"""Calls into the kernels that engines deploy, imported from wherever they are installed."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import torch
+
+from perfdb.kernels.dense import Attention
+from perfdb.kernels.mla.decode_bench import SM_SCALE, DecodeInputs
+from perfdb.kernels.mla.latent_config import VALUE_WIDTH
+from perfdb.kernels.mla.sparse_bench import SparseInputs
+
+Call = Callable[[], torch.Tensor]
+SGLANG_MAX_SPLITS = 256  # its budget for a long-context model on a GPU of 129 to 256 SMs
+
+
+class EntryPoint(NamedTuple):
+    """A function inside another package, where it may move or change in any release."""
+
+    package: str
+    known_release: str
+    module: str
+    function: str
+    parameters: str  # those that perfdb passes, all by name
+
+    def load(self) -> Callable[..., Any]:
+        try:
+            found: Callable[..., Any] = getattr(importlib.import_module(self.module), self.function)
+            inspect.signature(found).bind(**dict.fromkeys(self.parameters.split()))
+        except (ImportError, OSError, AttributeError, TypeError) as error:
+            raise ImportError(
+                f"it calls {self.module}.{self.function} as {self.package} {self.known_release} has it, "
+                f"and that is missing or has changed ({error})"
+            ) from None
+        return found
+
+
+_FLASHMLA = ("vllm", "0.35.0", "vllm.third_party.flashmla.flash_mla_interface")
+ENTRY_POINTS = {
+    "vllm_decode": EntryPoint(
+        *("vllm", "0.35.0", "vllm.v1.attention.ops.triton_decode_attention", "decode_attention_fwd"),
+        "q k_buffer v_buffer o lse req_to_token b_seq_len attn_logits num_kv_splits sm_scale page_size "
+        "k_scale v_scale is_mla",
+    ),
+    "sglang_decode": EntryPoint(
+        *("sglang", "1.0.1", "sglang.kernels.ops.attention.decode_attention", "decode_attention_fwd"),
+        "q k_buffer v_buffer o kv_indptr kv_indices attn_logits attn_lse num_kv_splits max_kv_splits "
+        "sm_scale k_scale v_scale has_mla",
+    ),
+    "sglang_sparse": EntryPoint(
+        *(
+            "sglang",
+            "1.0.1",
+            "sglang.kernels.ops.attention.dsa.triton_sparse_mla_prefill",
+            "sparse_mla_prefill",
+        ),
+        "q kv indices sm_scale topk_length",
+    ),
+    "flashmla_decode": EntryPoint(
+        *_FLASHMLA,
+        "flash_mla_with_kvcache",
+        "q k_cache block_table cache_seqlens head_dim_v tile_scheduler_metadata softmax_scale causal",
+    ),
+    "flashmla_sparse": EntryPoint(*_FLASHMLA, "flash_mla_sparse_fwd", "q kv indices sm_scale"),
+    "fa3": EntryPoint("fa3-fwd", "0.0.3", "fa3_fwd_interface", "flash_attn_func", "q k v causal"),
+}
+
+
+def version(name: str) -> str:
+    """Of the package that holds the entry point. Raises ImportError if it cannot be called."""
+    entry = ENTRY_POINTS[name]
+    try:
+        installed = metadata.version(entry.package)
+    except metadata.PackageNotFoundError:
+        raise ImportError(f"{entry.package} is not installed; release {entry.known_release} works") from None
+    entry.load()
+    return installed
+
+
+def _one_token(inputs: DecodeInputs) -> torch.Tensor:
+    if inputs.q.shape[1] != 1:
+        raise NotImplementedError("this kernel takes one query token a sequence")
+    return inputs.q[:, 0]
+
+
+def vllm_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
+    q, cache, splits = _one_token(inputs), inputs.kv_cache[:, :, None], config["num_kv_splits"]
+    out, one = q.new_empty((*q.shape[:2], VALUE_WIDTH)), torch.ones((), device=q.device)
+    return _filling(
+        out,
+        ENTRY_POINTS["vllm_decode"].load(),
+        q=q,
+        k_buffer=cache,
+        v_buffer=cache[..., :VALUE_WIDTH],
+        lse=one.new_empty(q.shape[:2]),
+        req_to_token=inputs.page_table,
+        b_seq_len=inputs.seq_lens,
+        attn_logits=one.new_empty((*q.shape[:2], splits, VALUE_WIDTH + 1)),
+        num_kv_splits=splits,
+        page_size=cache.shape[1],
+        k_scale=one,
+        v_scale=one,
+        is_mla=True,
+    )
+
+
+def sglang_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
+    q, lengths, page_size = _one_token(inputs), inputs.seq_lens, inputs.kv_cache.shape[1]
+    cache = inputs.kv_cache.flatten(0, 1)[:, None]
+    slots = (
+        inputs.page_table[:, :, None].long() * page_size + torch.arange(page_size, device=q.device)
+    ).flatten(1)
+    partial_shape = (*q.shape[:2], SGLANG_MAX_SPLITS)
+    return _filling(
+        q.new_empty((*q.shape[:2], VALUE_WIDTH)),
+        ENTRY_POINTS["sglang_decode"].load(),
+        q=q,
+        k_buffer=cache,
+        v_buffer=cache[..., :VALUE_WIDTH],
+        kv_indptr=torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int(),
+        kv_indices=slots[torch.arange(slots.shape[1], device=q.device) < lengths[:, None]],
+        attn_logits=q.new_empty((*partial_shape, VALUE_WIDTH), dtype=torch.float32),
+        attn_lse=q.new_empty(partial_shape, dtype=torch.float32),
+        num_kv_splits=torch.full_like(lengths, config["num_kv_splits"]),
+        max_kv_splits=SGLANG_MAX_SPLITS,
+        k_scale=1.0,
+        v_scale=1.0,
+        has_mla=True,
+    )
+
+
+def _filling(out: torch.Tensor, function: Callable[..., Any], **arguments: Any) -> Call:
+    out.fill_(torch.nan)  # so that what an earlier config left in this memory cannot pass for a result
+
+    def call() -> torch.Tensor:
+        function(o=out, sm_scale=SM_SCALE, **arguments)
+        return out
+
+    return call
+
+
+def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
+    if inputs.kv_cache.shape[1] != 64 or inputs.kv_cache.dtype != inputs.q.dtype:
+        raise NotImplementedError("FlashMLA's dense decode takes 16-bit pages of 64 tokens")
+    entry = ENTRY_POINTS["flashmla_decode"]
+    attend = entry.load()
+    # The first call fills the schedule in. Engines share it between layers, so it is not timed.
+    schedule = importlib.import_module(entry.module).get_mla_metadata()[0]
+    return lambda: attend(
+        q=inputs.q,
+        k_cache=inputs.kv_cache[:, :, None],
+        block_table=inputs.page_table,
+        cache_seqlens=inputs.seq_lens,
+        head_dim_v=VALUE_WIDTH,
+        tile_scheduler_metadata=schedule,
+        softmax_scale=SM_SCALE,
+        causal=inputs.q.shape[1] > 1,
+    )[0]
+
+
+def flashmla_sparse(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
+    attend, (q, cache, indices) = ENTRY_POINTS["flashmla_sparse"].load(), inputs
+    return lambda: attend(q=q, kv=cache[:, None], indices=indices[:, None], sm_scale=SM_SCALE)[0]
+
+
+def sglang_sparse(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
+    attend, (q, cache, indices) = ENTRY_POINTS["sglang_sparse"].load(), inputs
+    listed = (indices >= 0).sum(1).int()
+    return lambda: attend(q=q, kv=cache, indices=indices, sm_scale=SM_SCALE, topk_length=listed)
+
+
+def fa3(inputs: Attention, config: Mapping[str, Any]) -> Call:
+    attend = ENTRY_POINTS["fa3"].load()
+    return lambda: attend(q=inputs.q, k=inputs.k, v=inputs.v, causal=True)

@@ -1,0 +1,68 @@
+"""Inputs, the plain reference and the timed calls of sparse MLA."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from perfdb.kernels.checking import Sampled, sample_rows
+from perfdb.kernels.mla.decode_bench import SM_SCALE
+from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, LatentConfig
+from perfdb.kernels.tensors import random_tensor, torch_dtype
+
+
+class SparseInputs(NamedTuple):
+    q: torch.Tensor  # [tokens, heads, 576]
+    kv_cache: torch.Tensor  # [slots, 576]
+    indices: torch.Tensor  # [tokens, topk]
+
+
+def make_inputs(point: Mapping[str, Any], device: str) -> SparseInputs:
+    """Each query lists distinct keys from all over its own past, in no order, and then -1."""
+    batch, new, topk, length = point["batch_size"], point["isl"], point["topk"], point["isl"] + point["step"]
+    tokens = torch.arange(batch * new, device=device)[:, None]
+    visible = point["step"] + tokens % new + 1
+    listed = visible.clamp_max(topk)
+    places = torch.arange(topk, device=device)
+    strata = (
+        places * 1_000_003 + torch.randint(topk, tokens.shape, device=device)
+    ) % listed  # a prime, so a shuffle
+    low, high = strata * visible // listed, (strata + 1) * visible // listed
+    keys = low + torch.randint(2**31, low.shape, device=device) % (high - low)
+    indices = torch.where(places < listed, tokens // new * length + keys, -1).int()
+    q = random_tensor(
+        batch * new, point["num_heads"], KEY_WIDTH, dtype=torch_dtype(point["mla_dtype"]), device=device
+    )
+    cache = random_tensor(
+        batch * length, KEY_WIDTH, dtype=torch_dtype(point["kv_cache_dtype"]), device=device
+    )
+    if indices.numel() < 4 * len(cache):  # with more entries than that, hardly any slot is unused
+        unused = torch.ones(len(cache), dtype=torch.bool, device=device)
+        unused[indices[indices >= 0]] = False
+        cache.view(torch.uint8)[unused] = 0xFF  # NaN in every floating-point type
+    return SparseInputs(q, cache, indices)
+
+
+def plain_sparse(inputs: SparseInputs) -> torch.Tensor:
+    q, cache, indices = inputs
+    absent = (indices < 0) | (indices >= len(cache))
+    keys = cache.view(torch.uint8)[indices.masked_fill(absent, 0)].view(cache.dtype).float()
+    keys.masked_fill_(absent[:, :, None], 0)
+    scores = (q.float() @ keys.mT * SM_SCALE).masked_fill_(absent[:, None], -torch.inf)
+    return scores.softmax(-1).masked_fill_(absent[:, None], 0) @ keys[..., :VALUE_WIDTH]
+
+
+def reference(inputs: SparseInputs) -> Sampled:
+    rows = sample_rows(len(inputs.q), inputs.q.device)
+    return Sampled(0, rows, plain_sparse(SparseInputs(inputs.q[rows], inputs.kv_cache, inputs.indices[rows])))
+
+
+def prepare_plain(inputs: SparseInputs, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
+    return lambda: plain_sparse(inputs)
+
+
+def prepare_triton(inputs: SparseInputs, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
+    from perfdb.kernels.mla.latent import sparse_mla  # the plain path needs no Triton
+
+    chosen = LatentConfig(**config)
+    return lambda: sparse_mla(*inputs, sm_scale=SM_SCALE, config=chosen)
