@@ -7,7 +7,7 @@ import numpy as np
 
 from perfdb.core.bench import Point
 from perfdb.core.fields import Label, Size, parse_text
-from perfdb.core.names import standard
+from perfdb.core.names import match_key, standard
 from perfdb.core.op import Columns, Constraint, Op, Work
 from perfdb.core.results import Recommendation
 from perfdb.core.rules import Entry, Rule
@@ -88,7 +88,14 @@ def from_table(query: Mapping[str, Any], table: Sequence[Entry]) -> Recommendati
     if "device" not in query:
         return None
     device = standard("device", parse_text("device", query["device"]))
-    return rpa_blocks.look_up(_point(query), device, table)
+    answer = rpa_blocks.look_up(_point(query), device, table)
+    tuned_for = rpa_bench.TPU_INFERENCE_LEGACY
+    asked = {f: parse_text(f, query[f]) for f in ("framework", "kernel_source") if f in query}
+    if any(match_key(field, value) != getattr(tuned_for, field) for field, value in asked.items()):
+        answer.warnings.append(
+            "these sizes are for tpu-inference's kernel before 0.18; `perfdb tune` finds others'"
+        )
+    return answer
 
 
 def explain(query: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax._src import hardware_utils
 
 from perfdb.collect.runtimes.tpu_common import JaxRuntime
-from perfdb.collect.runtimes.tpu_trace import TPU_PROGRAMS, Events, traced_ms
+from perfdb.collect.runtimes.tpu_trace import TPU_PROGRAMS, traced_ms
 from perfdb.collect.sampling import FEWEST_SAMPLES, MAX_SAMPLES, TIME_CAP_S
 from perfdb.core.devices import Device, find_device
 from perfdb.core.errors import PerfDBError
@@ -21,8 +21,8 @@ PROBE_CALLS = 3
 
 
 class TpuRuntime(JaxRuntime):
-    def __init__(self, device: Device, programs: Events = TPU_PROGRAMS) -> None:
-        self.device, self._programs = device, programs
+    def __init__(self, device: Device) -> None:
+        self.device = device
         self.timings = (DEVICE_TIME, HOST_CLOCK) if self._profiler_sees_programs() else (HOST_CLOCK,)
 
     def timer(self, call: Callable[[], Any], timing: str) -> Callable[[int], list[float]]:
@@ -48,7 +48,7 @@ class TpuRuntime(JaxRuntime):
         return True
 
     def _device_ms(self, call: Callable[[], Any], count: int) -> list[float]:
-        found = traced_ms(call, count, self._programs)
+        found = traced_ms(call, count, TPU_PROGRAMS)
         if len(found) != count or min(found) <= 0:
             raise RuntimeError(f"the profiler timed {len(found)} programs in {count} calls")
         return found
