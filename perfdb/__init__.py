@@ -1,14 +1,27 @@
 """Measured and predicted latencies of LLM inference kernels. Start with `perfdb.connect()`."""
 
+import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING
 
+from perfdb.core.capacity import Estimate, Plan
 from perfdb.core.errors import PerfDBError
 from perfdb.core.results import ImportReport, Prediction, Recommendation
 
 if TYPE_CHECKING:
+    from perfdb import plot
     from perfdb.service.connection import Connection
 
-__all__ = ["ImportReport", "PerfDBError", "Prediction", "Recommendation", "connect"]
+__all__ = [
+    "Estimate",
+    "ImportReport",
+    "PerfDBError",
+    "Plan",
+    "Prediction",
+    "Recommendation",
+    "connect",
+    "plot",
+]
 __version__ = "0.1.0"
 
 
@@ -21,3 +34,9 @@ def connect(url: str | None = None, *, token: str | None = None) -> "Connection"
     from perfdb.connection import open_connection  # so that importing a kernel loads no pandas
 
     return open_connection(url, token)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "plot":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.plot")

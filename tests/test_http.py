@@ -149,7 +149,7 @@ def test_no_request_makes_the_server_read_a_file_or_fetch_a_url(writable, db, tm
                 writable.post("/v1/measurements", content=place, headers=AUTHORIZED),
                 writable.post("/v1/measurements", params={"name": place}, headers=AUTHORIZED),
                 writable.post("/v1/estimate", json=deployment | {"batch_size": 1, "tp_size": 1}),
-                writable.post("/v1/plan", json=deployment | {"ttft_ms": 1000, "tpot_ms": 100}),
+                writable.post("/v1/plan", json=deployment | {"max_tpot_ms": 100}),
                 writable.get(f"/explorer/{place}"),
             ]
             assert all(each.is_client_error and "private" not in each.text for each in responses)

@@ -1,0 +1,59 @@
+"""plot."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import perfdb
+from perfdb.cli.arguments import TAKES_FIELDS, AsJson, fields_of, json_object
+from perfdb.cli.output import note, output_file
+from perfdb.core.errors import PerfDBError
+
+app = typer.Typer()
+
+
+@app.command(**TAKES_FIELDS)
+def plot(
+    context: typer.Context,
+    kind: Annotated[str, typer.Argument(metavar="curve|roofline|configs|comparison")],
+    out: Annotated[Path | None, typer.Option(help="An .html or .json file. Default: KIND.html.")] = None,
+    x: Annotated[str | None, typer.Option(metavar="SIZE", help="The size across the plot.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="SIZE", help="curve: a line for each value.")] = None,
+    y: Annotated[str | None, typer.Option(metavar="SIZE", help="configs: the size up the plot.")] = None,
+    color: Annotated[str | None, typer.Option(help="configs: a setting of the config, or speedup.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="JSON", help="comparison: the second series' own fields.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw a series into a page that needs no network."""
+    import plotly.io
+
+    from perfdb.plot import figure_json
+
+    path = out or (None if as_json else Path(f"{kind}.html"))
+    if path and path.suffix.casefold() not in (".html", ".json"):
+        raise PerfDBError(f"{path} must end in .html or .json; the page has a button that saves a PNG")
+    options = {
+        "x": x,
+        "by": by,
+        "y": y,
+        "color": color,
+        "against": against and json_object("--against", against),
+    }
+    fields = {
+        name: value.split(",") if kind == "configs" and re.fullmatch(r"\d+(, *\d+)+", str(value)) else value
+        for name, value in fields_of(context.args).items()
+    }
+    with perfdb.connect(context.obj) as db:
+        figure = figure_json(db, kind, fields | options)
+    if as_json or (path and path.suffix.casefold() == ".json"):
+        text = plotly.io.to_json(figure, validate=False)
+    else:
+        text = plotly.io.to_html(figure, {"displaylogo": False}, validate=False)
+    with output_file(path) as output:
+        output.write(text.encode() + b"\n")
+    if path:
+        note(f"wrote {path}")
