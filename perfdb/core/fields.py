@@ -26,6 +26,8 @@ class Size:
     maximum: int = MAX_SIZE
 
     def parse(self, value: object) -> int:
+        if type(value) is int and self.minimum <= value <= self.maximum:
+            return value
         number = value if type(value) is int else _to_number(self.name, value)
         if not (self.minimum <= number <= self.maximum and number == int(number)):
             raise PerfDBError(
@@ -48,6 +50,8 @@ class Label:
 def _to_number(name: str, value: object) -> float:
     if isinstance(value, str):
         text = value.strip()
+        if len(text) < 20 and text.isdecimal() and text.isascii():
+            return int(text)
         if _GROUPED.fullmatch(text):
             raise PerfDBError(
                 f"{name} is {shown(text)}, where the separator could mark thousands or decimals; "

@@ -1,6 +1,6 @@
 """`Op`: all that perfdb knows of an operation, declared once."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -72,14 +72,19 @@ class Op:
         takes_total = {"num_heads", "tp_size"} <= set(names)
         return (*SERIES_FIELDS, *names, *([TOTAL_HEADS.name] if takes_total else []))
 
+    @cached_property
+    def field_names(self) -> frozenset[str]:
+        return frozenset(self.query_fields)
+
     def coordinates(self, shape: Columns) -> dict[str, Any]:
         """Shapes with equal coordinates are repeats of one measurement."""
         return self.axes(shape) if self.axes else {size.name: shape[size.name] for size in self.sizes}
 
-    def refuse_unknown(self, names: Iterable[str], extra: Iterable[str] = ()) -> None:
-        known = (*self.query_fields, *extra)
-        if unknown := [shown(name) for name in names if name not in known]:
-            raise PerfDBError(f"{self.name} has no field {listing(unknown)}; it takes {listing(known, 40)}")
+    def refuse_unknown(self, names: Iterable[str], extra: Collection[str] = ()) -> None:
+        known = self.field_names
+        if unknown := [shown(name) for name in names if name not in known and name not in extra]:
+            takes = listing([*self.query_fields, *extra], 40)
+            raise PerfDBError(f"{self.name} has no field {listing(unknown)}; it takes {takes}")
 
     def parse_shape(self, query: Mapping[str, Any]) -> dict[str, int]:
         """The query's sizes, checked and with defaults filled in."""
@@ -88,9 +93,12 @@ class Op:
         shape = {}
         for size in self.sizes:
             value = query.get(size.name)
-            if value is None and size.default is None:
+            if value is not None:
+                shape[size.name] = size.parse(value)
+            elif size.default is not None:
+                shape[size.name] = size.default
+            else:
                 raise PerfDBError(f"{self.name} needs {size.name}" + (f" ({size.doc})" if size.doc else ""))
-            shape[size.name] = size.parse(size.default if value is None else value)
         for constraint in self.constraints:
             if not constraint.holds(shape):
                 raise PerfDBError(f"{self.name}: {constraint.message}")

@@ -1,10 +1,15 @@
 """A fitted model's stored form: named arrays, never a pickle."""
 
 import io
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from perfdb.model.latency import Arrays
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
+Arrays = Mapping[str, NDArray[Any]]
 
 
 def dump_arrays(arrays: Arrays) -> bytes:

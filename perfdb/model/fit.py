@@ -1,46 +1,144 @@
-"""Fitting a series' latency model."""
+"""Fitting a series' latency model. docs/models.md explains the design."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import least_squares
-from sklearn.neighbors import NearestNeighbors
 
 from perfdb.core.op import Columns, Op
-from perfdb.model.latency import NEIGHBOURS, Arrays, Floats, backbone_terms, blend, log_points
+from perfdb.model import process
+from perfdb.model.arrays import Arrays, Floats, Rows
+from perfdb.model.axes import places_of, shapes_at
+from perfdb.model.backbone import BYTES, FLOPS, Backbone, amounts_of
+from perfdb.model.backbone_fit import fit_backbone, fit_powers, parameters_of, slopes
+from perfdb.model.covariance import Sites, sites_of
+from perfdb.model.lattice import Lattice, Values, nearest_index
+from perfdb.model.layout import Layout, choose_layout, distinct
+from perfdb.model.pins import pin_arrays
+from perfdb.model.process import Belief
+from perfdb.model.trust import Remoteness, drift_of, half_widths, node_deviations, spikes
 
-SPIKE = np.log(2.0)  # a measurement this far above its neighbours is not trusted
-UNCALIBRATED = np.log(2.0)  # the interval's half-width where there are too few rows to hold any out
+BACKBONE_ROWS, LEARNING_ROWS = 1000, 350  # more cost time, and change little
+COVERED_WORK = 1.1  # a shape with more than this of the most work measured is beyond the data
+LONE_ROW_WIDTH = 0.2  # one row shows nothing of its noise
+LEAST_GROWTH = 0.25  # of the backbone's, that the surface keeps beyond the data
+
+
+class Measured(NamedTuple):
+    """The distinct shapes of a series, in an order that does not depend on the rows'."""
+
+    places: Floats
+    first_rows: Rows
+    latency_ms: Floats  # the median of repeats
+    counts: Rows
+    spreads: Floats  # how far, in log, most repeats lie from their median
+    shape_of_row: Rows
+
+
+def combine_repeats(op: Op, columns: Columns, latency_ms: Floats) -> Measured:
+    places = places_of(op, columns, len(latency_ms))
+    first, shape = distinct(places)
+    medians = pd.Series(latency_ms).groupby(shape).median().to_numpy(np.float64)
+    strays = pd.Series(np.abs(np.log(latency_ms) - np.log(medians)[shape])).groupby(shape)
+    spreads = strays.quantile(0.9, interpolation="higher").to_numpy(np.float64)
+    return Measured(places[first], first, medians, np.bincount(shape), spreads, shape)
 
 
 def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     """`columns` has an entry a row. Repeats count as their median."""
-    all_points = log_points(op, columns, len(latency_ms))
-    points, first, shape = np.unique(all_points, axis=0, return_index=True, return_inverse=True)
-    measured = np.asarray(pd.Series(latency_ms).groupby(shape).median(), dtype=np.float64)
-    terms = backbone_terms(op, columns, all_points)[first]
-    weights = _fit_backbone(terms, measured)
-    residuals = np.log(measured / (terms @ weights))
-    is_spike, half_width = np.zeros(len(points), dtype=bool), UNCALIBRATED
-    if len(points) > 2 * NEIGHBOURS:
-        distances, others = NearestNeighbors(n_neighbors=NEIGHBOURS + 1).fit(points).kneighbors()
-        usual = np.median(residuals[others], axis=1)
-        half_width = np.quantile(np.abs(residuals - blend(distances, residuals[others])), 0.9)
-        is_spike = residuals - usual > SPIKE
-        residuals = np.where(is_spike, usual, residuals)
-    return {
-        "points": points,
-        "weights": weights,
-        "residuals": residuals,
-        "half_width": np.array(half_width),
-        "distrusted_ms": np.where(is_spike, measured, np.nan),
+    measured = combine_repeats(op, columns, latency_ms)
+    places, points, log_ms = measured.places, np.log2(measured.places), np.log(measured.latency_ms)
+    powers = np.empty(0) if op.work else fit_powers(points, log_ms)
+    amounts = _amounts(op, take(columns, measured.first_rows), places, powers)
+    sample = np.random.default_rng(0).permutation(len(places))[:BACKBONE_ROWS]
+    theta = fit_backbone(amounts[sample], log_ms[sample], op.work is not None)
+    parameters = parameters_of(theta, amounts)
+    residuals = log_ms - np.log(Backbone(parameters).latency_ms(amounts.T))
+
+    layout = choose_layout(places)
+    nodes = layout.nodes()
+    with np.errstate(all="ignore"):  # a grid's corners may be shapes that cannot exist
+        node_amounts = _amounts(
+            op, shapes_at(op, take(columns, measured.first_rows[0]), nodes), nodes, powers
+        )
+    at_nodes = slopes(theta, node_amounts)
+    sites, targets = (
+        sites_of(points, amounts, slopes(theta, amounts)),
+        sites_of(np.log2(nodes), node_amounts, at_nodes),
+    )
+    left_out, widths, values = _correction(points, sites, residuals, np.log2(nodes), targets)
+
+    is_spike = spikes(
+        points, residuals, left_out, is_confirmed=(measured.counts > 1) & (measured.spreads < 0.1)
+    )
+    trusted = np.where(is_spike, left_out.mean, residuals)
+    node = layout.node_of(places)
+    values[node[node >= 0]] = (trusted + 1j * np.maximum(widths, 1.05 * measured.spreads))[node >= 0]
+    ranges = np.column_stack([bound(rows, axis=0) for rows in (places, nodes) for bound in (np.min, np.max)])
+    values = _still_growing(
+        layout, values.reshape(layout.shape), at_nodes.log_ms.reshape(layout.shape), ranges
+    )
+    arrays = {
+        "places": places,
+        "measured_ms": np.where(is_spike, -measured.latency_ms, measured.latency_ms),
+        "backbone": parameters,
+        "powers": powers,
+        "axes": layout.axes,
+        "knots": np.concatenate([np.empty(0), *layout.knots]),
+        "settings": layout.settings,
+        "values": values.astype(np.complex64),
+        "ranges": ranges,
+        "most_work": COVERED_WORK * amounts[:, [FLOPS, BYTES]].max(axis=0),
+        "drift": np.array(drift_of(len(places))),
     }
+    off = np.flatnonzero(node < 0)
+    return arrays | dict(pin_arrays(points, off, trusted[off] - Lattice(arrays).at(places[off]).real))
 
 
-def _fit_backbone(terms: Floats, measured: Floats) -> Floats:
-    start = np.log((measured[:, None] / terms).min(axis=0) / 2)
+def _correction(
+    points: Floats, sites: Sites, residuals: Floats, nodes: Floats, targets: Sites
+) -> tuple[Belief, Floats, Values]:
+    """What the others say of each row, the rows' half-widths, and the nodes' values."""
+    if len(points) == 1:
+        return Belief(residuals, np.ones(1)), np.full(1, LONE_ROW_WIDTH), residuals + 1j * LONE_ROW_WIDTH
+    sample, remoteness = _learning_sample(points), Remoteness.of(nodes, points)
+    covariance = process.learn(sites.take(sample), residuals[sample], points.shape[1], len(points))
+    left_out, inferred = process.infer(
+        covariance, sites, residuals, targets, remoteness.probes(), points.shape[1]
+    )
+    deviations = node_deviations(
+        inferred.deviation, covariance.noise(targets), targets.regimes[0], remoteness
+    )
+    widths, node_widths = half_widths(residuals, left_out, deviations, remoteness.beyond)
+    return left_out, widths, inferred.mean + 1j * node_widths
 
-    def misfit(log_weights: Floats) -> Floats:
-        # The pull towards the start settles the weights that the rows leave open.
-        return np.concatenate([np.log(terms @ np.exp(log_weights) / measured), 0.01 * (log_weights - start)])
 
-    return np.asarray(np.exp(least_squares(misfit, start, loss="soft_l1", f_scale=0.1).x))
+def take(columns: Columns, rows: Rows) -> Columns:
+    return {name: values[rows] if np.ndim(values) else values for name, values in columns.items()}
+
+
+def _amounts(op: Op, columns: Columns, places: Floats, powers: Floats) -> Floats:
+    """[shapes, amounts], all positive."""
+    amounts = amounts_of(op, columns, places.T, op.work(columns) if op.work else None, powers)
+    table = np.array([np.broadcast_to(amount, len(places)) for amount in amounts], np.float64)
+    return np.fmax(table, 1e-9).clip(max=1e150).T
+
+
+def _learning_sample(points: Floats) -> Rows:
+    """Rows from all over, each of some with its nearest, which show the noise."""
+    order = np.random.default_rng(1).permutation(len(points))
+    if len(points) > 3 * LEARNING_ROWS:
+        _, clusters = nearest_index(points).query(points[order[: LEARNING_ROWS // 16]], k=8)
+        order = pd.unique(np.concatenate([clusters.ravel(), order]))
+    return np.asarray(order[:LEARNING_ROWS])
+
+
+def _still_growing(layout: Layout, values: Values, log_backbone: Floats, ranges: Floats) -> Values:
+    """Past the last measured value, the correction may not undo the backbone's growth."""
+    for n, (axis, knots) in enumerate(zip(layout.axes, layout.knots, strict=True), start=1):
+        correction, backbone = np.moveaxis(values.real, n, 0), np.moveaxis(log_backbone, n, 0)
+        for knot in np.flatnonzero(knots > ranges[axis, 1]):
+            growth = backbone[knot] - backbone[knot - 1]
+            least = correction[knot - 1] - (1 - LEAST_GROWTH) * growth
+            correction[knot] = np.where(growth >= 0, np.maximum(correction[knot], least), correction[knot])
+    return values

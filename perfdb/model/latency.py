@@ -1,22 +1,25 @@
-"""A series' latency model: a physical backbone, and interpolation of what it leaves."""
+"""A series' latency model as it serves: the backbone, times a correction read from a lattice."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import cached_property
+from math import exp, hypot, log2, nan, sqrt
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import cKDTree
 
-from perfdb.core.op import Columns, Op
+from perfdb.core.op import Columns, Op, Work
+from perfdb.model.arrays import Arrays, Floats
+from perfdb.model.axes import ZERO, log_points, places_of
+from perfdb.model.backbone import BYTES, FLOPS, Backbone, amounts_of
+from perfdb.model.lattice import Lattice, nearest_index
+from perfdb.model.pins import Pins
 
-METHOD = "latency-1"  # stored models of another method are fitted again
+__all__ = ["EXTRAPOLATED", "METHOD", "Estimates", "Floats", "LatencyModel", "log_points"]
+
+METHOD = "latency-2"  # stored models of another method are fitted again
 MEASURED, INTERPOLATED, EXTRAPOLATED = range(3)  # places in PREDICTION_SOURCES
-NEIGHBOURS = 8
-FADE_OCTAVES = 4.0  # beyond the data, residuals give way to the backbone over about this distance
-GROWTH_AN_OCTAVE = 0.2  # of an interval's half-width in log space, beyond the data
-
-Floats = NDArray[np.float64]
-Arrays = Mapping[str, NDArray[Any]]
 
 
 class Estimates(NamedTuple):
@@ -26,50 +29,103 @@ class Estimates(NamedTuple):
     low_ms: Floats
     high_ms: Floats
     source: NDArray[np.int64]
-    distance: Floats  # to the nearest measured shape, in octaves
     distrusted_ms: Floats  # the measurement of this very shape, where it was judged a spike; else NaN
-
-
-def log_points(op: Op, columns: Columns, count: int) -> Floats:
-    """[count, axes] coordinates, in which a doubling is one step."""
-    axes = [np.log2(np.maximum(axis, 0.5)) for axis in op.coordinates(columns).values()]
-    return np.column_stack([np.broadcast_to(axis, count) for axis in axes or [0.0]])
-
-
-def backbone_terms(op: Op, columns: Columns, points: Floats) -> Floats:
-    """[count, terms] positive amounts whose weighted sum is the backbone. The first is the launch floor."""
-    if op.work is None:
-        return np.column_stack([np.ones(len(points)), np.exp2(points.sum(axis=1))])
-    work = op.work(columns)
-    return np.column_stack(np.broadcast_arrays(np.ones(len(points)), work.flops, work.bytes))
-
-
-def blend(distances: Floats, values: Floats) -> Floats:
-    """Inverse-distance weights that reach zero at the last neighbour, so that the surface has no steps."""
-    reach = distances[:, -1:] * 1.0001 + 1e-9 if distances.shape[1] > NEIGHBOURS else np.inf
-    weights = (1 / np.maximum(distances, 1e-12) - 1 / reach) ** 2
-    return np.asarray((weights * values).sum(axis=1) / weights.sum(axis=1))
 
 
 class LatencyModel:
     """Serves from the plain arrays that `perfdb.model.fit.fit` returns."""
 
     def __init__(self, op: Op, arrays: Arrays) -> None:
-        self._op, self._arrays = op, arrays
-        self.points: Floats = arrays["points"]  # of the measured shapes
-        self._tree = cKDTree(self.points)
+        self.op = op
+        self._places: Floats = arrays["places"]
+        self._measured_ms: Floats = arrays["measured_ms"]  # negated for a spike
+        self._backbone, self._powers = Backbone(arrays["backbone"]), arrays["powers"].tolist()
+        self._lattice, self._pins = Lattice(arrays), Pins(arrays)
+        # An axis' measured range, and the range that the lattice covers.
+        self._ranges = [tuple(row) for row in arrays["ranges"].tolist()]
+        self._most_flops, self._most_bytes = arrays["most_work"].tolist()
+        self._drift = float(arrays["drift"])
+        self._sharing: WeakKeyDictionary[LatencyModel, bool] = WeakKeyDictionary()
+
+    @cached_property
+    def points(self) -> Floats:
+        """Of the measured shapes, as `log_points` gives them."""
+        return np.log2(self._places)
 
     def predict(self, columns: Columns, count: int) -> Estimates:
-        arrays = self._arrays
-        points = log_points(self._op, columns, count)
-        distances, nearest = self._tree.query(points, k=np.arange(min(NEIGHBOURS + 1, len(self.points))) + 1)
-        inside = np.clip(points, self.points.min(axis=0), self.points.max(axis=0))
-        beyond = np.abs(points - inside).sum(axis=1)
-        residual = blend(distances, arrays["residuals"][nearest]) * np.exp(-((beyond / FADE_OCTAVES) ** 2))
-        latency = backbone_terms(self._op, columns, points) @ arrays["weights"] * np.exp(residual)
-        margin = np.exp(arrays["half_width"] + GROWTH_AN_OCTAVE * np.sqrt(beyond))
-        is_known = distances[:, 0] < 1e-12
-        distrusted = np.where(is_known, arrays["distrusted_ms"][nearest[:, 0]], np.nan)
-        source = np.where(is_known & np.isnan(distrusted), MEASURED, INTERPOLATED)
-        source[beyond > 0] = EXTRAPOLATED
-        return Estimates(latency, latency / margin, latency * margin, source, distances[:, 0], distrusted)
+        op, places = self.op, places_of(self.op, columns, count)
+        amounts = amounts_of(op, columns, places.T, op.work(columns) if op.work else None, self._powers)
+        correction = self._lattice.at(places)
+        latency = self._backbone.latency_ms(amounts) * np.exp(correction.real + self._pins.lift(places))
+        is_beyond = (
+            np.zeros(count, bool) | (amounts[FLOPS] > self._most_flops) | (amounts[BYTES] > self._most_bytes)
+        )
+        octaves = np.zeros(count)
+        for place, (least, most, first, last) in zip(places.T, self._ranges, strict=True):
+            if (is_outside := (place < least) | (place > most)).any():
+                is_beyond |= is_outside
+                octaves += np.abs(np.log2(place / place.clip(first, last)))
+        margin = np.exp(np.sqrt(correction.imag**2 + self._drift**2 * octaves))
+        rows, is_known = self._find(places)
+        measured = self._measured_ms[rows] * is_known
+        latency = np.where(measured > 0, measured, latency)
+        source = np.where(measured > 0, MEASURED, INTERPOLATED + is_beyond)
+        return Estimates(
+            latency, latency / margin, latency * margin, source, np.where(measured < 0, -measured, nan)
+        )
+
+    def predict_one(self, shape: Columns, work: Work | None) -> Sequence[Any]:
+        """One entry of each of `Estimates`, without the cost of arrays. `work` is the op's, for the shape."""
+        place = tuple([axis if axis > ZERO else ZERO for axis in self.op.coordinates(shape).values()]) or (1,)
+        correction = self._lattice.at_one(place)
+        if correction is None:
+            correction = self._lattice.at(np.array([place], np.float64)).item()
+        measured = self._known.get(place, 0.0)
+        if measured > 0:
+            return measured, measured / exp(correction.imag), measured * exp(correction.imag), MEASURED, nan
+        amounts = amounts_of(self.op, shape, place, work, self._powers)
+        latency = float(self._backbone.latency_ms(amounts)) * exp(
+            correction.real + self._pins.lift_one(place)
+        )
+        is_beyond, octaves = amounts[FLOPS] > self._most_flops or amounts[BYTES] > self._most_bytes, 0.0
+        for value, (least, most, first, last) in zip(place, self._ranges, strict=True):
+            if not least <= value <= most:
+                is_beyond = True
+                octaves += abs(log2(value / min(max(value, first), last)))
+        margin = exp(hypot(correction.imag, self._drift * sqrt(octaves)))
+        source = EXTRAPOLATED if is_beyond else INTERPOLATED
+        return latency, latency / margin, latency * margin, source, -measured or nan
+
+    def distance(self, columns: Columns, count: int) -> Floats:
+        """To the nearest measured shape, in octaves."""
+        return np.asarray(self._index.query(log_points(self.op, columns, count))[0])
+
+    def shares_shapes(self, other: "LatencyModel") -> bool:
+        if other not in self._sharing:
+            same_axes = self._places.shape[1] == other._places.shape[1]
+            self._sharing[other] = same_axes and bool(self._find(other._places)[1].any())
+        return self._sharing[other]
+
+    def _find(self, places: Floats) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """Each place's row among the measured ones, and whether it has one."""
+        hashes, order = self._hashes
+        rows = order[np.searchsorted(hashes[:-1], _hashed(places))]
+        return rows, (self._places[rows] == places).all(axis=1)
+
+    @cached_property
+    def _hashes(self) -> tuple[Floats, NDArray[np.intp]]:
+        hashes = _hashed(self._places)
+        return np.sort(hashes), np.argsort(hashes)
+
+    @cached_property
+    def _known(self) -> dict[tuple[float, ...], float]:
+        return dict(zip(map(tuple, self._places.tolist()), self._measured_ms.tolist(), strict=True))
+
+    @cached_property
+    def _index(self) -> Any:
+        return nearest_index(self.points)
+
+
+def _hashed(places: Floats) -> Floats:
+    """Whole multiples of the powers of e never add up alike."""
+    return np.asarray(sum(axis * exp(n / 2) for n, axis in enumerate(places.T)))

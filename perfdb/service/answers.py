@@ -1,25 +1,24 @@
 """Answering shapes from the series that a query's other fields left open."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError
 from perfdb.core.op import Columns
 from perfdb.core.records import Series
 from perfdb.core.results import PREDICTION_SOURCES, Prediction
-from perfdb.model.latency import EXTRAPOLATED, Estimates, Floats
+from perfdb.model.arrays import Floats, Rows
+from perfdb.model.latency import EXTRAPOLATED, Estimates
 from perfdb.model.roofline import beats_roofline
 from perfdb.service.models import Models
 from perfdb.service.resolve import Choice, ambiguous
 
-Rows = NDArray[np.intp]
+SOURCES: Sequence[Any] = PREDICTION_SOURCES
 
 
 @dataclass(frozen=True)
@@ -31,36 +30,17 @@ class Answers:
     series: Series
     columns: Columns
     estimates: Estimates
+    is_outdated: bool
 
     def predictions(self) -> Iterator[Prediction]:
-        values = zip(*(column.tolist() for column in self.estimates[:4]), self._warnings, strict=True)
-        for latency, low, high, source, warnings in values:
-            name = cast("Any", PREDICTION_SOURCES[source])
-            yield Prediction(latency, low, high, name, dict(self.series.key.fields), warnings)
-
-    @cached_property
-    def _warnings(self) -> list[list[str]]:
-        found = [list(self.choice.warnings) for _ in self.rows]
-        estimates, device = self.estimates, find_device(self.series.key.device)
-        for row in np.flatnonzero(estimates.source == EXTRAPOLATED):
-            found[row].append("the shape lies beyond the measured ones")
-        for row in np.flatnonzero(~np.isnan(estimates.distrusted_ms)):
-            measured = estimates.distrusted_ms[row]
-            found[row].append(
-                f"this shape measured {measured:.4g} ms, far from its neighbours; treated as a spike"
-            )
+        too_fast, footprint_bytes = False, 0
         if self.choice.op.work:
             work = self.choice.op.work(self.columns)
-            for row in np.flatnonzero(beats_roofline(estimates.latency_ms, work, device)):
-                found[row].append(
-                    f"the rows beat the roofline of {device.name}; is their latency in milliseconds?"
-                )
-            gib = work.footprint_bytes / 2**30
-            for row in np.flatnonzero(gib > (device.memory_gib or np.inf)):
-                found[row].append(
-                    f"{gib[row]:.0f} GiB of tensors does not fit in {device.memory_gib:g} GiB of memory"
-                )
-        return found
+            too_fast = beats_roofline(self.estimates.latency_ms, work, find_device(self.series.key.device))
+            footprint_bytes = work.footprint_bytes
+        columns = np.broadcast_arrays(*self.estimates, too_fast, footprint_bytes)
+        for values in zip(*(column.tolist() for column in columns), strict=True):
+            yield _prediction(self.choice, self.series, self.is_outdated, values)
 
 
 def answer(
@@ -85,26 +65,80 @@ def answer(
         yield from _nearest_kernel(models, choice, choice.versions[0], shapes, waiting)
 
 
+def answer_one(models: Models, choice: Choice, shape: Mapping[str, int]) -> Prediction:
+    """As `answer`, without the cost of arrays unless there are kernels to choose among."""
+    newest = None
+    for kernels in choice.versions:
+        if len(kernels) > 1:
+            return _answer_by_arrays(models, choice, shape)
+        found = _answer_from(models, choice, kernels[0], shape)
+        if found.source != "extrapolated":
+            return found
+        newest = newest or found
+    assert newest is not None
+    return newest
+
+
+def _answer_from(models: Models, choice: Choice, series: Series, shape: Mapping[str, int]) -> Prediction:
+    model, is_outdated = models.with_age(series)
+    columns: dict[str, Any] = dict(zip(shape, map(float, shape.values()), strict=True))
+    columns.update(series.key.labels)
+    work = choice.op.work(columns) if choice.op.work else None
+    values = model.predict_one(columns, work)
+    too_fast = work and beats_roofline(values[0], work, find_device(series.key.device))
+    return _prediction(choice, series, is_outdated, (*values, too_fast, work.footprint_bytes if work else 0))
+
+
+def _answer_by_arrays(models: Models, choice: Choice, shape: Mapping[str, int]) -> Prediction:
+    shapes = {name: np.array([size], np.float64) for name, size in shape.items()}
+    for found in answer(models, choice, shapes, 1):
+        if isinstance(found, Answers) and len(found.rows):
+            return next(found.predictions())
+        if isinstance(found, tuple) and len(found[0]):
+            raise found[1]
+    raise AssertionError("every shape is answered or refused")
+
+
+def _prediction(choice: Choice, series: Series, is_outdated: bool, values: Sequence[Any]) -> Prediction:
+    latency, low, high, source, distrusted_ms, too_fast, footprint_bytes = values
+    warnings, device = list(choice.warnings), find_device(series.key.device)
+    if is_outdated:
+        warnings.append("the series has new rows, which this answer does not yet reflect")
+    if source == EXTRAPOLATED:
+        warnings.append("the shape lies beyond the measured ones")
+    if distrusted_ms > 0:
+        warnings.append(
+            f"this shape measured {distrusted_ms:#.4g} ms, far from its neighbours; treated as a spike"
+        )
+    if too_fast:
+        warnings.append(f"the rows beat the roofline of {device.name}; is their latency in milliseconds?")
+    if device.memory_gib and (gib := footprint_bytes / 2**30) > device.memory_gib:
+        warnings.append(f"{gib:.0f} GiB of tensors does not fit in {device.memory_gib:g} GiB of memory")
+    return Prediction(latency, low, high, SOURCES[source], series.key.fields.copy(), warnings)
+
+
+def _columns(series: Series, shapes: Mapping[str, Floats], rows: Rows) -> Columns:
+    return dict(series.key.labels) | {name: values[rows] for name, values in shapes.items()}
+
+
 def _answers(
     models: Models, choice: Choice, series: Series, shapes: Mapping[str, Floats], rows: Rows
 ) -> Answers:
-    columns = dict(series.key.labels) | {name: values[rows] for name, values in shapes.items()}
-    return Answers(rows, choice, series, columns, models.of(series).predict(columns, len(rows)))
+    columns, (model, is_outdated) = _columns(series, shapes, rows), models.with_age(series)
+    return Answers(rows, choice, series, columns, model.predict(columns, len(rows)), is_outdated)
 
 
 def _nearest_kernel(
     models: Models, choice: Choice, kernels: tuple[Series, ...], shapes: Mapping[str, Floats], rows: Rows
 ) -> list[Answers]:
-    each = [_answers(models, choice, series, shapes, rows) for series in kernels]
-    if len(each) == 1:
-        return each
-    nearest = np.argmin([found.estimates.distance for found in each], axis=0)
+    if len(kernels) == 1:
+        return [_answers(models, choice, kernels[0], shapes, rows)]
+    nearest = np.argmin(
+        [models.of(k).distance(_columns(k, shapes, rows), len(rows)) for k in kernels], axis=0
+    )
     return [_answers(models, choice, kernels[k], shapes, rows[nearest == k]) for k in np.unique(nearest)]
 
 
 def _share_shapes(models: Models, kernels: tuple[Series, ...]) -> bool:
     """Kernels that an engine picks by shape share none, and so need not be named."""
-    if len(kernels) == 1:
-        return False
-    shapes = [set(map(bytes, np.ascontiguousarray(models.of(series).points))) for series in kernels]
-    return any(a & b for a, b in combinations(shapes, 2))
+    return any(models.of(a).shares_shapes(models.of(b)) for a, b in combinations(kernels, 2))

@@ -29,10 +29,9 @@ class Snapshot:
 
     def choice(self, query: Mapping[str, Any], with_trials: bool = False) -> Choice:
         """The series that could answer: those with usable rows, or with trials if asked."""
+        fields = self.series_fields
         given = tuple(
-            (k, v if type(v) is str else parse_text(k, v))
-            for k, v in query.items()
-            if k in self.series_fields
+            [(k, v if type(v) is str else parse_text(k, v)) for k, v in query.items() if k in fields]
         )
         return self._choose(given, with_trials)
 
@@ -54,7 +53,7 @@ class Snapshot:
             if len({series.key.op_name for series in usable}) != 1:
                 raise PerfDBError(f"the query needs an op_name; ops with rows: {held}")
             fields["op_name"] = usable[0].key.op_name
-        if candidates := series_of_op(usable, fields["op_name"]):
+        if candidates := series_of_op(usable, fields["op_name"], fields):
             return choose(candidates, fields)
         measurable = [op.name for op in ops_named(fields["op_name"]) if op.bench]
         cure = f"measure some with `perfdb collect {measurable[0]}`, or " if measurable else ""

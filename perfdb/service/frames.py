@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.names import SERIES_FIELDS
-from perfdb.core.results import Prediction
+from perfdb.core.results import PREDICTION_SOURCES, Prediction
 from perfdb.formats.cells import is_blank
 from perfdb.formats.delimited import column_name
 
@@ -16,7 +18,11 @@ NUMBER_COLUMNS = ("latency_ms", "low_ms", "high_ms")
 
 def stated(query: Mapping[str, Any]) -> dict[str, Any]:
     """A field that is None or blank counts as omitted."""
-    return {name: value for name, value in query.items() if type(value) is int or not is_blank(value)}
+    return {
+        name: value
+        for name, value in query.items()
+        if type(value) is int or (value.strip() if type(value) is str else not is_blank(value))
+    }
 
 
 def plain_queries(queries: pd.DataFrame) -> pd.DataFrame:
@@ -35,12 +41,23 @@ def frame_queries(queries: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def with_results(queries: pd.DataFrame, results: Sequence[Prediction | PerfDBError]) -> pd.DataFrame:
-    answered = queries.copy()
-    for name in NUMBER_COLUMNS:
-        answered[name] = pd.array([getattr(result, name, None) for result in results], dtype="float64")
-    answered["source"] = [getattr(result, "source", None) for result in results]
-    answered["error"] = [str(result) if isinstance(result, PerfDBError) else None for result in results]
-    return answered
+    numbers = np.array([[getattr(result, name, np.nan) for result in results] for name in NUMBER_COLUMNS])
+    sources = [PREDICTION_SOURCES.index(r.source) if isinstance(r, Prediction) else -1 for r in results]
+    errors = {row: str(result) for row, result in enumerate(results) if isinstance(result, PerfDBError)}
+    return with_columns(queries, numbers, np.array(sources, np.intp), errors)
+
+
+def with_columns(
+    queries: pd.DataFrame, numbers: NDArray[np.float64], sources: NDArray[np.intp], errors: Mapping[int, str]
+) -> pd.DataFrame:
+    """`sources` are places in PREDICTION_SOURCES, or -1; `errors` are by row."""
+    refusals = np.full(len(queries), -1)
+    refusals[list(errors)] = np.arange(len(errors))
+    return queries.assign(
+        **dict(zip(NUMBER_COLUMNS, numbers, strict=True)),
+        source=pd.Series(PREDICTION_SOURCES, dtype=str).array.take(sources, allow_fill=True),
+        error=pd.Series(list(errors.values()), dtype=str).array.take(refusals, allow_fill=True),
+    )
 
 
 def series_frame(series: list[dict[str, Any]]) -> pd.DataFrame:

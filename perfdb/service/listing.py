@@ -25,7 +25,8 @@ def filter_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> tuple[list[
     found, sizes = snapshot.series, {}
     for name, value in stated(filters).items():
         if name == "op_name":
-            found = series_of_op(found, parse_text(name, value))
+            given = {name: value for name, value in stated(filters).items() if name in labels}
+            found = series_of_op(found, parse_text(name, value), given)
         elif name in size_names:
             sizes[name] = Size(name, minimum=0).parse(value)
             found = [series for series in found if name in (size.name for size in op_of(series).sizes)]

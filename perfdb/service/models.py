@@ -10,8 +10,8 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError
 from perfdb.core.op import Columns
 from perfdb.core.records import OK, Series
-from perfdb.model.arrays import dump_arrays, load_arrays
-from perfdb.model.latency import METHOD, Arrays, LatencyModel
+from perfdb.model.arrays import Arrays, dump_arrays, load_arrays
+from perfdb.model.latency import METHOD, LatencyModel
 from perfdb.ops import op_of
 from perfdb.store.store import Store
 
@@ -72,7 +72,7 @@ class Models:
             if stored := reader.model(series, METHOD):
                 return load_arrays(stored)
             shapes, outcomes = reader.samples(series.id)
-        from perfdb.model.fit import fit  # scikit-learn is slow to import, and serving needs none
+        from perfdb.model.fit import fit  # scipy is slow to import, and serving needs little of it
 
         rows = (outcomes["status"] == OK) & ~outcomes["is_trial"]
         arrays = fit(op_of(series), columns_of(series, shapes[rows]), outcomes["latency_ms"][rows].to_numpy())

@@ -1,7 +1,7 @@
 """Which series a query means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
@@ -11,7 +11,7 @@ from perfdb.core.fields import parse_text
 from perfdb.core.names import DEFAULT_DTYPE, SERIES_FIELDS, TIMINGS, is_dtype, match_key
 from perfdb.core.op import Op
 from perfdb.core.records import Series
-from perfdb.ops import op_of, ops_named
+from perfdb.ops import op_of, ops_filed_as, ops_named
 
 ABSENT = "none"  # what a series that lacks an optional label matches
 
@@ -25,9 +25,30 @@ class Choice:
     warnings: tuple[str, ...]
 
 
-def series_of_op(everything: Sequence[Series], op_name: str) -> list[Series]:
+def series_of_op(
+    everything: Sequence[Series], op_name: str, given: Mapping[str, Any] | None = None
+) -> list[Series]:
+    """Rows of another op may carry this op_name, as an engine's own all-reduce does.
+
+    They are meant if there are no others, or if only they have the kernel and labels `given`.
+    """
     names = {op.name for op in ops_named(op_name)} or {op_name.strip().casefold()}
-    return [series for series in everything if series.key.op_name in names]
+    named = [series for series in everything if series.key.op_name in names]
+    sharing = {op.name for op in ops_filed_as(op_name)}
+    filed = [series for series in everything if series.key.op_name in sharing]
+    if not (named and filed and given):
+        return named or filed
+    own_labels = {label for series in named for label, _ in series.key.labels}
+    if any(label in given and label not in own_labels for series in filed for label, _ in series.key.labels):
+        return filed
+    is_row = "kernel_source" in given
+    return filed if is_row and _any_fits(filed, given) and not _any_fits(named, given) else named
+
+
+def _any_fits(candidates: Sequence[Series], given: Mapping[str, Any]) -> bool:
+    for field in given.keys() - {"op_name"}:
+        candidates = matching(candidates, field, given[field])
+    return bool(candidates)
 
 
 def matching(candidates: Sequence[Series], field: str, value: Any) -> list[Series]:
@@ -58,7 +79,8 @@ def choose(candidates: Sequence[Series], given: Mapping[str, Any]) -> Choice:
         )
     newest_first = sorted(values_of(candidates, "version"), key=_version_order, reverse=True)
     versions = tuple(tuple(matching(candidates, "version", version)) for version in newest_first)
-    return Choice(op_of(candidates[0]), versions, tuple(warnings))
+    sizes = tuple(dict.fromkeys(name for series in candidates for name in series.size_names))
+    return Choice(op_of(replace(candidates[0], size_names=sizes)), versions, tuple(warnings))
 
 
 def ambiguous(candidates: Sequence[Series], fields: Sequence[str]) -> PerfDBError:

@@ -14,6 +14,8 @@ from perfdb.store import schema
 
 WRITE_WAIT_S = 600.0  # a writer waits this long for another, which may be importing millions of rows
 MIGRATION_LOCK = 0x70657266  # any number that all perfdb processes share
+# So that a host that vanishes without a word gives a refusal, and no hang.
+POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
 EXAMPLES = "sqlite:///perf.db, postgresql://user@host/name or http://host:8000"
 
 
@@ -127,7 +129,7 @@ def _postgresql(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise PerfDBError(f"{shown(url.drivername)} is not supported; use {EXAMPLES}", "unsupported")
     return sa.create_engine(
-        url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query}),
+        url.set(drivername="postgresql+psycopg", query={**POSTGRESQL_TIMEOUTS, **url.query}),
         pool_pre_ping=True,
     )
 
