@@ -138,7 +138,7 @@ def metrics(point: Point, latency_ms: float) -> dict[str, float]:
 
 
 def problem(point: Point) -> config.Problem:
-    heads = (point[name] for name in ("num_heads", "num_key_value_heads", "head_dim"))
+    heads = (point["num_heads"], point["num_key_value_heads"], point["head_dim"])
     layout = (point["block_size"], point["num_layouts"])
     itemsize = max(2, int(element_bytes(point["attn_dtype"])))
     return config.Problem(point["batch_size"], point["isl"], kv_len(point), *heads, *layout, itemsize)
@@ -153,22 +153,23 @@ def configs(point: Point, device: Device) -> Iterator[Config]:
 
 
 def default_sweep() -> Iterator[Point]:
-    """Prompts, chunks and decode with Phi-3-small's heads, whole and split four ways, on layouts of all densities."""
+    """Prompts, chunks and decode with Phi-3-small's heads, whole and split, on layouts up to dense."""
     prompts = grid(batch_size=[1, 4], isl=[128, 512, 1024, 2048, 8192, 32768], step=[0])
     chunks = grid(batch_size=[1, 4], isl=[8, 128, 1024], step=[4096, 32768])
     decode = grid(batch_size=[1, 4, 16, 64], isl=[1], step=[n - 1 for n in (512, 2048, 8192, 32768)])
     shapes = [s for s in (*prompts, *chunks, *decode) if s["batch_size"] * s["isl"] <= 2**15]
-    names = ("num_heads", "num_key_value_heads", "num_layouts", "local_blocks", "vertical_stride")
-    kinds = [
-        (32, 8, 4, 8, 4),
-        (32, 8, 4, 4, 16),
-        (32, 8, 4, 1, 1),
-        (32, 8, 8, 16, 8),
-        (32, 8, 1, 8, 4),
-        (8, 2, 4, 8, 4),
+    usual = {"num_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    changes: list[Point] = [
+        {},
+        {"local_blocks": 4, "vertical_stride": 16},
+        {"local_blocks": 1, "vertical_stride": 1},
+        {"local_blocks": 16, "vertical_stride": 8, "num_layouts": 8},
+        {"num_layouts": 1},
+        {"num_heads": 8, "num_key_value_heads": 2},
+        {"head_dim": 64},
+        {"rotary_dim": 128},
     ]
-    for kind in kinds:
-        yield from (shape | dict(zip(names, kind, strict=True)) | {"head_dim": 128} for shape in shapes)
+    return (shape | usual | change for change in changes for shape in shapes)
 
 
 def smoke_sweep() -> Iterator[Point]:
@@ -185,7 +186,9 @@ TRITON = Implementation(
     prepare=Lazy(f"{KERNELS}.bench:prepare_triton"),
     default_config=default_config,
     configs=configs,
-    sources=tuple(f"{KERNELS}.{name}" for name in ("attention", "kernel", "append", "softmax", "config")),
+    sources=tuple(
+        f"{KERNELS}.{name}" for name in ("attention", "kernel", "hopper", "append", "softmax", "config")
+    ),
 )
 TORCH = Implementation(
     name="torch",

@@ -70,8 +70,8 @@ def configs(point: Point, device: Device) -> Iterator[Config]:
 
 
 def default_sweep() -> Iterator[Point]:
-    contexts = [0, 512, 1024, 2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768, 65536, 131072]
-    return grid(isl=powers_of_two(1, 8192), step=contexts)
+    contexts = [0, 512, 1024, 2048, 3072, 4096, 6144, 8192, 16384, 24576, 32768, 65536, 131072]
+    return grid(isl=powers_of_two(1, 4096), step=contexts)
 
 
 def smoke_sweep() -> Iterator[Point]:

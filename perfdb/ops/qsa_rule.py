@@ -90,7 +90,7 @@ def answer(query: Mapping[str, Any], table: Sequence[Entry]) -> Recommendation:
     cache = CacheState(**_settings("cache", query, up_to_date._asdict()))
     chosen = str(route(rows, cached, options))
     vetoes = graph_vetoes(rows, cached, chosen, options, cache)
-    warning = f"this is the published rule, chosen on Apple GPUs, and no measurement on {shown(query.get('device'))}"
+    warning = "this is the published rule, chosen on Apple GPUs; it rests on no measurement of this device"
     return Recommendation(
         {"route": chosen, "graph": not vetoes},
         "table",

@@ -95,13 +95,13 @@ def _sizes(attrs: _Object, shapes: dict[str, list[int]]) -> tuple[dict[str, int]
     positions, pairs = [1, *shapes.get("cosCacheT", [capacity, 0])][-2:]
     expected = {
         "queryT": [batch, new_tokens, (heads + (0 if "keyT" in shapes else 2 * kv_heads)) * dim],
-        **dict.fromkeys(("keyT", "valueT"), [batch, new_tokens, kv_heads * dim]),
-        **dict.fromkeys(("pastKeyT", "pastValueT"), [batch, kv_heads, capacity, dim]),
-        **dict.fromkeys(("cosCacheT", "sinCacheT"), [positions, pairs]),
+        **dict.fromkeys(("keyT", "valueT"), (batch, new_tokens, kv_heads * dim)),
+        **dict.fromkeys(("pastKeyT", "pastValueT"), (batch, kv_heads, capacity, dim)),
+        **dict.fromkeys(("cosCacheT", "sinCacheT"), (positions, pairs)),
     }
     for name, found in shapes.items():
-        if found != expected[name]:
-            raise PerfDBError(f"inputs.{name}.shape is {found}; the rest of the case needs {expected[name]}")
+        if found != (needed := list(expected[name])):
+            raise PerfDBError(f"inputs.{name}.shape is {found}; the rest of the case needs {needed}")
     sizes = {"batch_size": batch, "isl": new_tokens, "num_heads": heads, "num_key_value_heads": kv_heads}
     sizes |= {"head_dim": dim, "block_size": attrs.whole("sparse_block_size"), "rotary_dim": 2 * pairs}
     return sizes, min(capacity, positions)
@@ -191,7 +191,7 @@ def _metrics(case: _Object) -> dict[str, list[int | str]]:
         factors = [found for term in terms[:MAX_FACTORS] if (found := _FACTOR.fullmatch(term))]
         if len(factors) < len(terms):
             raise PerfDBError(
-                f"the metric {shown(text)} is not a product of up to {MAX_FACTORS} whole numbers and args.NAME"
+                f"the metric {shown(text)} is no product of up to {MAX_FACTORS} whole numbers and args.NAME"
             )
         metrics[METRICS[kind]] = [
             int(number) if number else name if name == "dtypeBytes" else variables.whole(name)

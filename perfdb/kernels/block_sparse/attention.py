@@ -5,12 +5,12 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from perfdb.kernels.block_sparse import config as configs
 from perfdb.kernels.block_sparse.append import append
-from perfdb.kernels.block_sparse.config import Problem, TileConfig
+from perfdb.kernels.block_sparse.config import HOPPER_TILE, Problem, TileConfig
 from perfdb.kernels.block_sparse.kernel import attention_kernel
 from perfdb.kernels.block_sparse.layout import MASK_BITS, Layout
-from perfdb.kernels.block_sparse.operands import Rotary, unpack
+from perfdb.kernels.block_sparse.operands import Operands, Rotary, unpack
 from perfdb.kernels.block_sparse.softmax import Splits
-from perfdb.kernels.gpu import cdiv
+from perfdb.kernels.gpu import Gpu, cdiv
 from perfdb.kernels.tensors import LOG2_E, gpu_at, require
 
 __all__ = ["Layout", "Rotary", "TileConfig", "block_sparse_attention"]
@@ -42,62 +42,87 @@ def block_sparse_attention(
     operands = unpack(query, key, value, k_cache, v_cache, layout, lengths, total_length, rotary)
     require(scale >= 0, f"scale is {scale}; it must be positive, or 0 for the usual one")
     batch, new_tokens, heads, dim = operands.q.shape
-    kv_heads, capacity = k_cache.shape[1:3]
-    group = heads // kv_heads
-    sizes = (batch, new_tokens, total_length, heads, kv_heads, dim, layout.block_size, len(layout.allowed))
-    problem = Problem(*sizes, query.itemsize)
-    gpu = gpu_at(query.device)
+    sizes = (batch, new_tokens, total_length, heads, k_cache.shape[1], dim, layout.block_size)
+    problem, gpu = Problem(*sizes, len(layout.allowed), query.itemsize), gpu_at(query.device)
     config = config or configs.default_config(problem, gpu)
-    _check_config(config, group, layout.block_size)
-
-    # A prompt without rotary attends to its inputs as they are, so one launch can append as well.
-    is_fused = new_tokens == total_length and rotary is None
-    if not is_fused:
+    _check_config(config, problem, gpu)
+    if not operands.is_plain_prompt:
         operands = operands._replace(q=append(operands))
-    sources = (operands.k.transpose(1, 2), operands.v.transpose(1, 2)) if is_fused else (k_cache, v_cache)
+    launch = _launch_hopper if config.path == "hopper" else _launch_portable
+    lists = _tile_lists(layout, config, query.device)
+    return launch(operands, lists, float(scale or dim**-0.5) * LOG2_E, problem, config).flatten(2)
+
+
+def _launch_portable(
+    operands: Operands, lists: list[torch.Tensor], qk_scale: float, problem: Problem, config: TileConfig
+) -> torch.Tensor:
+    q, k, v, k_cache, v_cache, lengths, _, _ = operands
+    sources = (k.transpose(1, 2), v.transpose(1, 2)) if operands.is_plain_prompt else (k_cache, v_cache)
     block_d, token_tiles = configs.block_d(problem), configs.token_tiles(problem, config)
-    offsets, entries = _tile_lists(layout, config, query.device)
-    splits = Splits(query.new_empty(operands.q.shape), config.num_kv_splits)
-    programs = heads // config.heads_per_tile * splits.count * token_tiles * batch
-    attention_kernel[programs, cdiv(dim, block_d)](
-        operands.q,
-        *(_descriptor(source, config.block_n, block_d) for source in sources),
-        *(operands.k, operands.v, k_cache, v_cache, operands.lengths, offsets, entries),
-        *(splits.partial, splits.lse, (scale or dim**-0.5) * LOG2_E, new_tokens, total_length, capacity),
-        *(operands.q_pitch, operands.kv_pitch, heads, group, token_tiles, splits.count, *offsets.shape),
-        DIM=dim,
-        BLOCK_SIZE=layout.block_size,
+    group, splits = problem.heads // problem.kv_heads, Splits(q.new_empty(q.shape), config.num_kv_splits)
+    programs = problem.heads // config.heads_per_tile * splits.count * token_tiles * problem.batch
+    copied = configs.power_of_two(cdiv(config.tokens, group // config.heads_per_tile))
+    gpu, tile = gpu_at(q.device), [1, 1, config.block_n, block_d]
+    attention_kernel[programs, cdiv(problem.head_dim, block_d)](
+        *(q, *(TensorDescriptor.from_tensor(s, tile) if gpu.sm_version >= 90 else None for s in sources)),
+        *(k, v, k_cache, v_cache, lengths, *lists, splits.partial, splits.lse, qk_scale),
+        *(problem.new_tokens, problem.kv_len, k_cache.shape[2], operands.q_pitch, operands.kv_pitch),
+        *(problem.heads, group, token_tiles, splits.count, *lists[0].shape),
+        DIM=problem.head_dim,
+        BLOCK_SIZE=problem.block_size,
         HEADS=config.heads_per_tile,
         TOKENS=config.tokens,
         BLOCK_M=config.block_m,
         BLOCK_N=config.block_n,
         BLOCK_D=block_d,
-        COPIED=is_fused * configs.power_of_two(cdiv(config.tokens, group // config.heads_per_tile)),
+        COPIED=copied if operands.is_plain_prompt else 0,
         num_warps=config.num_warps,
         num_stages=config.num_stages,
         maxnreg=configs.max_registers(problem, config, gpu),
     )
-    return splits.merged().flatten(2)
+    return splits.merged()
 
 
-def _check_config(config: TileConfig, group: int, block_size: int) -> None:
-    heads = config.heads_per_tile
-    require(min(config) >= 1, f"every part of {config} must be positive")
+def _launch_hopper(
+    operands: Operands, lists: list[torch.Tensor], qk_scale: float, problem: Problem, config: TileConfig
+) -> torch.Tensor:
+    from perfdb.kernels.block_sparse import hopper  # Triton's interpreter cannot load Gluon
+
+    q, k, v, k_cache, v_cache, lengths, _, _ = operands
+    is_fused, token_tiles, out = (
+        operands.is_plain_prompt,
+        configs.token_tiles(problem, config),
+        q.new_empty(q.shape),
+    )
+    sources = (k.flatten(2), v.flatten(2)) if is_fused else (k_cache.flatten(0, 1), v_cache.flatten(0, 1))
+    tiles = problem.batch * problem.heads * token_tiles
+    hopper.hopper_kernel[(min(tiles, gpu_at(q.device).sm_count),)](
+        *map(hopper.descriptor, (q.flatten(2), *sources)),
+        *(k, v, k_cache, v_cache, out, lengths, *lists, qk_scale),
+        *(problem.new_tokens, problem.kv_len, k_cache.shape[2], operands.kv_pitch),
+        *(problem.heads, problem.heads // problem.kv_heads, token_tiles, tiles, *lists[0].shape),
+        STEPS=problem.block_size // config.block_n,
+        STAGES=config.num_stages,
+        FUSED=is_fused,
+        num_warps=config.num_warps,
+    )
+    return out
+
+
+def _check_config(config: TileConfig, problem: Problem, gpu: Gpu) -> None:
+    heads, group, size = config.heads_per_tile, problem.heads // problem.kv_heads, problem.block_size
+    require(min(config[:-1]) >= 1, f"every number in {config} must be positive")
     require(group % heads == 0, f"heads_per_tile {heads} does not divide the {group} heads of a KV head")
-    require(block_size % config.block_n == 0, f"block_n {config.block_n} does not divide the block size")
+    require(size % config.block_n == 0, f"block_n {config.block_n} does not divide the block size")
     require(
-        heads <= config.block_m and heads * cdiv(config.tokens, block_size) <= MASK_BITS,
+        heads <= config.block_m and heads * cdiv(config.tokens, size) <= MASK_BITS,
         f"a tile holds at most {MASK_BITS} blocks of queries, and a token for each head",
     )
-
-
-def _descriptor(tensor: torch.Tensor, keys: int, dims: int) -> TensorDescriptor:
-    _, _, tokens, dim = tensor.shape
-    strides = [
-        stride if size > 1 else tokens * dim
-        for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    ]
-    return TensorDescriptor(tensor, list(tensor.shape), strides, [1, 1, keys, dims])
+    is_hopper = config._replace(num_stages=HOPPER_TILE.num_stages) == HOPPER_TILE and config.num_stages > 1
+    require(
+        config.path == "portable" or (is_hopper and configs.suits_hopper(problem, gpu)),
+        f"path must be portable, unless it is {HOPPER_TILE} on Hopper, for 16-bit heads of 128",
+    )
 
 
 def _tile_lists(layout: Layout, config: TileConfig, device: torch.device) -> list[torch.Tensor]:

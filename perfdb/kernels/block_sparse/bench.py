@@ -69,7 +69,7 @@ def case_call(spec: Mapping[str, Any], dtype: str, device: str) -> Call:
             tensors["pastKeyT"],
             tensors["pastValueT"],
         ),
-        layout=Layout.from_csr(*spec["csr"], spec["shape"]["block_size"]),
+        layout=Layout.from_csr(spec["csr"][0], spec["csr"][1], spec["shape"]["block_size"]),
         lengths=torch.tensor(spec["lengths"], dtype=torch.int32, device=device),
         total_length=spec["total_length"],
         rotary=Rotary(tensors["cosCacheT"], tensors["sinCacheT"], spec["interleaved"])
@@ -91,7 +91,7 @@ def make_inputs(point: Mapping[str, Any], device: str) -> Call:
     queries = queries_of(lengths, point["isl"])
     if layout is None or layout.visible_pairs(point["num_heads"], queries) != point["qk_pairs"]:
         raise NotImplementedError(
-            "a count of pairs is no layout: give local_blocks and vertical_stride without qk_pairs, or a file of cases"
+            "qk_pairs alone is no layout: give local_blocks and vertical_stride instead, or a file of cases"
         )
     heads = (point["num_heads"], point["num_key_value_heads"], point["head_dim"])
     return random_call(

@@ -34,11 +34,21 @@ class TileConfig(NamedTuple):
     num_kv_splits: int  # programs that share one tile's key blocks
     num_warps: int
     num_stages: int
+    path: str = "portable"  # or "hopper", the warp-specialised kernel
 
     @property
     def tokens(self) -> int:
         """A power of two, so that a tile never straddles a block that it does not fill."""
         return 1 << (self.block_m // self.heads_per_tile).bit_length() - 1
+
+
+HOPPER_TILE = TileConfig(128, 1, 64, 1, 4, 4, "hopper")
+
+
+def suits_hopper(problem: Problem, gpu: Gpu) -> bool:
+    return (
+        gpu.sm_version == 90 and (problem.head_dim, problem.itemsize) == (128, 2) and problem.block_size >= 64
+    )
 
 
 def power_of_two(least: int) -> int:
@@ -63,7 +73,7 @@ def shared_memory_bytes(problem: Problem, config: TileConfig) -> int:
 
 
 def max_registers(problem: Problem, config: TileConfig, gpu: Gpu) -> int | None:
-    """Capped where that lets two programs share an SM, so that one's softmax overlaps the other's products."""
+    """Capped where two programs can then share an SM: one's softmax overlaps the other's products."""
     two_fit = 2 * shared_memory_bytes(problem, config) <= gpu.shared_memory_bytes
     return 128 if config.num_warps == 8 and two_fit else None
 
@@ -74,29 +84,31 @@ def _tiles(problem: Problem, gpu: Gpu) -> list[TileConfig]:
     together = max(n for n in range(1, MAX_HEADS_A_TILE + 1) if group % n == 0)
     is_wide = block_d(problem) * problem.itemsize == WIDEST_ROW_BYTES or problem.itemsize == 4
     keys = min(problem.block_size, 32 if is_wide else 64)
-    tiles = [TileConfig(16, together, keys, 1, 4, 3), TileConfig(16, together, min(keys, 32), 1, 4, 2)]
+    tiles = [TileConfig(16, together, keys, 1, 4, 3), TileConfig(16, together, max(16, keys // 2), 1, 4, 2)]
     if together * problem.new_tokens > 16 and problem.head_dim <= block_d(problem):
         # Heads with different layouts would each wait through the others' blocks.
         heads = together if problem.layouts == 1 or problem.new_tokens <= 32 else 1
-        tiles.insert(0, TileConfig(64, heads, keys, 1, 4, 2))
-        if not is_wide:
-            fills_gpu = problem.batch * problem.heads * problem.new_tokens >= 128 * gpu.sm_count
-            tiles.insert(
-                0 if fills_gpu and problem.new_tokens > 64 else 1, TileConfig(128, heads, keys, 1, 8, 2)
-            )
+        large = [(64, 4, 3), (64, 4, 2), *([] if is_wide else [(128, 8, 2)])]
+        tiles[:0] = [TileConfig(rows, heads, keys, 1, warps, stages) for rows, warps, stages in large]
     return [tile for tile in tiles if shared_memory_bytes(problem, tile) <= gpu.shared_memory_bytes]
 
 
 def _with_splits(problem: Problem, gpu: Gpu, tile: TileConfig, per_sm: float) -> TileConfig:
-    programs = problem.batch * problem.heads // tile.heads_per_tile * token_tiles(problem, tile)
+    programs = problem.batch * problem.heads // tile.heads_per_tile * cdiv(problem.new_tokens, tile.tokens)
     most = min(MAX_SPLITS, problem.kv_len // (4 * tile.block_n))  # shorter loops do not repay the merge
     return tile._replace(num_kv_splits=max(1, min(int(per_sm * gpu.sm_count / programs), most)))
 
 
 def default_config(problem: Problem, gpu: Gpu) -> TileConfig:
+    # The Hopper kernel deals out whole tiles in a fixed order, which evens out only if there are many.
+    tiles = problem.batch * problem.heads * (problem.new_tokens // HOPPER_TILE.block_m)
+    if suits_hopper(problem, gpu) and problem.new_tokens >= 1024 and tiles >= 1.5 * gpu.sm_count:
+        return HOPPER_TILE
     return _with_splits(problem, gpu, _tiles(problem, gpu)[0], per_sm=2)
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[TileConfig]:
+    if suits_hopper(problem, gpu):
+        yield HOPPER_TILE
     tiles = _tiles(problem, gpu)[:3]
     yield from dict.fromkeys(_with_splits(problem, gpu, t, per_sm) for t in tiles for per_sm in (2, 1, 4, 0))

@@ -13,10 +13,33 @@ COUNTS = (
 )
 
 
+@triton.jit
+def _read(
+    desc: tl.tensor,
+    head_ptr: tl.tensor,
+    stride: tl.tensor,
+    place: tl.tuple,
+    DIM: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+) -> tl.tensor:
+    """[BLOCK_N, BLOCK_D] keys or values, with zeros before the first token and past the last feature."""
+    seq, kv_head, token, dim = place
+    if desc is None:
+        tokens, dims = tl.arange(0, BLOCK_N)[:, None], dim + tl.arange(0, BLOCK_D)[None, :]
+        inside = (tokens >= -token) & (dims < DIM)
+        tile = tl.load(
+            head_ptr + token.to(tl.int64) * stride + (tokens * stride + dims), mask=inside, other=0.0
+        )
+    else:
+        tile = desc.load([seq, kv_head, token, dim]).reshape(BLOCK_N, BLOCK_D)
+    return tile
+
+
 @triton.jit(do_not_specialize=COUNTS.split())
 def attention_kernel(
     q_ptr: tl.tensor,  # [batch, new tokens, q_pitch heads, DIM]
-    k_desc: tl.tensor,  # [batch, KV heads, tokens, DIM]; reads outside it give zeros
+    k_desc: tl.tensor,  # [batch, KV heads, tokens, DIM]; None on a GPU with no tensor memory accelerator
     v_desc: tl.tensor,
     new_k_ptr: tl.tensor,  # [batch, new tokens, kv_pitch heads, DIM]
     new_v_ptr: tl.tensor,
@@ -66,6 +89,10 @@ def attention_kernel(
 
     offsets_ptr += head_tile % kinds * pitch + first // (SPAN * BLOCK_SIZE)
     begin, end = tl.load(offsets_ptr) * STEPS, tl.load(offsets_ptr + 1) * STEPS
+    chunk = tl.cdiv(end - begin, num_splits)
+    begin = tl.minimum(begin + split * chunk, end)
+    # Fetching each entry a step ahead keeps it out of the pipeline, all of whose stages then go to keys.
+    entry = tl.load(entries_ptr + begin // STEPS)
 
     rows = tl.arange(0, BLOCK_M)
     positions, heads = first + rows // HEADS, head_tile * HEADS + rows % HEADS
@@ -76,26 +103,21 @@ def attention_kernel(
     q_rows = q_ptr + (tokens * q_pitch + heads)[:, None] * DIM
     q = tl.load(q_rows + dims[None, :], mask=live[:, None] & (dims < DIM)[None, :], other=0.0)
 
+    new_head = (seq.to(tl.int64) * new_tokens * kv_pitch + kv_head) * DIM
+    cached_head = (seq * (num_heads // group) + kv_head).to(tl.int64) * capacity * DIM
+    k_ptr, v_ptr, stride = k_cache_ptr + cached_head, v_cache_ptr + cached_head, DIM
     if COPIED:  # the head tiles of a KV head share out the append; it overlaps the wait for q
-        share = head_tile % (group // HEADS) * COPIED + tl.arange(0, COPIED)
-        mine = ((share < TOKENS) & (first + share < new_tokens) & (split == 0))[:, None] & (dims < DIM)[
-            None, :
-        ]
-        source = ((seq.to(tl.int64) * new_tokens + first + share) * kv_pitch + kv_head)[:, None] * DIM
-        target = ((seq * (num_heads // group) + kv_head).to(tl.int64) * capacity + first + share)[
-            :, None
-        ] * DIM
-        new_k = tl.load(new_k_ptr + source + dims[None, :], mask=mine)
-        new_v = tl.load(new_v_ptr + source + dims[None, :], mask=mine)
-        tl.store(k_cache_ptr + target + dims[None, :], new_k, mask=mine)
-        tl.store(v_cache_ptr + target + dims[None, :], new_v, mask=mine)
+        share = head_tile % (group // HEADS) * COPIED + tl.arange(0, COPIED)[:, None]
+        mine = (share < TOKENS) & (first + share < new_tokens) & (split == 0) & (dims < DIM)[None, :]
+        copied = (first + share).to(tl.int64) * DIM
+        new_k = tl.load(new_k_ptr + new_head + copied * kv_pitch + dims[None, :], mask=mine)
+        new_v = tl.load(new_v_ptr + new_head + copied * kv_pitch + dims[None, :], mask=mine)
+        tl.store(k_ptr + copied + dims[None, :], new_k, mask=mine)
+        tl.store(v_ptr + copied + dims[None, :], new_v, mask=mine)
+        k_ptr, v_ptr, stride = new_k_ptr + new_head, new_v_ptr + new_head, kv_pitch * DIM
 
-    chunk = tl.cdiv(end - begin, num_splits)
-    begin = tl.minimum(begin + split * chunk, end)
     row_bit = rows % HEADS * SPAN + tl.minimum(rows // HEADS // BLOCK_SIZE, SPAN - 1)
     peak, total, acc = start_softmax(BLOCK_M, BLOCK_D)
-    # Fetching each entry a step ahead keeps it out of the pipeline, all of whose stages then go to keys.
-    entry = tl.load(entries_ptr + begin // STEPS)
     for step in range(begin, tl.minimum(begin + chunk, end)):
         start = (entry >> MASK_BITS) * BLOCK_SIZE + step % STEPS * BLOCK_N
         hidden = entry & MASK
@@ -103,20 +125,20 @@ def attention_kernel(
         # Slots past the length may hold NaN, so the last step moves back over keys that it then masks.
         read = tl.minimum(start, length - BLOCK_N)
         if DIM <= BLOCK_D:
-            k = k_desc.load([seq, kv_head, read, 0]).reshape(BLOCK_N, BLOCK_D)
+            k = _read(k_desc, k_ptr, stride, (seq, kv_head, read, 0), DIM, BLOCK_N, BLOCK_D)
             scores = tl.dot(q, k.T, input_precision="tf32x3")  # [BLOCK_M, BLOCK_N]
         else:
             scores = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
             for dim in range(0, DIM, BLOCK_D):
                 part = dim + tl.arange(0, BLOCK_D)[None, :]
                 q_part = tl.load(q_rows + part, mask=live[:, None] & (part < DIM), other=0.0)
-                k = k_desc.load([seq, kv_head, read, dim]).reshape(BLOCK_N, BLOCK_D)
+                k = _read(k_desc, k_ptr, stride, (seq, kv_head, read, dim), DIM, BLOCK_N, BLOCK_D)
                 scores = tl.dot(q_part, k.T, scores, input_precision="tf32x3")
         if (hidden != 0) | (start + BLOCK_N > tl.minimum(first + 1, length)):
             last = tl.where((hidden >> row_bit) & 1 == 0, positions - read, -1)
             keys = tl.arange(0, BLOCK_N)[None, :]
             scores = tl.where((keys >= start - read) & (keys <= last[:, None]), scores, -float("inf"))
-        v = v_desc.load([seq, kv_head, read, dim0]).reshape(BLOCK_N, BLOCK_D)
+        v = _read(v_desc, v_ptr, stride, (seq, kv_head, read, dim0), DIM, BLOCK_N, BLOCK_D)
         peak, total, acc = add_keys(peak, total, acc, scores, v, qk_scale)
 
     slots = (tokens * num_heads + heads) * num_splits + split

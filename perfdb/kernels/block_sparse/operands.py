@@ -27,6 +27,11 @@ class Operands(NamedTuple):
     rotary: Rotary | None
 
     @property
+    def is_plain_prompt(self) -> bool:
+        """Attention can then read the new keys where they are, and append them in the same launch."""
+        return self.q.shape[1] == self.total_length and self.rotary is None
+
+    @property
     def q_pitch(self) -> int:
         """Heads from one token to the next."""
         return self.q.stride(1) // self.q.shape[3]

@@ -64,7 +64,7 @@ def _tile(lines: int, shared_memory_bytes: int) -> tuple[int, int, int, int]:
         return 16, 32, 4, 3
     if shared_memory_bytes < HOPPER_SHARED_BYTES:
         return 64, 32, 4, 2
-    return (64, 64, 4, 3) if lines <= 64 else (128, 64, 8, 2)
+    return (64, 32, 4, 4) if lines <= 64 else (128, 32, 8, 4)
 
 
 def attend_dense(step: Step, mask: torch.Tensor | None) -> torch.Tensor:

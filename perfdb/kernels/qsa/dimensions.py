@@ -19,7 +19,7 @@ def revision() -> str:
 
 
 def routes_for(rows: int, cached: int) -> list[str]:
-    """Those that give the right result. `blocks` and `prefill_blocks` are one kernel, for one row and more."""
+    """Those that give the right result. `blocks` and `prefill_blocks` share one kernel."""
     keeps_all = (cached + rows) // BLOCK <= KEPT_BLOCKS
     in_place = "blocks" if rows == 1 else "prefill_blocks"
     return [*(["update_only"] if keeps_all else []), "dense_mask", "row_tokens", in_place]

@@ -11,8 +11,8 @@ from perfdb.kernels.qsa.state import Step
 from perfdb.kernels.qsa.tokens import kept_slots, tokens_at
 from perfdb.kernels.tensors import gpu_at
 
-BLOCK_N, WARPS, STAGES = 32, 4, 3
-PROGRAMS_AN_SM = 3  # as many as fit in its shared memory
+BLOCK_N, WARPS, STAGES = 32, 4, 2
+PROGRAMS_AN_SM = 4  # as many as its registers hold
 MAX_SPLITS = 33  # two steps each
 
 

@@ -8,7 +8,8 @@ from perfdb.kernels.qsa import dimensions as d
 from perfdb.kernels.qsa.constants import BLOCK, INDEX_DIM, INDEX_HEADS, KEPT_BLOCKS, SCORE_SCALE, TIE_OFFSET
 
 WORKSPACE_BYTES = 128 * 2**20  # of scores; more rows than fit are selected in turns
-SEGMENTS = {2048: 4, 8192: 8}  # scores that one program ranks, all in registers, and its warps
+SEGMENTS = {1024: 4, 2048: 4, 4096: 8}  # scores that one program ranks in registers, and its warps
+LARGEST = tl.constexpr(1e38)  # scores are capped here, which keeps the bisection finite
 ALIGNMENT = 16  # of a row of scores, so that it moves in wide loads and stores
 
 
@@ -42,19 +43,19 @@ def _score_kernel(
 @triton.jit
 def _keep_best(values: tl.tensor, is_candidate: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Which candidates are kept, their slots and their number. Of equal values, the later ones win."""
-    bits = values.to(tl.int32, bitcast=True)
-    ranks = (bits ^ ((bits >> 31) | -0x80000000)).to(tl.uint32, bitcast=True)  # in the order of the floats
-    ranks = tl.where(is_candidate, ranks, 0)
+    values = tl.where(is_candidate, tl.minimum(values, LARGEST), -float("inf"))
     reached = tl.sum(is_candidate.to(tl.int32))  # candidates at or above the cut
     wanted = tl.minimum(reached, KEPT_BLOCKS)
-    # Set the cut's bits from the top, and stop as soon as it parts exactly the wanted ones from the rest.
-    cut, bit = tl.full([], 0, tl.uint32), tl.full([], 0x80000000, tl.uint32)
-    while (reached > wanted) & (bit != 0):
-        count = tl.sum((ranks >= (cut | bit)).to(tl.int32))
-        cut = tl.where(count >= wanted, cut | bit, cut)
+    # Bisect until the cut parts exactly the wanted ones from the rest, or no float is left to try: a tie.
+    cut, too_high = tl.full([], -1.0, tl.float32), tl.maximum(tl.max(values), 0.0) * 1.001 + TIE_OFFSET
+    trial = (cut + too_high) * 0.5
+    while (reached > wanted) & (cut < trial) & (trial < too_high):
+        count = tl.sum((values >= trial).to(tl.int32))
+        cut = tl.where(count >= wanted, trial, cut)
+        too_high = tl.where(count >= wanted, too_high, trial)
         reached = tl.where(count >= wanted, count, reached)
-        bit = bit >> 1
-    above, tied = ranks > cut, is_candidate & (ranks == cut)
+        trial = (cut + too_high) * 0.5
+    above, tied = values >= too_high, (values >= cut) & (values < too_high)
     so_far = tl.cumsum(above.to(tl.int32) + (tied.to(tl.int32) << 16))  # one scan counts both
     ties_kept = tl.maximum((so_far >> 16) - (reached - wanted), 0)
     return above | (tied & (ties_kept > 0)), (so_far & 0xFFFF) + ties_kept - 1, wanted
@@ -105,7 +106,7 @@ def score(queries: torch.Tensor, pooled: torch.Tensor, cached: int) -> torch.Ten
 
 
 def top_blocks(scores: torch.Tensor, cached: int) -> torch.Tensor:
-    """A long row is ranked in segments, and their winners again. Winners stay in order, so ties fall alike."""
+    """A long row is ranked in segments, then their winners. These stay in order, so ties fall alike."""
     values = ids = scores
     while True:
         rows, pitch = values.shape

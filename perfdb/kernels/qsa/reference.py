@@ -36,7 +36,7 @@ def update(step: Step) -> torch.Tensor:
 def score(step: Step, queries: torch.Tensor) -> torch.Tensor:
     """float32 [rows, complete blocks]."""
     pooled = step.cache.pooled[: step.total // d.BLOCK]
-    return (queries.float() @ pooled.float().T).relu().sum(1) * d.INDEX_DIM**-0.5
+    return torch.mul((queries.float() @ pooled.float().T).relu().sum(1), d.INDEX_DIM**-0.5)
 
 
 def choices(positions: torch.Tensor, blocks: int) -> torch.Tensor:

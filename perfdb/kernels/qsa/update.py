@@ -1,4 +1,4 @@
-"""What every route does first: append to the cache, pool completed blocks, and ready the indexer's queries."""
+"""What every route does first: append to the cache, pool complete blocks, ready the indexer's queries."""
 
 import torch
 import triton
