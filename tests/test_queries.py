@@ -3,8 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from perfdb import PerfDBError
+from perfdb.service.frames import with_results
+from perfdb.service.predict import predict, predict_many
 from tests.support import CONTEXT_CSV, read_table, sample_rows
 
 L40S = {"op_name": "context_mla", "device": "L40S", "num_heads": 16, "batch_size": 4, "isl": 3000}
@@ -118,3 +122,58 @@ def test_a_measured_shape_returns_its_measurement(bundled):
     found = bundled.predict(**row.drop("latency"))
     assert (found.source, found.latency_ms) == ("measured", pytest.approx(row["latency"]))
     assert found.low_ms < found.latency_ms < found.high_ms
+
+
+ODD_VALUES = [
+    None,
+    "",
+    " 8 ",
+    "8.0",
+    "1,000",
+    8.0,
+    1.5,
+    0,
+    -1,
+    True,
+    2**31,
+    10**400,
+    float("nan"),
+    [1],
+    "fp16",
+    16,
+]
+CHANGES = st.dictionaries(
+    st.sampled_from(
+        ["num_heads", "total_heads", "tp_size", "step", "query_len", "version", "mla_dtype", "odd"]
+    ),
+    st.sampled_from(ODD_VALUES),
+    max_size=3,
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["context_mla", "generation_mla"]), CHANGES), max_size=20))
+def test_a_list_and_a_frame_answer_as_each_query_does_alone(bundled, changes):
+    def alone(query, ignore_unknown):
+        try:
+            return predict(bundled.catalog.now(), bundled.models, query, ignore_unknown)
+        except PerfDBError as error:
+            return error
+
+    queries = [L40S | {"op_name": op_name, "isl": 8} | change for op_name, change in changes]
+    frame = pd.DataFrame(queries, dtype=object)
+    many = predict_many(bundled.catalog.now(), bundled.models, queries)
+    for found, ignore_unknown in ((with_results(frame, many), False), (bundled.predict_frame(frame), True)):
+        expected = with_results(frame, [alone(query, ignore_unknown) for query in queries])
+        pd.testing.assert_frame_equal(found.iloc[:, -5:], expected.iloc[:, -5:])
+
+
+def test_an_op_name_that_two_kinds_share_goes_by_the_labels(db):
+    rows = pd.DataFrame(
+        {"num_gpus": 8, "message_size": [1024, 4096], "op_name": "all_reduce", "device": "H100"}
+    )
+    rows = rows.assign(framework="trtllm", version="1", kernel_source="k")
+    db.import_frame(rows.assign(allreduce_dtype="bfloat16", latency=1.0))
+    assert db.predict(**rows.iloc[0]).series["op_name"] == "custom_allreduce"
+    db.import_frame(rows.assign(nccl_dtype="half", latency=2.0))
+    assert db.predict(**rows.iloc[0]).latency_ms == 2
+    assert db.predict(**rows.iloc[0], allreduce_dtype="bf16").latency_ms == 1

@@ -18,6 +18,8 @@ MOST_EVIDENCE = 200
 WAVE_MS = 0.005  # the least that a wave of tiles takes is 3 to 7 µs on the GPUs measured
 FLOPS_A_BYTE = 200  # 150 to 420 on their data sheets
 SLOW_BYTE_MS = 1 / 500e6  # 500 GB/s: assumed where every row is too small to show the bandwidth
+USUAL_FLOOR_MS = 0.1  # assumed where every row is too large to show the floor
+SLOW_STEP_MS = 0.002
 SHARPEST = np.log(15)
 # The search starts from each of these: the host's share of the floor, how far (in log) steps are
 # from explaining the rows, and whether FLOPs do explain them.
@@ -76,7 +78,9 @@ def fit_backbone(amounts: Floats, log_ms: Floats, is_physical: bool) -> Floats:
         head = [floor + np.log(host_share), np.log(4), 0, floor + np.log(max(1 - host_share, 0.15))]
         start = np.concatenate([head, weights])
         if is_physical:
-            weights[BYTES] = min(weights[BYTES], np.log(SLOW_BYTE_MS))
+            head = np.minimum(head, [np.log(USUAL_FLOOR_MS), np.inf, np.inf, np.log(USUAL_FLOOR_MS)]).tolist()
+            usual = np.log([SLOW_BYTE_MS, SLOW_STEP_MS, WAVE_MS])
+            weights[[BYTES, STEPS, SPLIT_STEPS]] = np.minimum(weights[[BYTES, STEPS, SPLIT_STEPS]], usual)
             weights[FLOPS] = min(weights[FLOPS], weights[BYTES] - np.log(FLOPS_A_BYTE))
         prior = np.concatenate([head, weights])
         if not compute_bound:
@@ -95,7 +99,8 @@ def fit_powers(points: Floats, log_ms: Floats) -> Floats:
         return np.asarray(np.minimum(found, 2) * (rows.max(axis=0) >= 0))  # a size always 0 tells nothing
 
     slow = log_ms >= np.quantile(log_ms, 0.7)
-    return np.array([powers(points[slow], log_ms[slow]), powers(points, log_ms)])
+    above_floor = np.log(np.exp(log_ms) - 0.9 * np.exp(log_ms.min()))
+    return np.array([powers(points[slow], above_floor[slow]), powers(points, above_floor)])
 
 
 def _descend(theta: Floats, prior: Floats, amounts: Floats, log_ms: Floats) -> tuple[float, Floats]:

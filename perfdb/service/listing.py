@@ -39,10 +39,33 @@ def filter_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> tuple[list[
     return found, sizes
 
 
-def list_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> list[dict[str, Any]]:
+def whole_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> list[Series]:
     found, sizes = filter_series(snapshot, filters)
     if sizes:
         raise PerfDBError(f"series cannot be filtered by {listing(sizes)}, which varies within one")
+    return found
+
+
+def series_to_model(
+    snapshot: Snapshot, filters: Mapping[str, Any], most: int, most_rows: int
+) -> list[Series]:
+    """Those with usable rows; refused if there are none, or if fitting them all would take many minutes."""
+    found = [series for series in whole_series(snapshot, filters) if series.rows]
+    if not found:
+        held = listing(sorted(f"{s.key.op_name} on {s.key.device}" for s in snapshot.series if s.rows), 20)
+        raise PerfDBError(f"no series with rows fits; there are rows of {held or 'nothing yet'}", "not_found")
+    rows = sum(series.rows for series in found)
+    if len(found) > 1 and (len(found) > most or rows > most_rows):
+        raise PerfDBError(
+            f"{len(found)} series with {rows} rows fit, and the limit is {most} series or {most_rows} rows; "
+            "narrow them by op_name, device, framework or version",
+            "too_large",
+        )
+    return found
+
+
+def list_series(snapshot: Snapshot, filters: Mapping[str, Any]) -> list[dict[str, Any]]:
+    found = whole_series(snapshot, filters)
     return [s.key.fields | {"rows": s.rows, "trials": s.trials, "unusable": s.unusable} for s in found]
 
 

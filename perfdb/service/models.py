@@ -10,7 +10,7 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError
 from perfdb.core.op import Columns
 from perfdb.core.records import OK, Series
-from perfdb.model.arrays import Arrays, dump_arrays, load_arrays
+from perfdb.model.arrays import Arrays, Floats, dump_arrays, load_arrays
 from perfdb.model.latency import METHOD, LatencyModel
 from perfdb.ops import op_of
 from perfdb.store.store import Store
@@ -21,6 +21,16 @@ MAX_IN_MEMORY = 512
 def columns_of(series: Series, shapes: pd.DataFrame) -> Columns:
     """What an op's formulas take. Sizes are floats, since their products overflow integers."""
     return dict(series.key.labels) | {str(name): shapes[name].to_numpy(np.float64) for name in shapes}
+
+
+def usable_rows(store: Store, series: Series) -> tuple[Columns, Floats]:
+    """The shapes and latencies that train its model: those that succeeded at the default config."""
+    with store.read() as reader:
+        shapes, outcomes = reader.samples(series.id)
+    rows = (outcomes["status"] == OK) & ~outcomes["is_trial"].astype(bool)
+    if not rows.any():
+        raise PerfDBError("the series' rows have just been retracted", "not_found")
+    return columns_of(series, shapes[rows]), outcomes["latency_ms"][rows].to_numpy(np.float64)
 
 
 class Models:
@@ -71,10 +81,8 @@ class Models:
         with self._store.read() as reader:
             if stored := reader.model(series, METHOD):
                 return load_arrays(stored)
-            shapes, outcomes = reader.samples(series.id)
         from perfdb.model.fit import fit  # scipy is slow to import, and serving needs little of it
 
-        rows = (outcomes["status"] == OK) & ~outcomes["is_trial"]
-        arrays = fit(op_of(series), columns_of(series, shapes[rows]), outcomes["latency_ms"][rows].to_numpy())
+        arrays = fit(op_of(series), *usable_rows(self._store, series))
         self._store.save_model(series, METHOD, dump_arrays(arrays))
         return arrays
