@@ -27,7 +27,7 @@ TARGETS = {"ttft": 0.6, "tpot": 0.8}  # of the peer's error
 SIZES = ("isl", "osl", "batch_size", "tp_size", "attention_dp_size", "moe_tp_size", "moe_ep_size")
 
 # Round first guesses. The constants of all engines are drawn to these, and each engine's to those of all.
-PRIOR = Constants(kernel_us=2, launch_ms=0.6, sequence_us=10, request_ms=30, steps_ahead=2, burst_share=0.1)
+PRIOR = Constants(sync_us=1, launch_ms=0.6, sequence_us=40, request_ms=30, steps_ahead=2, burst_share=0.1)
 PULL_TO_PRIOR, PULL_TOGETHER = 0.5, 2.5
 TPOT_WEIGHT = 2  # its errors are the smaller
 GROUP_BALANCE = 0.25  # a run weighs its group's size to the minus this: runs of one group share their faults
@@ -125,7 +125,7 @@ def main() -> None:
     runs = Runs(
         Load(*(np.hstack(column) for column in zip(*loads, strict=True))),
         np.array([list(ENGINES).index(name) for name in frame["backend"]]),
-        frame.groupby(GROUP).ngroup().to_numpy(),
+        frame.groupby(GROUP).ngroup().to_numpy(np.intp),
         frame[["ttft_ms", "tpot_ms"]].to_numpy().T,
     )
     print_scores(frame, held_out_ms(runs), shipped)

@@ -108,7 +108,11 @@ def _interval(latency_ms: float, ratios: tuple[float, float], table_margin: floa
 
 def _deployment(case: Case) -> dict[str, str | int]:
     setting, worker = case.setting, case.worker
-    fields = {"model": setting.name, "device": worker.device.name, "framework": setting.framework}
+    fields: dict[str, str | int] = {
+        "model": setting.name,
+        "device": worker.device.name,
+        "framework": setting.framework,
+    }
     fields |= setting.workload._asdict() | {"batch_size": int(case.load.batch_size[0])}
     fields |= worker.layout._asdict() | setting.dtypes._asdict()
     return {
@@ -120,6 +124,7 @@ def _breakdown(case: Case) -> Iterator[Part]:
     """A prompt that is split counts with all its steps."""
     times = step_times(case.load, case.setting.engine.constants)
     steps: tuple[Any, ...] = (("prefill", 1, case.load.chunks), ("decode", 0, 1))
+    waits_ms = np.hstack([times.decode_ms, times.prefill_ms]) - (case.costs.gpu_ms + times.sync_ms)
     for step, place, repeats in steps:
         for call, timings in case.costs.priced:
             if latency_ms := float(timings.latency_ms[place]):
@@ -127,8 +132,7 @@ def _breakdown(case: Case) -> Iterator[Part]:
                 source = cast("Any", PREDICTION_SOURCES[timings.source[place]])
                 yield Part(step, call.name, call.table.op_name, repeats * latency_ms, source, series)
         rest = {formula.name: formula.latency_ms[place] for formula in case.costs.formulas}
-        rest["elementwise"] += times.small_kernels_ms
-        rest |= {"launches": place * times.launch_ms[0], "scheduler": times.scheduler_ms[0]}
+        rest |= {"waiting_for_gpus": times.sync_ms, "waiting_for_host": waits_ms[place]}
         yield from (
             Part(step, name, None, repeats * float(ms), "formula", None) for name, ms in rest.items() if ms
         )
@@ -148,5 +152,5 @@ def _warnings(case: Case, breakdown: list[Part]) -> Iterator[str]:
                 part.name for part in breakdown if (part.step, part.source) == (step, "extrapolated")
             )
             yield f"{share:.0%} of a {step} step lies beyond the measured shapes: {names}"
-    if (worker.layout.gpus if worker.model.experts else worker.layout.tp_size) > HOST_GPUS:
+    if worker.joined_gpus > HOST_GPUS:
         yield MULTI_HOST

@@ -196,8 +196,8 @@ def parse_layout(given: Query, setting: Setting) -> Layout:
     tp_size, dp_size = given.get("tp_size", 1), given.get("attention_dp_size", 1)
     layout = expert_splits(setting.model, setting.dtypes, tp_size, dp_size)[-1 if dp_size == 1 else 0]
     moe_tp_size, moe_ep_size = given.get("moe_tp_size"), given.get("moe_ep_size")
-    if setting.model.experts and (moe_tp_size or moe_ep_size):
-        rest = math.ceil(layout.gpus / (moe_tp_size or moe_ep_size))
+    if setting.model.experts and (named := moe_tp_size or moe_ep_size):
+        rest = math.ceil(layout.gpus / named)
         layout = Layout(tp_size, dp_size, moe_tp_size or rest, moe_ep_size or rest)
     if fault := layout_fault(setting.model, layout):
         raise PerfDBError(fault)

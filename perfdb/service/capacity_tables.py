@@ -1,6 +1,7 @@
 """The user's per-op tables for one device and engine."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,12 @@ class DeviceTables:
                 return self.predict(table, shapes)
             each, series = answers.estimates, answers.series
             self.used[series.id] = series
-            values = (each.latency_ms, (each.high_ms - each.low_ms) / 2, each.source, series.id)
+            values: tuple[Any, ...] = (
+                each.latency_ms,
+                (each.high_ms - each.low_ms) / 2,
+                each.source,
+                series.id,
+            )
             for column, value in zip(timings, values, strict=True):
                 column[answers.rows] = value
         return timings

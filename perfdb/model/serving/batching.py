@@ -16,6 +16,7 @@ from perfdb.model.serving.worker import Worker
 
 TOKEN_BUDGET = 8192  # prompt tokens in one step; a longer prompt is split
 PACKED_TOKENS = 1536  # short prompts that arrive together share a step up to about this
+HOST_STEP_MS = 2.0  # a scheduler's work for a step, however small
 DRIFT_TOKENS = 800  # requests that began together have drifted apart after an output this long
 
 
@@ -45,19 +46,15 @@ class Load(NamedTuple):
     prompts: Any  # in a step that has any
     chunks: Any
     layers: Any
-    small_kernels: Any
+    syncs: Any
     decode_gpu_ms: Any
     prefill_gpu_ms: Any
 
 
 class StepTimes(NamedTuple):
-    """`launch_ms` is the time for which the GPU of a prefill step waits for the host."""
-
     decode_ms: Floats
     prefill_ms: Floats
-    small_kernels_ms: Floats
-    launch_ms: Floats
-    scheduler_ms: Floats
+    sync_ms: Any
 
 
 class Latencies(NamedTuple):
@@ -85,17 +82,19 @@ def closed_loop(
         isl + osl / 2,
     )
     costs = price(worker, steps, tables)
-    sizes = (workload.chunks, worker.model.layers, costs.small_kernels)
+    sizes = (workload.chunks, worker.model.layers, worker.syncs)
     return Load(batch_size, running, osl, prompts, *sizes, *costs.gpu_ms.reshape(2, -1)), costs
 
 
 def step_times(load: Load, engine: Constants) -> StepTimes:
-    small_ms = load.small_kernels * engine.kernel_us / 1000
-    scheduler_ms = load.running * engine.sequence_us / 1000
-    launch_ms = np.maximum(0, load.layers * engine.launch_ms - load.prefill_gpu_ms - small_ms)
-    decode_ms = load.decode_gpu_ms + small_ms + scheduler_ms
-    prefill_ms = load.prefill_gpu_ms + small_ms + launch_ms + scheduler_ms
-    return StepTimes(decode_ms, prefill_ms, small_ms, launch_ms, scheduler_ms)
+    """The host prepares a step while the GPU runs the last, so the slower of the two sets the pace."""
+    sync_ms = load.syncs * engine.sync_us / 1000
+    host_ms = load.running * engine.sequence_us / 1000
+    decode_ms = np.maximum(load.decode_gpu_ms + sync_ms, host_ms + HOST_STEP_MS)
+    prefill_ms = np.maximum(
+        load.prefill_gpu_ms + sync_ms, host_ms + HOST_STEP_MS + load.layers * engine.launch_ms
+    )
+    return StepTimes(decode_ms, prefill_ms, sync_ms)
 
 
 def latencies(load: Load, engine: Constants) -> Latencies:
@@ -109,9 +108,7 @@ def latencies(load: Load, engine: Constants) -> Latencies:
     # Requests that began in a row end in a row, and so find each other's prompts ahead of their next.
     together = np.exp(-((load.osl / DRIFT_TOKENS) ** 2))
     ahead = together * engine.steps_ahead * others / (others + 2 * engine.steps_ahead)
-    steady_ms = (
-        ahead * (load.prefill_gpu_ms + times.small_kernels_ms) + (1 - 1 / load.running) * times.decode_ms
-    )
+    steady_ms = ahead * (load.prefill_gpu_ms + times.sync_ms) + (1 - 1 / load.running) * times.decode_ms
     first_ms = own_ms + (1 - engine.burst_share) * steady_ms + engine.burst_share * others / 2 * own_ms
 
     slowest_ms = np.maximum(times.prefill_ms * (later_tokens > 0), times.decode_ms)

@@ -15,6 +15,7 @@ Labels = tuple[tuple[str, str], ...]
 
 ROUTING = "power_law_1.01"  # the milder of the tables' two skews; real routers are not even
 MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth, for kernels that only stream
+KERNEL_MS = 0.001  # the fixed cost of such a kernel in a CUDA graph
 NETWORK_GBPS = 50.0  # 400 Gb/s for each GPU, between hosts
 NETWORK_LATENCY_MS = 0.01
 
@@ -63,11 +64,10 @@ class Call(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """Time that no table gives: that of moving bytes, and a fixed cost for each of `kernels`."""
+    """Time that no table gives."""
 
     name: str
     latency_ms: Floats
-    kernels: int = 0
 
 
 def mla_table(worker: Worker, op_name: str) -> Table:
@@ -197,4 +197,4 @@ def _elementwise(worker: Worker, steps: Steps) -> Formula:
     kernels = 3 * model.layers + sum(gate.layers for gate in gates) + 2 * model.layers * model.norms_heads
     kernels += model.layers - model.dense_layers
     bytes_per_ms = MEMORY_EFFICIENCY * (worker.device.bandwidth_gbps or 0) * 1e6
-    return Formula("elementwise", moved / bytes_per_ms, kernels)
+    return Formula("elementwise", moved / bytes_per_ms + kernels * KERNEL_MS)

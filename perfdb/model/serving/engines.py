@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 class Constants(NamedTuple):
     """Each is a number, or an array with an entry a run."""
 
-    kernel_us: Any  # the fixed cost of a kernel that has no table, such as a norm
+    sync_us: Any  # a collective's wait for the slowest GPU, for each doubling of the GPUs
     launch_ms: Any  # host time a layer in a step with a prompt, which no CUDA graph covers
     sequence_us: Any  # host time a step for each running request: scheduling and detokenising
     request_ms: Any  # host time before a first token: HTTP, tokenising and streaming
@@ -21,12 +21,12 @@ class Engine(NamedTuple):
 
 
 ENGINES = {
-    "trtllm": Engine(Constants(0.912, 0.832, 11.8, 54.3, 1.73, 0.0953), fp8_cache_with=("fp8", "fp8_block")),
-    "vllm": Engine(Constants(1.16, 0.73, 9.8, 27.4, 1.41, 0.04), reserves_output=False),
-    "sglang": Engine(Constants(0.94, 0.65, 15.5, 83.8, 3.76, 0.139), reserves_output=False),
+    "trtllm": Engine(Constants(0.837, 0.794, 32, 49.9, 1.75, 0.0964), fp8_cache_with=("fp8", "fp8_block")),
+    "vllm": Engine(Constants(1.14, 0.601, 31.5, 24.4, 1.41, 0.0423), reserves_output=False),
+    "sglang": Engine(Constants(0.935, 0.621, 34, 59.1, 3.5, 0.165), reserves_output=False),
 }
-TYPICAL = Engine(Constants(1.01, 0.73, 12.1, 49.5, 2.09, 0.0812))  # for tables of any other framework
+TYPICAL = Engine(Constants(0.963, 0.671, 32.6, 41, 2.06, 0.088))  # for tables of any other framework
 
 # Measured over estimated latency on held-out runs: the 5th and 95th percentiles.
-TTFT_RANGE = (0.69, 4.8)
-TPOT_RANGE = (0.72, 1.23)
+TTFT_RANGE = (0.68, 4.65)
+TPOT_RANGE = (0.71, 1.22)

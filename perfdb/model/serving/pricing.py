@@ -60,10 +60,6 @@ class Costs(NamedTuple):
         beyond = [p.timings.latency_ms * (p.timings.source == EXTRAPOLATED) for p in self.priced]
         return np.asarray(np.sum(beyond, axis=0) / self.gpu_ms)
 
-    @property
-    def small_kernels(self) -> int:
-        return sum(formula.kernels for formula in self.formulas)
-
 
 def price(worker: Worker, steps: Steps, tables: Tables) -> Costs:
     """Asks each table once."""

@@ -66,7 +66,7 @@ def _prefill(
     if not prompts:
         return []
     costs = price(worker, Steps(np.array([float(prompts)]), isl, workload.chunks, np.zeros(1), isl), tables)
-    sizes = (workload.chunks, worker.model.layers, costs.small_kernels)
+    sizes = (workload.chunks, worker.model.layers, worker.syncs)
     load = Load(prompts, prompts, 1, prompts, *sizes, 0, costs.gpu_ms)
     service_ms = workload.chunks * float(step_times(load, engine).prefill_ms[0])
     idle_ms = engine.request_ms + service_ms + worker.kv_cache_gib(isl) * GIB / (NETWORK_GBPS * 1e6)
@@ -90,6 +90,6 @@ def _candidate(
     share: float,
 ) -> Candidate:
     tp_size, dp_size, moe_tp_size, moe_ep_size = worker.layout
-    split = (moe_tp_size, moe_ep_size) if worker.model.experts else (None, None)
-    pool = Pool(role, 1, tp_size, dp_size, *split, batch, worker.memory_gib(batch * length))
+    moe_tp, moe_ep = (moe_tp_size, moe_ep_size) if worker.model.experts else (None, None)
+    pool = Pool(role, 1, tp_size, dp_size, moe_tp, moe_ep, batch, worker.memory_gib(batch * length))
     return Candidate(pool, worker.layout.gpus, ttft_ms, tpot_ms, rate * dp_size, share)

@@ -1,5 +1,6 @@
 """One copy of a model on its GPUs: how it is split, and what each GPU holds."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -68,6 +69,16 @@ class Worker:
     @property
     def kv_heads(self) -> int:
         return max(1, self.model.kv_heads // self.layout.tp_size)
+
+    @property
+    def joined_gpus(self) -> int:
+        """Those that wait for each other in a step. Without experts, attention ranks are independent."""
+        return self.layout.gpus if self.model.experts else self.layout.tp_size
+
+    @property
+    def syncs(self) -> float:
+        """Two collectives a layer, each waiting longer for the slowest GPU as their number doubles."""
+        return 2 * self.model.layers * math.log2(self.joined_gpus)
 
     @cached_property
     def attention_matrices(self) -> list[Matrix]:
