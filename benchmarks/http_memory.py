@@ -22,7 +22,7 @@ def one_second(client: httpx.Client, second: int, rate: int) -> None:
     client.get(f"/unknown/{second}")
     client.get("/metrics").raise_for_status()
     if second % UPLOAD_EVERY_S == 0:
-        page = {
+        page: dict[str, str | int] = {
             "op_name": "context_mla",
             "device": "L40S",
             "limit": 1,

@@ -1,4 +1,7 @@
-"""Collects on a two-node Ray cluster, and kills a node on the way. test_fleet.py runs it with no network."""
+"""Collects on a two-node Ray cluster and kills a node on the way; then resumes on a node that claims GPUs.
+
+test_fleet.py runs it with no network.
+"""
 
 import json
 import subprocess
@@ -25,7 +28,10 @@ def main(out, *arguments):
     collector = subprocess.Popen([*PERFDB, *arguments, "--out", out, "--ray", cluster.address])
     wait_until(lambda: len(runs()) == 2, timeout_s=400)
     cluster.remove_node(doomed, allow_graceful=False)
-    return collector.wait()
+    if status := collector.wait():
+        return status
+    cluster.add_node(**NODE | {"num_cpus": 0}, num_gpus=2)  # which Ray takes on trust
+    return subprocess.run(collector.args, stdout=sys.stderr).returncode
 
 
 if __name__ == "__main__":

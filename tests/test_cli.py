@@ -41,6 +41,11 @@ def test_output_is_a_table_or_json(bundled, cli, arguments):
         (["export", "--colour", "red"], "no op has a field 'colour'"),
         (["export", "--out", "/no/such/folder/rows.csv"], "cannot write"),
         (["collect", "generation_mla", "--sweep", "nothing"], "neither a file nor a sweep"),
+        (["collect", "generation_mla", "--budget", 5], "go with --adaptive"),
+        (["collect", "generation_mla", "--adaptive", "--target-error", 5], "must be a fraction"),
+        (["collect", "generation_mla", "--adaptive", "--shard", "0/2"], "does not go with --shard"),
+        (["collect", "generation_mla", "--check-only", "--out", "a.jsonl"], "does not go with --out"),
+        (["collect", "generation_mla", "--preset", "quick"], "no file of cases"),
         (["--db", "sqlite:////no/such/folder/perf.db", "series"], "cannot use the database"),
     ],
 )
@@ -93,7 +98,15 @@ def test_collecting_to_a_file_loads_no_database_or_web_stack(tmp_path):
         f"--out={tmp_path}/a.jsonl",
     ]
     loaded = modules_loaded_by(f"import perfdb.cli; perfdb.cli.main({arguments})")
-    assert {"typer", "sqlalchemy", "fastapi", "triton"} & loaded == {"typer"}
+    assert {
+        "typer",
+        "sqlalchemy",
+        "fastapi",
+        "platformdirs",
+        "httpx",
+        "ray",
+        "triton",
+    } & loaded == {"typer"}
 
 
 def test_version():

@@ -79,6 +79,16 @@ def test_a_stopped_run_resumes_with_nothing_lost_or_repeated(tmp_path, db, stop)
     assert db.measurements()["isl"].tolist() == lengths
 
 
+def test_check_only_opens_no_database_and_fails_if_any_check_does(cli, monkeypatch):
+    monkeypatch.setattr("perfdb.ops.find_op", lambda name: FAULTY)
+    nowhere = "sqlite:////no/such/folder/perf.db"
+    status, output, errors = cli(
+        "--db", nowhere, "collect", "faulty", "--fault=0,1", "--check-only", "--json"
+    )
+    assert (status, json.loads(output)["failed"]) == (1, {"wrong_result": 1})
+    assert "1 of 2 checks failed" in errors
+
+
 def test_a_gpu_kernel_is_refused_without_a_gpu(sqlite_url, cli, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     status, _, errors = cli(

@@ -17,7 +17,7 @@ from perfdb.core.records import Record, Run, SeriesKey
 from perfdb.formats.records import dump_record
 from perfdb.service import spool
 from perfdb.service.sinks import FileSink
-from tests.postgres import Postgres
+from tests.postgres import Postgres, find_programs
 from tests.servers import Server, serving_in_thread, unshared
 from tests.support import PERFDB, TOKEN, free_port, run_perfdb, sample_rows, wait_until
 
@@ -125,6 +125,17 @@ def test_a_postgresql_restart_gives_503_and_then_recovers(tmp_path):
     assert "perfdb_database_up 0" in metrics.text
     said = log.read_text() + "".join(response.text for response in refused)
     assert not [secret for secret in ("hunter2", TOKEN, "Traceback") if secret in said]
+
+
+def test_a_postgresql_dump_restores(postgres):
+    original, copy, programs = postgres.new_database(), postgres.new_database(), find_programs()
+    with perfdb.connect(original) as db:
+        db.import_bytes(dump_record(record(1)), "records.jsonl")
+        dump = subprocess.run([programs / "pg_dump", "-Fc", original], check=True, capture_output=True).stdout
+    subprocess.run([programs / "pg_restore", "-d", copy], input=dump, check=True)
+    with perfdb.connect(copy) as db:
+        db.import_bytes(dump_record(record(1)) + dump_record(record(2)), "records.jsonl")
+        assert stored(db) == [1, 2]
 
 
 def test_a_full_disk(tmp_path):

@@ -101,7 +101,9 @@ def test_the_form_s_curl_command_gives_the_form_s_answer(page):
     program, url = shlex.split(page.inner_text("code"))
     answer = httpx.get(url).json()
     assert (program, answer["series"]["device"]) == ("curl", HOSTILE)
-    assert float(page.inner_text(".headline b").split()[0]) == pytest.approx(answer["latency_ms"], rel=1e-3)
+    assert float(page.inner_text(".headline b").split()[0].replace(",", "")) == pytest.approx(
+        answer["latency_ms"], rel=1e-3
+    )
     page.fill("[name=isl]", "1.5")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("isl is '1.5'")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -140,10 +141,15 @@ def test_a_ray_cluster_finishes_the_sweep_though_a_node_is_killed(tmp_path):
     out, lengths = tmp_path / "a.jsonl", list(range(20, 80))
     line = [sys.executable, "-m", "tests.ray_cluster", out, *COLLECT, f"--isl={str(lengths)[1:-1]}"]
     with tempfile.TemporaryDirectory() as folder:  # Ray's socket paths must be short
-        env = os.environ | RAY_SETTINGS | {"RAY_TMPDIR": folder, "HOME": folder, "CUDA_VISIBLE_DEVICES": ""}
+        env = (
+            os.environ
+            | RAY_SETTINGS
+            | {"RAY_TMPDIR": folder, "HOME": folder, "CUDA_VISIBLE_DEVICES": "30,31"}
+        )
         done = subprocess.run([*offline(), *line], cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "lost " in done.stderr
+    assert re.search(r"GPU 3\d is left out: it would measure on cpu", done.stderr)
     assert json.loads(done.stdout)["measured"] == len(lengths)
     assert sorted(record["shape"]["isl"] for record in records_in(out)) == lengths
 

@@ -1,3 +1,4 @@
+import codecs
 import importlib
 import io
 import socket
@@ -9,7 +10,7 @@ import pytest
 
 from perfdb.formats.delimited import to_csv
 from tests.servers import AUTHORIZED, serving_in_thread
-from tests.support import CONTEXT_CSV, METAX_JSON, TOKEN, read_table, sample_rows, serving, wait_until
+from tests.support import CONTEXT_CSV, METAX_JSON, ROOT, TOKEN, read_table, sample_rows, serving, wait_until
 
 QUERY = {"op_name": "context_mla", "device": "L40S", "num_heads": 16, "batch_size": 4, "isl": 3000}
 
@@ -130,6 +131,11 @@ def test_a_write_needs_the_token(writable, db, header):
 def test_a_tuned_table_can_be_uploaded(writable):
     sent = {"content": METAX_JSON.read_bytes(), "headers": AUTHORIZED | {"content-type": "application/json"}}
     assert writable.post("/v1/measurements", **sent).json()["added"] == 164
+
+
+def test_collector_records_are_known_by_their_content(writable):
+    records = codecs.BOM_UTF8 + (ROOT / "tests/frozen/records-1.jsonl").read_bytes()
+    assert writable.post("/v1/measurements", content=records, headers=AUTHORIZED).json()["added"] == 4
 
 
 def test_no_request_makes_the_server_read_a_file_or_fetch_a_url(writable, db, tmp_path):

@@ -87,8 +87,8 @@ def _placements(setup: Setup) -> tuple[str, list[dict[str, Any]]]:
     wanted = [impl for impl in impls if impl.name == (setup.impl_name or impl.name).casefold()]
     for platform in (name for impl in wanted for name in impl.platforms if name in RESOURCES):
         if (resource := RESOURCES[platform]) in ray.cluster_resources():
-            one = {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}}
-            return platform, [one] * int(ray.available_resources().get(resource, 0))
+            one: dict[str, Any] = {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}}
+            return platform, [one | {"num_cpus": 0}] * int(ray.available_resources().get(resource, 0))
     on_node = partial(ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy, soft=False)
     return "cpu", [
         {"num_cpus": node["Resources"]["CPU"], "scheduling_strategy": on_node(node["NodeID"])}

@@ -106,7 +106,8 @@ def tabulate(stored: pd.DataFrame, op: Op, key: SeriesKey, folds: Mapping[str, s
             pd.DataFrame(stated).iloc[frame.groupby(list(frame), sort=False).ngroup()].set_axis(frame.index)
         )
     for name, into in folds.items():
-        frame = frame.assign(**{into: frame[into] + frame[name], name: 0})
+        frame[into] += frame[name]
+        frame[name] = 0
     return frame.assign(latency=stored["latency"].astype(float))
 
 

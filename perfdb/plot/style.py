@@ -18,7 +18,7 @@ def plain(text: object) -> str:
     return html.escape(str(text), quote=False)
 
 
-def settings(values: Mapping[str, Any]) -> str:
+def settings(values: Mapping[Any, Any]) -> str:
     return plain(", ".join(f"{name}={value}" for name, value in values.items()))
 
 

@@ -1,5 +1,6 @@
 """What exists, and uploads."""
 
+import codecs
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -82,7 +83,8 @@ async def post_measurements(
     """All of the rows are stored, or none. Sending them again adds nothing."""
     data = await request.body()
     kind = request.headers.get("content-type", "").partition(";")[0].strip().casefold()
-    is_records = data.lstrip()[:1] == b"{" and FORMAT_KEY.encode() in data[:4096]
+    start = data[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
+    is_records = start.startswith(b"{") and FORMAT_KEY.encode() in start
     file_name = name or "upload" + (".jsonl" if is_records else UPLOAD_TYPES.get(kind, ".csv"))
 
     def store() -> ImportReport:
