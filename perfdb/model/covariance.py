@@ -19,7 +19,7 @@ from perfdb.model.backbone import BYTES, COSTS, FLOPS, WAVES
 from perfdb.model.backbone_fit import HOST, LAUNCH, WEIGHTS, Slopes
 
 Singles = NDArray[np.float32]
-ROUGH, WANDERING, SMOOTH = 1.5, 8.0, 3.0  # how likeness falls off, named by its reach in octaves
+ROUGH, WANDERING, SMOOTH = 1.5, 8.0, 2.0  # how likeness falls off, named by its reach in octaves
 MOST_FEATURES = 11  # pairs of them are patterns
 SAME_FEATURE = 0.985  # the correlation at which a feature adds nothing
 LEVELS_AN_OCTAVE = 8  # features other than the axes are rounded to these, so that few values occur

@@ -16,7 +16,15 @@ from perfdb.model.lattice import Lattice, Values, nearest_index
 from perfdb.model.layout import Layout, choose_layout, distinct
 from perfdb.model.pins import pin_arrays
 from perfdb.model.process import Belief
-from perfdb.model.trust import Remoteness, drift_of, half_widths, node_deviations, spikes
+from perfdb.model.trust import (
+    Intervals,
+    Remoteness,
+    drift_of,
+    intervals,
+    local_scales,
+    node_deviations,
+    spikes,
+)
 
 BACKBONE_ROWS, LEARNING_ROWS = 1000, 350  # more cost time, and change little
 COVERED_WORK = 1.1  # a shape with more than this of the most work measured is beyond the data
@@ -66,14 +74,18 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
         sites_of(points, amounts, slopes(theta, amounts)),
         sites_of(np.log2(nodes), node_amounts, at_nodes),
     )
-    left_out, widths, values = _correction(points, sites, residuals, np.log2(nodes), targets)
+    left_out, widths, correction = _correction(points, sites, residuals, np.log2(nodes), targets)
 
     is_spike = spikes(
         points, residuals, left_out, is_confirmed=(measured.counts > 1) & (measured.spreads < 0.1)
     )
     trusted = np.where(is_spike, left_out.mean, residuals)
     node = layout.node_of(places)
-    values[node[node >= 0]] = (trusted + 1j * np.maximum(widths, 1.05 * measured.spreads))[node >= 0]
+    values = correction + 1j * widths.at_nodes
+    holding_repeats = np.maximum(
+        widths.at_rows, 1.05 * measured.spreads + abs(widths.lean.prod()) * (measured.counts > 1)
+    )
+    values[node[node >= 0]] = (trusted + 1j * holding_repeats)[node >= 0]
     ranges = np.column_stack([bound(rows, axis=0) for rows in (places, nodes) for bound in (np.min, np.max)])
     values = _still_growing(
         layout, values.reshape(layout.shape), at_nodes.log_ms.reshape(layout.shape), ranges
@@ -89,6 +101,7 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
         "values": values.astype(np.complex64),
         "ranges": ranges,
         "most_work": COVERED_WORK * amounts[:, [FLOPS, BYTES]].max(axis=0),
+        "lean": widths.lean,
         "drift": np.array(drift_of(len(places))),
     }
     off = np.flatnonzero(node < 0)
@@ -97,10 +110,11 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
 
 def _correction(
     points: Floats, sites: Sites, residuals: Floats, nodes: Floats, targets: Sites
-) -> tuple[Belief, Floats, Values]:
-    """What the others say of each row, the rows' half-widths, and the nodes' values."""
+) -> tuple[Belief, Intervals, Floats]:
+    """What the others say of each row, the intervals, and the correction at the nodes."""
     if len(points) == 1:
-        return Belief(residuals, np.ones(1)), np.full(1, LONE_ROW_WIDTH), residuals + 1j * LONE_ROW_WIDTH
+        width = np.full(1, LONE_ROW_WIDTH)
+        return Belief(residuals, width), Intervals(width, width, np.zeros(2)), residuals
     sample, remoteness = _learning_sample(points), Remoteness.of(nodes, points)
     covariance = process.learn(sites.take(sample), residuals[sample], points.shape[1], len(points))
     left_out, inferred = process.infer(
@@ -109,8 +123,12 @@ def _correction(
     deviations = node_deviations(
         inferred.deviation, covariance.noise(targets), targets.regimes[0], remoteness
     )
-    widths, node_widths = half_widths(residuals, left_out, deviations, remoteness.beyond)
-    return left_out, widths, inferred.mean + 1j * node_widths
+    errors, leading = residuals - left_out.mean, slice(points.shape[1] + 2)
+    scales, node_scales = local_scales(
+        errors / left_out.deviation, sites.features[leading], targets.features[leading]
+    )
+    found = intervals(errors, left_out.deviation * scales, deviations * node_scales, remoteness.beyond)
+    return left_out, found, inferred.mean
 
 
 def take(columns: Columns, rows: Rows) -> Columns:

@@ -18,7 +18,7 @@ from perfdb.model.pins import Pins
 
 __all__ = ["EXTRAPOLATED", "METHOD", "Estimates", "Floats", "LatencyModel", "log_points"]
 
-METHOD = "latency-2"  # stored models of another method are fitted again
+METHOD = "latency-3"  # stored models of another method are fitted again
 MEASURED, INTERPOLATED, EXTRAPOLATED = range(3)  # places in PREDICTION_SOURCES
 
 
@@ -45,6 +45,7 @@ class LatencyModel:
         self._ranges = [tuple(row) for row in arrays["ranges"].tolist()]
         self._most_flops, self._most_bytes = arrays["most_work"].tolist()
         self._drift = float(arrays["drift"])
+        self._lean, self._leaning_width = arrays["lean"].tolist()
         self._sharing: WeakKeyDictionary[LatencyModel, bool] = WeakKeyDictionary()
 
     @cached_property
@@ -66,13 +67,13 @@ class LatencyModel:
                 is_beyond |= is_outside
                 octaves += np.abs(np.log2(place / place.clip(first, last)))
         margin = np.exp(np.sqrt(correction.imag**2 + self._drift**2 * octaves))
+        shift = np.exp(self._lean * np.minimum(correction.imag, self._leaning_width))
         rows, is_known = self._find(places)
         measured = self._measured_ms[rows] * is_known
         latency = np.where(measured > 0, measured, latency)
         source = np.where(measured > 0, MEASURED, INTERPOLATED + is_beyond)
-        return Estimates(
-            latency, latency / margin, latency * margin, source, np.where(measured < 0, -measured, nan)
-        )
+        distrusted = np.where(measured < 0, -measured, nan)
+        return Estimates(latency, latency * shift / margin, latency * shift * margin, source, distrusted)
 
     def predict_one(self, shape: Columns, work: Work | None) -> Sequence[Any]:
         """One entry of each of `Estimates`, without the cost of arrays. `work` is the op's, for the shape."""
@@ -81,8 +82,10 @@ class LatencyModel:
         if correction is None:
             correction = self._lattice.at(np.array([place], np.float64)).item()
         measured = self._known.get(place, 0.0)
+        shift = exp(self._lean * min(correction.imag, self._leaning_width))
         if measured > 0:
-            return measured, measured / exp(correction.imag), measured * exp(correction.imag), MEASURED, nan
+            margin = exp(correction.imag)
+            return measured, measured * shift / margin, measured * shift * margin, MEASURED, nan
         amounts = amounts_of(self.op, shape, place, work, self._powers)
         latency = float(self._backbone.latency_ms(amounts)) * exp(
             correction.real + self._pins.lift_one(place)
@@ -94,7 +97,7 @@ class LatencyModel:
                 octaves += abs(log2(value / min(max(value, first), last)))
         margin = exp(hypot(correction.imag, self._drift * sqrt(octaves)))
         source = EXTRAPOLATED if is_beyond else INTERPOLATED
-        return latency, latency / margin, latency * margin, source, -measured or nan
+        return latency, latency * shift / margin, latency * shift * margin, source, -measured or nan
 
     def distance(self, columns: Columns, count: int) -> Floats:
         """To the nearest measured shape, in octaves."""

@@ -10,9 +10,9 @@ from scipy.linalg import lapack
 from perfdb.model.arrays import Floats, Rows
 from perfdb.model.covariance import Covariance, Sites, candidate_patterns, likenesses
 
-ROUNDS = 8  # of learning the weights; stopping early keeps several patterns in play
+ROUNDS = 11  # of learning the weights; stopping early keeps several patterns in play
 KEPT_PATTERNS = 24  # fewer for a large series, whose rows have near neighbours
-PRIOR_PULL = 0.1
+PRIOR_PULL = 0.03
 OUTLIER_SIGMAS, OUTLIER_LEAST = 3.0, 0.15  # a row further than both from its neighbours loses weight
 FEW_ROWS_MISFIT = 0.3  # a backbone can pass through a handful of rows and yet be this far off elsewhere
 EXACT_ROWS = 1500  # a larger series is solved a neighbourhood at a time

@@ -15,9 +15,14 @@ FEWEST_FOR_SPIKES = 8
 PROBES = 400
 COVERAGE = 0.9
 NORMAL_SIGMAS = 1.645  # that hold 90% of a normal distribution
+# Few rows choose their own patterns, and so predict each other better than they do new shapes.
+OPTIMISM, OPTIMISM_ROWS = 0.9, 120
+OFF_GRID = 0.15  # how much wider an interval is an octave from the values that the axes were measured at
+MOST_LEAN = 0.6
+BINS, BIN_PRIOR = 8, 40
 NARROWEST = 0.005  # two runs of one kernel differ by about this
 # What held-out extremes show beyond the process's own doubt: half-widths an octave past the measured range.
-ABOVE, BELOW = 0.08, 0.03
+ABOVE, BELOW = 0.09, 0.05
 
 
 def spikes(
@@ -66,19 +71,50 @@ def node_deviations(probed: Floats, noise: Floats, fixed_share: Floats, remotene
     rows = np.flatnonzero(~np.isnan(probed))
     variances = probed[rows] ** 2
     weights, _ = nnls(design[rows] / variances[:, None], 1 - noise[rows] / variances, maxiter=1000)
-    return np.asarray(np.sqrt(noise + design @ weights))
+    return np.asarray(
+        np.sqrt(noise + design @ weights) * (1 + OFF_GRID * remoteness.gaps.max(axis=1).clip(max=1))
+    )
 
 
-def half_widths(
-    residuals: Floats, left_out: Belief, deviations: Floats, beyond: Floats
-) -> tuple[Floats, Floats]:
-    """In log space, at the measured shapes and at the nodes; scaled to hold 90% of left-out rows."""
-    count = len(residuals)
-    seen = np.quantile(np.abs(residuals - left_out.mean) / left_out.deviation, COVERAGE)
-    sigmas = (count * seen + 10 * 1.5 * NORMAL_SIGMAS) / (count + 10)  # few rows prove little
+class Intervals(NamedTuple):
+    """In log space."""
+
+    at_rows: Floats  # half-widths
+    at_nodes: Floats
+    lean: Floats  # an interval's middle lies this share of its half-width higher, for half-widths up to that
+
+
+def intervals(errors: Floats, at_rows: Floats, at_nodes: Floats, beyond: Floats) -> Intervals:
+    """Deviations, scaled to the shortest interval that holds 90% of the rows' left-out errors."""
+    count, ordered = len(errors), np.sort(errors / at_rows)
+    span = min(int(COVERAGE * count), count - 1)
+    first = np.argmin(ordered[span:] - ordered[: count - span])
+    low, high = ordered[first], ordered[first + span]
+    proof = count / (count + 10)
+    sigmas = (
+        proof * (high - low) / 2 * (1 + OPTIMISM / (1 + (count / OPTIMISM_ROWS) ** 2))
+        + (1 - proof) * 1.5 * NORMAL_SIGMAS
+    )
+    lean = np.clip((high + low) / 2 / sigmas * count / (count + 100), -MOST_LEAN, MOST_LEAN)
     unknown = ABOVE**2 * beyond.clip(0).sum(axis=1) - BELOW**2 * beyond.clip(max=0).sum(axis=1)
-    at_nodes = np.sqrt((sigmas * deviations) ** 2 + unknown + NARROWEST**2)
-    return np.hypot(sigmas * left_out.deviation, NARROWEST), at_nodes
+    widths = np.hypot(sigmas * at_rows, NARROWEST)
+    node_widths = np.sqrt((sigmas * at_nodes) ** 2 + unknown + NARROWEST**2)
+    return Intervals(widths, node_widths, np.array([lean, np.quantile(widths, 0.75)]))
+
+
+def local_scales(surprises: Floats, features: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """How much harder than the process thinks each row and target is, from the rows of like features."""
+    sizes = np.minimum(np.abs(surprises), np.quantile(np.abs(surprises), 0.93)) + 1e-9
+    scales, target_scales = np.ones(len(sizes)), np.ones(targets.shape[1])
+    for values, wanted in zip(features, targets, strict=True):
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, BINS + 1)[1:-1], method="lower"))
+        _, bins, counts = np.unique(np.searchsorted(edges, values), return_inverse=True, return_counts=True)
+        left = sizes / scales
+        ratios = (np.bincount(bins, left / left.mean()) + BIN_PRIOR) / (counts + BIN_PRIOR)
+        middles = np.bincount(bins, values) / counts
+        scales *= np.interp(values, middles, ratios)
+        target_scales *= np.interp(wanted, middles, ratios)
+    return scales, target_scales
 
 
 def drift_of(count: int) -> float:
