@@ -95,7 +95,14 @@ def test_token_lists_hold_blocks_then_the_tail_and_zero_elsewhere(device):
 
 
 @pytest.mark.parametrize(
-    ("rows", "cached"), [(1, 2602), (4, 90), pytest.param(4, 2500, marks=pytest.mark.gpu), (7, 0)]
+    ("rows", "cached"),
+    [
+        (1, 2602),
+        (2, 90),
+        (3, 0),
+        pytest.param(7, 2500, marks=pytest.mark.gpu),
+        pytest.param(4, 2500, marks=pytest.mark.gpu),
+    ],
 )
 def test_all_routes_agree_with_dense_attention_on_one_selection(rows, cached, device, dtype):
     step, places = random_step(rows, cached, device=device, dtype=dtype), torch.arange(rows, device=device)
