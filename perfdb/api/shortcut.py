@@ -1,11 +1,13 @@
 """Answering `GET /v1/predict` ahead of the router, which with its thread costs more than a prediction."""
 
+import asyncio
 from urllib.parse import unquote_plus
 
 import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from perfdb.core.errors import PerfDBError
+from perfdb.service.catalog import Snapshot
 from perfdb.service.database import Database
 from perfdb.service.predict import predict
 
@@ -17,10 +19,12 @@ class PredictShortcut:
 
     def __init__(self, app: ASGIApp, database: Database) -> None:
         self._app, self._catalog, self._models = app, database.catalog, database.models
+        self._check: asyncio.Task[Snapshot | None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_ours = scope.get("path") == ROUTE and scope.get("method") == "GET"
-        if not (is_ours and (body := self._answer(scope["query_string"].decode("latin-1")))):
+        snapshot = (self._catalog.fresh() or await self._checked()) if is_ours else None
+        if not (snapshot and (body := self._answer(snapshot, scope["query_string"].decode("latin-1")))):
             await self._app(scope, receive, send)
             return
         scope["route_path"] = ROUTE
@@ -28,12 +32,23 @@ class PredictShortcut:
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
-    def _answer(self, text: str) -> bytes | None:
+    async def _checked(self) -> Snapshot | None:
+        """The requests that find the catalog due for a check share one."""
+        if self._check is None or self._check.done():
+            self._check = asyncio.create_task(asyncio.to_thread(self._now))
+        return await asyncio.shield(self._check)
+
+    def _now(self) -> Snapshot | None:
+        try:
+            return self._catalog.now()
+        except PerfDBError:
+            return None
+
+    def _answer(self, snapshot: Snapshot, text: str) -> bytes | None:
         pairs = [pair.partition("=")[::2] for pair in text.split("&")]
         if "%" in text or "+" in text:
             pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
-        query, snapshot = dict(pairs), self._catalog.fresh()
-        if snapshot is None or len(query) != len(pairs):
+        if len(query := dict(pairs)) != len(pairs):
             return None
         try:
             for kernels in snapshot.choice(query).versions:
