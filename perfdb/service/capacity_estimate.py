@@ -22,7 +22,7 @@ from perfdb.service.capacity_query import (
     parse_layout,
     parse_setting,
 )
-from perfdb.service.capacity_tables import DeviceTables
+from perfdb.service.capacity_tables import DeviceTables, device_tables
 from perfdb.service.catalog import Snapshot
 from perfdb.service.models import Models
 
@@ -55,7 +55,7 @@ def priced_case(snapshot: Snapshot, models: Models, query: Query) -> Case:
             f"with {worker.layout.gpus} GPUs, each needs {needed_gib:.1f} GiB for a single request, "
             f"{worker.weights_gib:.1f} GiB of it weights; use more GPUs, or narrower types"
         )
-    tables = DeviceTables(snapshot, models, worker.device, setting.framework, setting.version)
+    tables = device_tables(snapshot, models, worker.device, setting.framework, setting.version)
     capacity = max(1, worker.capacity(setting.workload.held_length(setting.engine)))
     load, costs = closed_loop(
         worker, setting.workload, np.array([float(given["batch_size"])]), capacity, tables

@@ -20,7 +20,7 @@ from perfdb.service.capacity_query import (
     parse_modes,
     parse_setting,
 )
-from perfdb.service.capacity_tables import DeviceTables
+from perfdb.service.capacity_tables import DeviceTables, device_tables
 from perfdb.service.catalog import Snapshot
 from perfdb.service.models import Models
 
@@ -41,7 +41,7 @@ def plan(snapshot: Snapshot, models: Models, query: Query) -> Plan:
     smallest: list[Deployment] = []
     warnings = setting.warnings
     for device in parse_devices(given["device"]):
-        tables = DeviceTables(snapshot, models, device, setting.framework, setting.version)
+        tables = device_tables(snapshot, models, device, setting.framework, setting.version)
         workers = _workers(setting, device, max_gpus, limits, tables, warnings)
         workers = [
             w for w in workers if ("aggregated" if w.pool.role == "both" else "disaggregated") in modes

@@ -18,7 +18,7 @@ from perfdb.formats.files import parse_json
 from perfdb.formats.folders import read_bytes
 from perfdb.model.serving.architecture import Architecture, parse_config
 from perfdb.model.serving.batching import Workload
-from perfdb.model.serving.builtin import BUILT_IN, built_in_name, unknown_model
+from perfdb.model.serving.builtin import built_in, built_in_name, unknown_model
 from perfdb.model.serving.engines import ENGINES, TYPICAL, Engine
 from perfdb.model.serving.worker import Dtypes, Layout, expert_splits, layout_fault
 from perfdb.service.frames import stated
@@ -164,7 +164,7 @@ def _model(value: object) -> tuple[str, Architecture]:
     if isinstance(value, Mapping):
         return "config.json", parse_config(value)
     if name := built_in_name(parse_text("model", value)):
-        return name, parse_config(BUILT_IN[name])
+        return name, built_in(name)
     raise unknown_model(value)
 
 

@@ -1,7 +1,9 @@
 """The user's per-op tables for one device and engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,10 +11,11 @@ from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.names import TIMINGS, match_key
 from perfdb.core.records import Series
+from perfdb.core.results import PREDICTION_SOURCES
 from perfdb.model.serving.calls import Floats, Table
 from perfdb.model.serving.pricing import Timings
 from perfdb.ops import declared_ops, op_of
-from perfdb.service.answers import answer
+from perfdb.service.answers import answer, answer_one
 from perfdb.service.catalog import Snapshot
 from perfdb.service.models import Models
 from perfdb.service.resolve import Choice, _version_order, matching, values_of
@@ -21,6 +24,8 @@ IMPORT_WHEEL = (
     "pip download --no-deps aiconfigurator-core==0.12.0 && perfdb import aiconfigurator_core-0.12.0-*.whl"
 )
 WHEEL_ENGINES = ("trtllm", "vllm", "sglang")
+CACHED_ENGINES = 64
+FEW_SHAPES = 6  # up to this many are answered sooner one at a time than as arrays
 
 
 class DeviceTables:
@@ -30,12 +35,10 @@ class DeviceTables:
     """
 
     def __init__(
-        self, snapshot: Snapshot, models: Models, device: Device, framework: str, version: str | None
+        self, stored: Sequence[Series], models: Models, device: Device, framework: str, version: str | None
     ) -> None:
         self._models, self._device, self._framework, self._version = models, device, framework, version
-        self._of_device = [
-            series for series in matching(snapshot.series, "device", device.name) if series.rows
-        ]
+        self._of_device = [series for series in matching(stored, "device", device.name) if series.rows]
         self._of_engine = matching(self._of_device, "framework", framework)
         if version:
             self._of_engine = matching(self._of_engine, "version", version)
@@ -59,6 +62,8 @@ class DeviceTables:
         """Of kernels that were timed on the same shapes, the one with most rows answers."""
         kernels, count = self._kernels_of(table), len(next(iter(shapes.values())))
         op = op_of(kernels[0])
+        if count <= FEW_SHAPES and len(kernels) == 1:
+            return self._predict_few(kernels[0], shapes)
         sizes = {s.name: shapes.get(s.name, np.full(count, s.default, float)) for s in op.sizes}
         found = list(answer(self._models, Choice(op, (tuple(kernels),), ()), sizes, count))
         timings = Timings(np.zeros(count), np.zeros(count), np.zeros(count, int), np.zeros(count, int))
@@ -78,10 +83,20 @@ class DeviceTables:
                 column[answers.rows] = value
         return timings
 
+    def _predict_few(self, series: Series, shapes: Mapping[str, Floats]) -> Timings:
+        self.used[series.id] = series
+        choice, rows = Choice(op_of(series), ((series,),), ()), []
+        defaults: dict[str, Any] = {size.name: size.default for size in choice.op.sizes}
+        for values in zip(*(column.tolist() for column in shapes.values()), strict=True):
+            each = answer_one(self._models, choice, defaults | dict(zip(shapes, values, strict=True)))
+            margin_ms = (each.high_ms - each.low_ms) / 2
+            rows.append((each.latency_ms, margin_ms, PREDICTION_SOURCES.index(each.source), series.id))
+        return Timings(*map(np.array, zip(*rows, strict=True)))
+
     def _kernels_of(self, table: Table) -> list[Series]:
-        if table not in self._kernels:
-            self._kernels[table] = self._choose(table)
-        return self._kernels[table]
+        if table not in self._kernels and (found := self._choose(table)):
+            self._kernels[table] = found
+        return self._kernels.get(table, [])
 
     def _choose(self, table: Table) -> list[Series]:
         found = _with_labels(self._of_engine if table.of_engine else self._of_device, table)
@@ -112,6 +127,18 @@ class DeviceTables:
             )
         others = sorted(f"{s.key.framework} {s.key.version}" for s in _with_labels(self._of_device, table))
         return f"the device has {_named(table)} for {listing(others) or 'no framework'}"
+
+
+_of_snapshot: WeakKeyDictionary[Snapshot, Callable[..., DeviceTables]] = WeakKeyDictionary()
+
+
+def device_tables(
+    snapshot: Snapshot, models: Models, device: Device, framework: str, version: str | None
+) -> DeviceTables:
+    """Kept for as long as the snapshot: picking among thousands of series takes longer than an estimate."""
+    if snapshot not in _of_snapshot:
+        _of_snapshot[snapshot] = lru_cache(CACHED_ENGINES)(partial(DeviceTables, snapshot.series))
+    return _of_snapshot[snapshot](models, device, framework, version)
 
 
 def _with_labels(candidates: Sequence[Series], table: Table) -> list[Series]:

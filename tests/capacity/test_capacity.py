@@ -3,6 +3,8 @@ from dataclasses import asdict
 
 import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import perfdb
 from perfdb import PerfDBError
@@ -110,6 +112,26 @@ def test_a_config_answers_as_its_built_in_name_does(tables, tmp_path):
 def test_refusals_name_their_cause(tables, change, message):
     with pytest.raises(PerfDBError, match=message):
         tables.estimate(**QUERY | change)
+
+
+SIZE = st.sampled_from([1, 2, 7, 4096, 2**31 - 1])
+
+
+@given(
+    st.fixed_dictionaries({}, optional=dict.fromkeys(["isl", "osl", "batch_size"], SIZE)),
+    st.fixed_dictionaries(
+        {}, optional=dict.fromkeys(["hidden_size", "vocab_size", "num_hidden_layers", "head_dim"], SIZE)
+    ),
+)
+def test_extreme_sizes_get_a_finite_answer_or_a_refusal(tables, sizes, dimensions):
+    query = QUERY | sizes | {"model": BUILT_IN[QUERY["model"]] | dimensions}
+    try:
+        found = tables.estimate(**query)
+    except PerfDBError as error:
+        assert "does not fit" in str(error) or "layers" in str(error)
+    else:
+        assert 0 < found.ttft_low_ms < found.ttft_ms < found.ttft_high_ms < float("inf")
+        assert 0 < found.tpot_low_ms < found.tpot_ms < found.tpot_high_ms < float("inf")
 
 
 def test_tables_come_from_one_release_and_rival_kernels_do_not_stop_an_estimate(db):

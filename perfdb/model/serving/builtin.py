@@ -1,7 +1,9 @@
 """The models that need no config.json. The dimensions are those of their published configs."""
 
+from functools import cache
+
 from perfdb.core.errors import PerfDBError, listing, shown
-from perfdb.model.serving.architecture import MLA_WIDTHS, Config
+from perfdb.model.serving.architecture import MLA_WIDTHS, Architecture, Config, parse_config
 
 _FP8 = {"quantization_config": {"quant_method": "fp8"}}
 _FP8_BLOCK = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
@@ -64,6 +66,11 @@ _BY_SPELLING = {s.casefold(): name for name in BUILT_IN for s in (name, name.par
 def built_in_name(spelling: str) -> str | None:
     """Case does not matter, and the owner may be left out."""
     return _BY_SPELLING.get(spelling.strip().casefold().replace("meta-llama-", "llama-"))
+
+
+@cache
+def built_in(name: str) -> Architecture:
+    return parse_config(BUILT_IN[name])
 
 
 def unknown_model(name: object) -> PerfDBError:
