@@ -1,5 +1,6 @@
 """Block-sparse causal attention with a cache append: ONNX Runtime's com.microsoft.SparseAttention."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,9 @@ from perfdb.ops.common import (
     gpu_of,
     grid,
     powers_of_two,
+    scattered,
     torch_version,
+    up_to_tokens,
 )
 from perfdb.ops.sparse_cases import read_cases
 
@@ -169,7 +172,17 @@ def default_sweep() -> Iterator[Point]:
         {"head_dim": 64},
         {"rotary_dim": 128},
     ]
-    return (shape | usual | change for change in changes for shape in shapes)
+    yield from (shape | usual | change for change in changes for shape in shapes)
+    yield from _off_grid(seed=1, count=90)
+
+
+def _off_grid(seed: int, count: int) -> Iterator[Point]:
+    """Prompts, chunks and decode in turn, each on a layout of its own."""
+    sizes = {"batch_size": (1, 16), "isl": (64, 16384), "step": (512, 32768)}
+    drawn = scattered(seed, [8, 32], **sizes, local_blocks=(2, 24), vertical_stride=(2, 16))
+    kinds: list[Point] = [{"step": 0}, {}, {"isl": 1}]
+    for point, kind in zip(up_to_tokens(2**15, drawn, count), itertools.cycle(kinds)):
+        yield point | kind | {"num_key_value_heads": point["num_heads"] // 4, "head_dim": 128}
 
 
 def smoke_sweep() -> Iterator[Point]:
@@ -224,7 +237,11 @@ OPS = (
         ),
         axes=axes,
         work=work,
-        sweeps={"default": default_sweep, "smoke": smoke_sweep},
+        sweeps={
+            "default": default_sweep,
+            "holdout": lambda: _off_grid(seed=2, count=60),
+            "smoke": smoke_sweep,
+        },
         bench=Bench(
             make_inputs=Lazy(f"{KERNELS}.bench:make_inputs"),
             reference=Lazy(f"{KERNELS}.bench:reference"),

@@ -1,5 +1,6 @@
 """One step of a Qwen sparse attention layer for one sequence. Its config is the route."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from perfdb.core.fields import Label
 from perfdb.core.op import Columns, Op, Work
 from perfdb.kernels.qsa import dimensions as d
 from perfdb.ops import qsa_rule
-from perfdb.ops.common import ISL, STEP, grid, powers_of_two, torch_version
+from perfdb.ops.common import ISL, STEP, grid, powers_of_two, scattered, torch_version
 
 KERNELS = "perfdb.kernels.qsa"
 BUDGET = d.KEPT_BLOCKS * d.BLOCK  # tokens
@@ -71,7 +72,13 @@ def configs(point: Point, device: Device) -> Iterator[Config]:
 
 def default_sweep() -> Iterator[Point]:
     contexts = [0, 512, 1024, 2048, 3072, 4096, 6144, 8192, 16384, 24576, 32768, 65536, 131072]
-    return grid(isl=powers_of_two(1, 4096), step=contexts)
+    yield from grid(isl=powers_of_two(1, 4096), step=contexts)
+    yield from _off_grid(seed=1, count=40)
+
+
+def _off_grid(seed: int, count: int) -> Iterator[Point]:
+    drawn = scattered(seed, [d.HEADS], isl=(1, 4096), step=(512, 131072))
+    return ({"isl": point["isl"], "step": point["step"]} for point in itertools.islice(drawn, count))
 
 
 def smoke_sweep() -> Iterator[Point]:
@@ -113,7 +120,11 @@ OPS = (
         axes=axes,
         work=work,
         costs=costs,
-        sweeps={"default": default_sweep, "smoke": smoke_sweep},
+        sweeps={
+            "default": default_sweep,
+            "holdout": lambda: _off_grid(seed=2, count=40),
+            "smoke": smoke_sweep,
+        },
         bench=Bench(
             make_inputs=Lazy(f"{KERNELS}.bench:make_inputs"),
             reference=Lazy(f"{KERNELS}.bench:reference"),
