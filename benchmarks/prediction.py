@@ -83,9 +83,7 @@ def time_answers(folder: Path, tables: Path) -> None:
         ("queries inside it", queries[~beyond]),
     ):
         ours, peer = best_s(partial(db.predict_frame, asked)), best_s(peer_loop(folder, asked), 2)
-        print(
-            f"predict_frame, {len(asked)} {name}: {1e3 * ours:.0f} ms (target: the peer's {1e3 * peer:.0f} ms)"
-        )
+        print(f"a frame of {len(asked)} {name}: {1e3 * ours:.0f} ms (target: the peer's {1e3 * peer:.0f} ms)")
     singles: list[Any] = queries[:10_000].to_dict("records")
 
     def one_by_one() -> None:

@@ -26,9 +26,7 @@ def main() -> None:
         command = [sys.executable, "-m", "perfdb", "--db", url, "import", str(wheel), "--json"]
         report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         taken_s, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-        print(
-            f"{report['added']} rows added, {report['already_stored']} copies, {len(report['skipped'])} files skipped"
-        )
+        print(f"{report['added']} new rows; {len(report['skipped'])} files skipped")
         print(f"import: {taken_s:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU (target 300)")
         print(f"memory: {usage.ru_maxrss / 1e6:.2f} GB (target 1.5)")
         with Database(url) as db:

@@ -124,3 +124,34 @@ def test_a_formula_exports_as_text_and_imports_back(db, sqlite_url, cli):
     exported = cli("--db", sqlite_url, "export")[1]
     assert pd.read_csv(io.StringIO(exported)).loc[0, ["kernel_source", "latency"]].tolist() == ["'=cmd()", -1]
     assert db.import_bytes(exported.encode(), "again.csv").added == 0
+
+
+def test_a_wheel_s_traps_are_reported_and_its_kinds_kept_apart(db, tmp_path):
+    collective = pd.DataFrame({"op_name": ["all_gather"], "kernel_source": "NCCL", "nccl_dtype": "half"})
+    phases = {"op_name": "moe_a2a", "transmit_us": 40.0, "notify_us": 2.5, "latency": 42.5}
+    tables = {
+        "l40s/mla/vllm/1/context_mla": sample_rows(2, op_name="mla_context"),
+        "l40s/mla/vllm/1/wideep_context_mla": sample_rows(3, op_name="mla_context"),
+        "h200_sxm/comm/nccl/2.23/nccl": collective.assign(num_gpus=8, message_size=512, latency=0.01),
+        "h200_sxm/comm/vllm/1/moe_a2a": sample_rows(1, **phases),
+        "l40s/mlp/vllm/1/wideep_context_mlp": sample_rows(1).rename(columns={"latency": "avg_ms"}),
+    }
+    with zipfile.ZipFile(tmp_path / "tables.whl", "w") as wheel:
+        wheel.writestr("core/model_configs/config.json", "{}")
+        for name, rows in tables.items():
+            wheel.writestr(f"core/systems/data/{name}_perf.parquet", rows.to_parquet())
+    report = db.import_file(tmp_path / "tables.whl")
+    series = db.series().set_index("op_name")
+    assert series["rows"].to_dict() == {
+        "all_gather": 1,
+        "moe_a2a": 1,
+        "context_mla": 2,
+        "wideep_context_mla": 3,
+    }
+    assert series.loc["all_gather", ["device", "version"]].tolist() == ["NVIDIA H200", "2.23"]
+    assert any("filed under NVIDIA H200, but its rows say NVIDIA L40S" in text for text in report.warnings)
+    [skipped] = report.skipped
+    assert "wideep_context_mlp_perf.parquet: the header lacks latency" in skipped
+    exported = db.measurements(op_name="moe_a2a")
+    assert exported["latency"].tolist() == [0.0425]
+    assert db.import_frame(exported).added == 0

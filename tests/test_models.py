@@ -204,3 +204,11 @@ def test_a_stored_model_answers_without_fitting(db, sqlite_url, monkeypatch):
     monkeypatch.delattr("perfdb.model.fit.fit")
     with perfdb.connect(sqlite_url) as again:
         assert ask(again, 16, 3, 100) == first
+
+
+def test_a_large_series_is_solved_in_neighbourhoods_without_seams():
+    op, rng = find_op("generation_mla"), np.random.default_rng(1)
+    (columns, latency), (fresh, truth) = scattered(rng, 4000), scattered(rng, 1000)
+    found = LatencyModel(op, fit(op, columns, latency)).predict(fresh, 1000)
+    assert np.quantile(np.abs(found.latency_ms / truth - 1), 0.9) < 0.03
+    assert 0.85 < ((found.low_ms < truth) & (truth < found.high_ms)).mean() < 0.96

@@ -21,7 +21,7 @@ SPLIT_POWER = 0.3  # kernels split a long chain of steps among idle multiprocess
 
 def amounts_of(op: Op, shape: Columns, axes: Sequence[Any], work: Work | None, powers: Any) -> list[Any]:
     """For an op with no work formulas, two products of `powers` of the axes stand in for them."""
-    first, second = work[:2] if work else (math.prod(map(pow, axes, row)) for row in powers)
+    first, second = work[:2] if work else [math.prod(map(pow, axes, row)) for row in powers]
     tiles, steps = op.tiling(shape) if op.tiling else (0.0, 1.0)
     waves = (1 + (tiles / TILES_A_WAVE) ** 2) ** 0.5
     return [first, second, steps, waves, steps**SPLIT_POWER, *(op.costs(shape) if op.costs else axes)]

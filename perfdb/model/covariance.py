@@ -11,7 +11,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from perfdb.model.arrays import Floats, Rows
@@ -94,17 +93,16 @@ def likenesses(patterns: Sequence[Pattern], a: Sites, b: Sites) -> Iterator[Sing
 
 def _levels(features: Singles) -> tuple[Singles, Rows]:
     """The distinct columns, and each column's place among them."""
-    codes = np.zeros(features.shape[1], np.intp)
+    codes, examples = np.zeros(features.shape[1], np.intp), np.zeros(1, np.intp)
     for values in features:
-        codes = pd.factorize(codes << 32 | np.ascontiguousarray(values).view(np.uint32))[0]
-    examples = np.empty(codes.max() + 1, np.intp)
-    examples[codes] = np.arange(len(codes))
+        keys = codes << 32 | np.ascontiguousarray(values).view(np.uint32)
+        _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
     return features[:, examples], codes
 
 
 def _along(a: Singles, b: Singles, reach: float) -> Singles:
     """Matérn kernels, of order 3/2 if smooth and else 1/2."""
-    values = np.unique(a)
+    values = np.array(sorted(set(a.tolist())), np.float32)
     gaps = np.abs(np.subtract.outer(values, b)) / np.float32(reach)
     likeness: Singles = np.exp(-gaps) * (1 + gaps) if reach == SMOOTH else np.exp(-gaps)
     return likeness[values.searchsorted(a)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from math import exp, hypot, log2, nan, sqrt
+from operator import lt
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -43,6 +44,7 @@ class LatencyModel:
         self._lattice, self._pins = Lattice(arrays), Pins(arrays)
         # An axis' measured range, and the range that the lattice covers.
         self._ranges = [tuple(row) for row in arrays["ranges"].tolist()]
+        self._least, self._most = arrays["ranges"].T[:2].tolist()
         self._most_flops, self._most_bytes = arrays["most_work"].tolist()
         self._drift = float(arrays["drift"])
         self._lean, self._leaning_width = arrays["lean"].tolist()
@@ -91,9 +93,9 @@ class LatencyModel:
             correction.real + self._pins.lift_one(place)
         )
         is_beyond, octaves = amounts[FLOPS] > self._most_flops or amounts[BYTES] > self._most_bytes, 0.0
-        for value, (least, most, first, last) in zip(place, self._ranges, strict=True):
-            if not least <= value <= most:
-                is_beyond = True
+        if any(map(lt, place, self._least)) or any(map(lt, self._most, place)):
+            is_beyond = True
+            for value, (_, _, first, last) in zip(place, self._ranges, strict=True):
                 octaves += abs(log2(value / min(max(value, first), last)))
         margin = exp(hypot(correction.imag, self._drift * sqrt(octaves)))
         source = EXTRAPOLATED if is_beyond else INTERPOLATED

@@ -109,18 +109,25 @@ def _cells(
 ) -> Iterator[tuple[Rows, Rows, Rows]]:
     """Halve the space until a cell's own rows and a margin around them come to `size`."""
     mine = points[:, own]
-    if len(near) > (keep := max(size, len(own) * 4 // 3)):
+    if len(near) > (keep := max(size, len(own) * 5 // 4)):
         others = points[:, near]
         gaps = ((others - others.clip(mine.min(axis=1)[:, None], mine.max(axis=1)[:, None])) ** 2).sum(axis=0)
-        near = np.sort(near[np.argsort(gaps - np.isin(near, own), kind="stable")[:keep]])
-    axis = mine.std(axis=1).argmax()
-    cut = mine[axis].mean(dtype=np.float64)
-    if len(near) <= size or mine[axis].min() == mine[axis].max():
+        near = np.sort(near[np.argpartition(gaps, keep)[:keep]])
+    if len(near) <= size or not np.ptp(mine, axis=1).any():
         yield own, near, asked
         return
+    axis, cells = mine.std(axis=1, dtype=np.float64).argmax(), max(2, -(-len(own) * 3 // (2 * size)))
+    ordered = np.sort(mine[axis])
+    cut = min(ordered[len(own) * (cells // 2) // cells], ordered[ordered < ordered[-1]][-1])
+    cut = (float(cut) + float(ordered[ordered > cut][0])) / 2
     for side in (np.less_equal, np.greater):
         yield from _cells(
-            points, targets, own[side(mine[axis], cut)], near, asked[side(targets[axis, asked], cut)], size
+            points,
+            targets,
+            own[side(mine[axis], np.float64(cut))],
+            near,
+            asked[side(targets[axis, asked], cut)],
+            size,
         )
 
 

@@ -81,7 +81,7 @@ def answer_one(models: Models, choice: Choice, shape: Mapping[str, int]) -> Pred
 
 def _answer_from(models: Models, choice: Choice, series: Series, shape: Mapping[str, int]) -> Prediction:
     model, is_outdated = models.with_age(series)
-    columns: dict[str, Any] = dict(zip(shape, map(float, shape.values()), strict=True))
+    columns: dict[str, Any] = {name: size * 1.0 for name, size in shape.items()}
     columns.update(series.key.labels)
     work = choice.op.work(columns) if choice.op.work else None
     values = model.predict_one(columns, work)

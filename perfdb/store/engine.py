@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from perfdb.core.paths import shipped
 from perfdb.store import schema
 
 WRITE_WAIT_S = 600.0  # a writer waits this long for another, which may be importing millions of rows
+ROWS_A_STATEMENT = 500  # well within SQLite's 32,766 parameters
 MIGRATION_LOCK = 0x70657266  # any number that all perfdb processes share
 # So that a host that vanishes without a word gives a refusal, and no hang.
 POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
@@ -141,7 +143,11 @@ def insert_many(
     cursor: Any = connection.connection.cursor()
     target = f"{table.name} ({', '.join(columns)})"
     if connection.dialect.name == "sqlite":
-        cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})", rows)
+        remaining, places = iter(rows), f"({', '.join('?' * len(columns))})"
+        while values := list(chain.from_iterable(islice(remaining, ROWS_A_STATEMENT))):
+            cursor.execute(
+                f"INSERT INTO {target} VALUES {', '.join([places] * (len(values) // len(columns)))}", values
+            )
     else:
         with cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:

@@ -102,7 +102,8 @@ class Reader:
 
     def samples(self, series_id: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """All of a series' shapes and outcomes. A size that only some rows have is 0 in the others."""
-        found = [rows for chunk in self.rows(self.parts([series_id])) for rows in chunk]
+        stored = self.parts([series_id])
+        found = [rows for chunk in (self.rows(stored) if stored else ()) for rows in chunk]
         if not found:
             return pd.DataFrame(), pd.DataFrame(columns=list(OUTCOME_COLUMNS))
         shapes = pd.concat([rows.shapes for rows in found]).fillna(0).astype("int64")

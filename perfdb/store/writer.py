@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 import pandas as pd
 import sqlalchemy as sa
@@ -92,9 +93,9 @@ class Writer:
         return arriving.index[occurrence >= arriving.map(held.value_counts()).fillna(0)]
 
     def _insert(self, rows: pd.DataFrame) -> int:
-        columns = ["part_id", "shape", *OUTCOME_COLUMNS]
-        # None stands for NaN, which PostgreSQL would keep and SQLite would not.
-        values = [rows[name].astype(object).where(rows[name].notna(), None).tolist() for name in columns]
+        # SQLite's driver binds None and bool several times slower than other values.
+        columns = [name for name in ("part_id", "shape", *OUTCOME_COLUMNS) if rows[name].notna().any()]
+        values = [_cells(column) for _, column in rows[columns].astype({"is_trial": int}).items()]
         insert_many(self._connection, measurements, columns, zip(*values, strict=True))
         return len(rows)
 
@@ -146,3 +147,8 @@ class Writer:
         if found is None:
             found = self._connection.scalar(table.insert().values(**key, **initial).returning(table.c.id))
         return int(found)
+
+
+def _cells(column: pd.Series) -> list[Any]:
+    """None stands for NaN, which PostgreSQL would keep and SQLite would not."""
+    return (column.astype(object).where(column.notna(), None) if column.hasnans else column).tolist()
