@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from perfdb.formats import wire
 from perfdb.formats.folders import members
 from perfdb.service.connection import Connection
 from perfdb.service.frames import frame_queries, series_frame, stated, with_results
+from perfdb.service.sides import SIDES
 
 if TYPE_CHECKING:
     from perfdb.core.capacity import Estimate, Plan
@@ -97,6 +99,9 @@ class Client(Connection):
         return self._table("/v1/audit", filters)
 
     def compare(self, /, **query: Any) -> pd.DataFrame:
+        for side in SIDES:
+            if isinstance(query.get(side), Mapping):
+                query[side] = ",".join(f"{name}={value}" for name, value in stated(query[side]).items())
         return self._table("/v1/compare", query)
 
     def estimate(self, /, **query: Any) -> "Estimate":

@@ -75,6 +75,13 @@ def test_a_column_of_mixed_types_imports(db):
     assert db.measurements()["isl"].tolist() == [16, 32]
 
 
+def test_a_comparison_takes_mappings(db):
+    rows = sample_rows()
+    db.import_frame(pd.concat([rows, rows.assign(version="2", latency=rows["latency"] / 2)]))
+    shapes = db.compare(op_name="context_mla", baseline={"version": "0.12.0"}, candidate={"version": "2"})
+    assert shapes["speedup"].tolist() == pytest.approx([2] * len(rows))
+
+
 def test_numpy_values_are_numbers(bundled, local):
     query = {
         "op_name": "context_mla",

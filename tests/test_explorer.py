@@ -87,7 +87,7 @@ def test_every_tab_draws(page):
     visit(page, "configs")
     expect(page.locator(".heatmap-label")).to_have_count(4)
     visit(page, "comparison", **PREFILL)
-    expect(page.locator(".y2title")).to_have_text("second / first")
+    expect(page.locator(".y2title")).to_have_text("speed-up")
     for link in page.locator("nav a").all():
         visit(page, link.get_attribute("href")[1:].partition("?")[0])
         expect(page.locator("main > *").first).to_be_visible()

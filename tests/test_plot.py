@@ -90,12 +90,12 @@ def test_the_roofline_is_the_data_sheet_s(bundled):
     assert points(figure, "lines")[1] == pytest.approx((362 / 0.864, 362))
 
 
-def test_a_comparison_shows_the_ratio(db):
+def test_a_comparison_shows_the_speed_up(db):
     rows = sample_rows(
         4, num_heads=16, batch_size=1, isl=[256, 512, 1024, 2048], latency=[1.0, 2.0, 4.0, 8.0]
     )
     db.import_frame(pd.concat([rows, rows.assign(version="2", latency=rows["latency"] * 1.5)]))
-    ratio = dict(points(perfdb.plot.comparison(db, {"version": "2"}, version="0.12.0"), "lines", "ratio"))
+    ratio = dict(points(perfdb.plot.comparison(db, "version=2", {"version": "0.12.0"}), "lines", "speed-up"))
     assert [ratio[isl] for isl in rows["isl"]] == pytest.approx([1.5] * 4, rel=0.02)
 
 
@@ -134,8 +134,8 @@ def test_the_command_writes_a_page_that_needs_no_network(bundled, cli, tmp_path)
         (["curve", "--mla-dtype=fp8"], "those that exist"),
         (["curve", "--out=a.png"], ".html or .json"),
         (["roofline", "--isl=7"], "no rows have isl=7"),
-        (["comparison"], "against"),
-        (["comparison", '--against={"op_name": "generation_mla"}'], "one op"),
+        (["comparison"], "baseline is missing"),
+        (["comparison", "--baseline=device=L40S", "--candidate=op_name=generation_mla"], "one op"),
         (["configs"], "trials|L40S"),
     ],
 )

@@ -14,6 +14,7 @@ from perfdb.service.connection import Connection
 
 __all__ = ["comparison", "configs", "curve", "roofline"]
 
+Side = Mapping[str, str] | str
 KINDS = {
     "curve": curve_figure,
     "roofline": roofline_figure,
@@ -31,9 +32,11 @@ def curve(db: Connection, /, x: str | None = None, by: str | None = None, **fiel
     return Figure(curve_figure(db, fields | {"x": x, "by": by}))
 
 
-def comparison(db: Connection, /, against: Mapping[str, str], x: str | None = None, **fields: Any) -> Figure:
-    """Two series along the size `x`, and their ratio. `against` holds the second's own fields."""
-    return Figure(comparison_figure(db, fields | {"x": x, "against": against}))
+def comparison(
+    db: Connection, /, baseline: Side, candidate: Side, x: str | None = None, **fields: Any
+) -> Figure:
+    """Two series along the size `x`, and the candidate's speed-up. The sides are as `compare` takes them."""
+    return Figure(comparison_figure(db, fields | {"x": x, "baseline": baseline, "candidate": candidate}))
 
 
 def roofline(db: Connection, /, **fields: Any) -> Figure:

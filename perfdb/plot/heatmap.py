@@ -8,7 +8,7 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import Size
 from perfdb.core.results import Recommendation
 from perfdb.plot import style
-from perfdb.plot.rows import load_rows, some_of, where
+from perfdb.plot.rows import load_rows, where
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
 from perfdb.service.frames import stated
@@ -54,7 +54,7 @@ def configs_figure(db: Connection, query: Mapping[str, Any]) -> Json:
         "xgap": 2,
         "ygap": 2,
     }
-    guessed = "(brackets): not tuned at this shape" * any(_is_guess(cell) for cell in found)
+    guessed = "only bold cells were tuned at that very shape" * any(_is_guess(cell) for cell in found)
     return style.figure(
         [heat],
         f"Best {style.plain(color)}{grid.title}",
@@ -73,11 +73,19 @@ def _tuned_grid(db: Connection, query: Mapping[str, Any], x_named: Any, y_named:
     y = rows.axis("y", y_named, [x]) or next(name for name in rows.axes if name != x)
     held = rows.held([x, y])
     near = where(rows.frame, held)
-    values = {name: some_of((near if len(near) else rows.frame)[name], MAX_SIDE) for name in (x, y)}
+    values = {name: _side((near if len(near) else rows.frame)[name].tolist()) for name in (x, y)}
     notes = [style.described(rows.key), rows.held_note(held)]
     return Grid(
         x, y, values, rows.filters | held, f": {style.heading(rows.key)}", notes, rows.view(held, x=x, y=y)
     )
+
+
+def _side(tuned: list[int]) -> list[int]:
+    """The sizes that were tuned; if they are too scattered for a grid, the powers of two among them."""
+    if len(values := sorted(set(tuned))) <= MAX_SIDE:
+        return values
+    powers = range(max(values[0], 1).bit_length() - 1, values[-1].bit_length())
+    return [2**power for power in powers[:: -(len(powers) // -MAX_SIDE)]]
 
 
 def _listed_grid(query: Mapping[str, Any], x: Any, y: Any) -> Grid:
@@ -134,9 +142,8 @@ def _is_guess(cell: Recommendation) -> bool:
 def _label(cell: Recommendation, color: str) -> str:
     value = "" if color == SPEEDUP else style.plain(cell.config.get(color, ""))
     speedup = f"{cell.speedup:.2f}x" if cell.speedup else ""
-    if _is_guess(cell):
-        return f"({value or speedup or cell.source})"
-    return "<br>".join(filter(None, [value and f"<b>{value}</b>", speedup]))
+    first, *rest = list(filter(None, [value, speedup])) or [cell.source]
+    return "<br>".join([first if _is_guess(cell) else f"<b>{first}</b>", *rest])
 
 
 def _hover(cell: Recommendation) -> str:

@@ -1,4 +1,4 @@
-"""Latency along one size: of one series, or of two with their ratio."""
+"""Latency along one size: of one series, or of two with the speed-up."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfdb.core.errors import PerfDBError, shown
+from perfdb.core.errors import PerfDBError
 from perfdb.core.fields import MAX_SIZE
 from perfdb.plot import style
 from perfdb.plot.rows import Rows, load_rows, some_of, tabulate, where
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
 from perfdb.service.frames import stated
+from perfdb.service.sides import SIDES, side_fields
 
 STEPS = 80
 REACH = 2  # the line runs on to this multiple of the largest size measured
@@ -40,19 +41,17 @@ def curve_figure(db: Connection, query: Mapping[str, Any]) -> Json:
         style.heading(rows.key),
         [style.described(rows.key), rows.held_note(held)],
         xaxis=style.size_axis(rows.title(x), _grid(near[x])),
-        yaxis=style.axis("latency (ms)"),
+        yaxis=style.axis("latency (ms)", dtick="D2"),
         meta=rows.view(held, x=x, by=by or "none"),
     )
 
 
 def comparison_figure(db: Connection, query: Mapping[str, Any]) -> Json:
     query = stated(query)
-    x_named, against = query.pop("x", None), query.pop("against", None)
-    if not isinstance(against, Mapping) or not against:
-        raise PerfDBError(f'against is {shown(against)}; it must hold fields, such as {{"device": "H200"}}')
-    first, second = load_rows(db, query), load_rows(db, query | dict(against))
+    x_named, sides = query.pop("x", None), [side_fields(name, query.pop(name, None)) for name in SIDES]
+    first, second = (load_rows(db, query | side) for side in sides)
     if first.key.op_name != second.key.op_name or first.axes != second.axes or first.given != second.given:
-        raise PerfDBError("the two series must be of one op, and against may hold only series fields")
+        raise PerfDBError("baseline and candidate must be of one op, and may hold only series fields")
     x = _x_axis(first, x_named)
     shared = first.frame.merge(second.frame[first.axes].drop_duplicates())
     held = first.held([x], shared if len(shared) else None)
@@ -63,7 +62,7 @@ def comparison_figure(db: Connection, query: Mapping[str, Any]) -> Json:
         name = f"{style.plain(rows.key.device)} · {style.described(rows.key)}"
         lines.append(_predicted(db, rows, x, grid, held))
         traces += [*_modelled(lines[-1], x, name, color), _measured(points, x, name, color)]
-    traces += _ratio(lines[0].merge(lines[1], on=x), x)
+    traces += _speedup(lines[0].merge(lines[1], on=x), x)
     traces += _key(pd.concat([where(_spikes(db, rows), held) for rows in (first, second)]), x)
     unlike = "the two were not timed in the same way" * (first.key.timing != second.key.timing)
     return style.figure(
@@ -71,8 +70,8 @@ def comparison_figure(db: Connection, query: Mapping[str, Any]) -> Json:
         style.plain(first.key.op_name),
         [first.held_note(held), unlike],
         xaxis=style.size_axis(first.title(x), grid) | {"anchor": "y2"},
-        yaxis=style.axis("latency (ms)", domain=[0.3, 1]),
-        yaxis2=style.axis("second / first", "linear", domain=[0, 0.24], rangemode="tozero"),
+        yaxis=style.axis("latency (ms)", dtick="D2", domain=[0.3, 1]),
+        yaxis2=style.axis("speed-up", "linear", domain=[0, 0.24], rangemode="tozero"),
         legend={"orientation": "h", "y": -0.16, "tracegroupgap": 0},
         height=620,
         meta=first.view(held, x=x),
@@ -137,10 +136,10 @@ def _strokes(x: pd.Series, y: pd.Series, is_beyond: pd.Series, color: str) -> li
     ]
 
 
-def _ratio(both: pd.DataFrame, x: str) -> list[Json]:
+def _speedup(both: pd.DataFrame, x: str) -> list[Json]:
     is_beyond = (both[["source_x", "source_y"]] == "extrapolated").any(axis="columns")
-    strokes = _strokes(both[x], both["latency_ms_y"] / both["latency_ms_x"], is_beyond, style.INK)
-    more = {"name": "ratio", "yaxis": "y2", "showlegend": False, "hovertemplate": "%{x:d}: %{y:.3g}"}
+    strokes = _strokes(both[x], both["latency_ms_x"] / both["latency_ms_y"], is_beyond, style.INK)
+    more = {"name": "speed-up", "yaxis": "y2", "showlegend": False, "hovertemplate": "%{x:d}: %{y:.3g}"}
     return [stroke | more for stroke in strokes]
 
 

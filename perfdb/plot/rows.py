@@ -72,8 +72,9 @@ def where(frame: pd.DataFrame, values: Mapping[str, int]) -> pd.DataFrame:
 
 
 def some_of(column: pd.Series, most: int) -> list[int]:
-    """Distinct values, from the least to the greatest."""
-    values = np.unique(column)
+    """From the least to the greatest of the values that have a fair share of the rows."""
+    values, counts = np.unique(column, return_counts=True)
+    values = values[counts >= counts.max() / 3]
     return sorted(set(values[np.linspace(0, len(values) - 1, most).round().astype(int)].tolist()))
 
 

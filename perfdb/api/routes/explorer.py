@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import orjson
 from fastapi import APIRouter, Response
@@ -10,13 +11,13 @@ from fastapi.responses import FileResponse
 from perfdb.api.inputs import Db, UrlFields
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.plot import figure_json
+from perfdb.service.sides import SIDES
 
 router = APIRouter(include_in_schema=False)
 
 STATIC = Path(__file__).parents[1] / "static"
 FILES = {path.relative_to(STATIC).as_posix(): path for path in sorted(STATIC.rglob("*.*"))}
 FILES["plotly.js"] = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
-AGAINST = "against."
 # Nothing but this server's own files may run or load. Plotly sets styles, and saves images through blobs.
 POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; base-uri 'none'"
 
@@ -33,10 +34,14 @@ def get_panels() -> list[str]:
 
 @router.get("/explorer/figures/{kind}")
 def get_figure(db: Db, kind: str, fields: UrlFields) -> Response:
-    query = {name: value for name, value in fields.items() if not name.startswith(AGAINST)}
-    against = {name.removeprefix(AGAINST): value for name, value in fields.items() if name not in query}
-    figure = figure_json(db, kind, {**query, "against": against or None})
-    return Response(orjson.dumps(figure), media_type="application/json")
+    """A side's fields come as `candidate.device`, since a device's name may hold a comma."""
+    query: dict[str, Any] = {
+        name: value for name, value in fields.items() if name.partition(".")[0] not in SIDES
+    }
+    for name, value in fields.items():
+        if (side := name.partition(".")[0]) in SIDES:
+            query.setdefault(side, {})[name.partition(".")[2]] = value
+    return Response(orjson.dumps(figure_json(db, kind, query)), media_type="application/json")
 
 
 @router.get("/explorer/{name:path}")

@@ -44,7 +44,7 @@ export async function figureView(kind, picked, { state, update }, options, more 
   const { given } = await sizesOf(picked.fields.op_name, state);
   const chosen = Object.fromEntries(Object.keys(options).map((name) => [name, state[name]]));
   for (const name of ["by", "y"]) if (chosen[name] === chosen.x) delete chosen[name];
-  const view = { controls: [heading("Series"), ...picked.controls], pinned: picked.pinned };
+  const view = { controls: [heading(picked.title ?? "Series"), ...picked.controls], pinned: picked.pinned };
   try {
     const figure = await api(`explorer/figures/${kind}`, { params: { ...picked.fields, ...given, ...chosen, ...more } });
     view.controls.push(heading("View"), ...sizeControls(figure.layout.meta, options, update));
@@ -74,8 +74,8 @@ function sizeControls(meta, options, update) {
   ];
 }
 
-function rowsLink({ fields, chosen }) {
+function rowsLink({ fields, chosen, title = "Series" }) {
   const href = address("v1/measurements", { ...fields, format: "csv", limit: 100000 });
   const counts = `${chosen.rows.toLocaleString("en")} rows` + (chosen.trials ? ` and ${chosen.trials.toLocaleString("en")} trials` : "");
-  return el("p", { className: "hint" }, `This series has ${counts}. `, el("a", { href, download: "rows.csv" }, "Download the rows"));
+  return el("p", { className: "hint" }, `The ${title.toLowerCase()} has ${counts}. `, el("a", { href, download: "rows.csv" }, "Download the rows"));
 }

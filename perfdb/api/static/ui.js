@@ -92,7 +92,7 @@ export function chart(figure) {
   const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]] };
   node.draw = () =>
     loadPlotly().then(
-      () => node.isConnected && Plotly.newPlot(node, figure.data, figure.layout, config),
+      () => node.isConnected && Plotly.newPlot(node, figure.data, { height: 440, ...figure.layout }, config),
       (error) => node.append(error.message),
     );
   return node;

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import perfdb
-from perfdb.cli.arguments import TAKES_FIELDS, AsJson, fields_of, json_object
+from perfdb.cli.arguments import TAKES_FIELDS, AsJson, fields_of
 from perfdb.cli.output import note, output_file
 from perfdb.core.errors import PerfDBError
 
@@ -23,9 +23,10 @@ def plot(
     by: Annotated[str | None, typer.Option(metavar="SIZE", help="curve: a line for each value.")] = None,
     y: Annotated[str | None, typer.Option(metavar="SIZE", help="configs: the size up the plot.")] = None,
     color: Annotated[str | None, typer.Option(help="configs: a setting of the config, or speedup.")] = None,
-    against: Annotated[
-        str | None, typer.Option(metavar="JSON", help="comparison: the second series' own fields.")
+    baseline: Annotated[
+        str | None, typer.Option(help="comparison: its own fields, as in version=1.2.")
     ] = None,
+    candidate: Annotated[str | None, typer.Option(help="comparison: likewise.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Draw a series into a page that needs no network."""
@@ -36,13 +37,7 @@ def plot(
     path = out or (None if as_json else Path(f"{kind}.html"))
     if path and path.suffix.casefold() not in (".html", ".json"):
         raise PerfDBError(f"{path} must end in .html or .json; the page has a button that saves a PNG")
-    options = {
-        "x": x,
-        "by": by,
-        "y": y,
-        "color": color,
-        "against": against and json_object("--against", against),
-    }
+    options = {"x": x, "by": by, "y": y, "color": color, "baseline": baseline, "candidate": candidate}
     fields = {
         name: value.split(",") if kind == "configs" and re.fullmatch(r"\d+(, *\d+)+", str(value)) else value
         for name, value in fields_of(context.args).items()

@@ -12,13 +12,15 @@ export default {
     const comparable = usable.filter((each) => rivals(each).length);
     if (!comparable.length) throw new Error("A comparison needs two series of one op.");
     const first = pick(comparable, state, update);
-    const second = pick(rivals(first.chosen), state, update, "against.");
-    const absent = Object.fromEntries(Object.keys(first.fields).map((name) => [`against.${name}`, "none"]));
+    const second = pick(rivals(first.chosen), state, update, "candidate.");
+    const baseline = { "baseline.op_name": first.fields.op_name }; // its other fields go as shared ones
+    const absent = Object.fromEntries(Object.keys(first.fields).map((name) => [`candidate.${name}`, "none"]));
     const both = {
       ...first,
-      controls: [...first.controls, heading("Against"), ...second.controls.slice(1)],
+      title: "Baseline",
+      controls: [...first.controls, heading("Candidate"), ...second.controls.slice(1)],
       pinned: { ...first.pinned, ...second.pinned },
     };
-    return figureView("comparison", both, context, { x: "across" }, { ...absent, ...second.pinned });
+    return figureView("comparison", both, context, { x: "across" }, { ...baseline, ...absent, ...second.pinned });
   },
 };
