@@ -125,7 +125,7 @@ def main() -> None:
     runs = Runs(
         Load(*(np.hstack(column) for column in zip(*loads, strict=True))),
         np.array([list(ENGINES).index(name) for name in frame["backend"]]),
-        frame.groupby(GROUP).ngroup().to_numpy(np.intp),
+        np.asarray(frame.groupby(GROUP).ngroup(), np.intp),
         frame[["ttft_ms", "tpot_ms"]].to_numpy().T,
     )
     print_scores(frame, held_out_ms(runs), shipped)

@@ -21,11 +21,11 @@ class Engine(NamedTuple):
 
 
 ENGINES = {
-    "trtllm": Engine(Constants(0.837, 0.794, 32, 49.9, 1.75, 0.0964), fp8_cache_with=("fp8", "fp8_block")),
-    "vllm": Engine(Constants(1.14, 0.601, 31.5, 24.4, 1.41, 0.0423), reserves_output=False),
-    "sglang": Engine(Constants(0.935, 0.621, 34, 59.1, 3.5, 0.165), reserves_output=False),
+    "trtllm": Engine(Constants(0.836, 0.795, 32, 49.6, 1.76, 0.0964), fp8_cache_with=("fp8", "fp8_block")),
+    "vllm": Engine(Constants(1.14, 0.602, 31.3, 24.4, 1.41, 0.0425), reserves_output=False),
+    "sglang": Engine(Constants(0.935, 0.623, 34, 58.1, 3.52, 0.165), reserves_output=False),
 }
-TYPICAL = Engine(Constants(0.963, 0.671, 32.6, 41, 2.06, 0.088))  # for tables of any other framework
+TYPICAL = Engine(Constants(0.962, 0.673, 32.6, 40.7, 2.07, 0.0881))  # for tables of any other framework
 
 # Measured over estimated latency on held-out runs: the 5th and 95th percentiles.
 TTFT_RANGE = (0.68, 4.65)
