@@ -212,3 +212,15 @@ def test_a_large_series_is_solved_in_neighbourhoods_without_seams():
     found = LatencyModel(op, fit(op, columns, latency)).predict(fresh, 1000)
     assert np.quantile(np.abs(found.latency_ms / truth - 1), 0.9) < 0.03
     assert 0.85 < ((found.low_ms < truth) & (truth < found.high_ms)).mean() < 0.96
+
+
+def test_intervals_hold_off_the_grid_where_round_sizes_are_lucky():
+    def padded(columns):
+        return 0.01 + columns["batch_size"] * np.ceil(columns["isl"] / 256) * 1e-4
+
+    op, rng = find_op("generation_mla"), np.random.default_rng(2)
+    rows, fresh = scattered(rng, 800)[0], scattered(rng, 1000)[0]
+    for name in ("num_heads", "batch_size", "isl"):
+        rows[name][150:] = 2 ** np.log2(rows[name][150:]).round()
+    found = LatencyModel(op, fit(op, rows, padded(rows))).predict(fresh, 1000)
+    assert ((found.low_ms < padded(fresh)) & (padded(fresh) < found.high_ms)).mean() > 0.85

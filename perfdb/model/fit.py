@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from perfdb.core.op import Columns, Op
 from perfdb.model import process
@@ -23,6 +24,7 @@ from perfdb.model.trust import (
     intervals,
     local_scales,
     node_deviations,
+    off_grid,
     spikes,
 )
 
@@ -74,7 +76,9 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
         sites_of(points, amounts, slopes(theta, amounts)),
         sites_of(np.log2(nodes), node_amounts, at_nodes),
     )
-    left_out, widths, correction = _correction(points, sites, residuals, np.log2(nodes), targets)
+    left_out, widths, correction = _correction(
+        points, sites, residuals, np.log2(nodes), targets, off_grid(places)
+    )
 
     is_spike = spikes(
         points, residuals, left_out, is_confirmed=(measured.counts > 1) & (measured.spreads < 0.1)
@@ -109,7 +113,12 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
 
 
 def _correction(
-    points: Floats, sites: Sites, residuals: Floats, nodes: Floats, targets: Sites
+    points: Floats,
+    sites: Sites,
+    residuals: Floats,
+    nodes: Floats,
+    targets: Sites,
+    is_off_grid: NDArray[np.bool_],
 ) -> tuple[Belief, Intervals, Floats]:
     """What the others say of each row, the intervals, and the correction at the nodes."""
     if len(points) == 1:
@@ -127,7 +136,9 @@ def _correction(
     scales, node_scales = local_scales(
         errors / left_out.deviation, sites.features[leading], targets.features[leading]
     )
-    found = intervals(errors, left_out.deviation * scales, deviations * node_scales, remoteness.beyond)
+    found = intervals(
+        errors, left_out.deviation * scales, deviations * node_scales, remoteness.beyond, is_off_grid
+    )
     return left_out, found, inferred.mean
 
 

@@ -12,12 +12,14 @@ from perfdb.model.process import Belief
 
 SPIKE, SPIKE_SIGMAS = np.log(1.6), 4.0  # a real step between kernels seldom leaves one shape this far out
 FEWEST_FOR_SPIKES = 8
+FEWEST_OFF_GRID = 15
 PROBES = 400
 COVERAGE = 0.9
 NORMAL_SIGMAS = 1.645  # that hold 90% of a normal distribution
 # Few rows choose their own patterns, and so predict each other better than they do new shapes.
 OPTIMISM, OPTIMISM_ROWS = 0.9, 120
 OFF_GRID = 0.15  # how much wider an interval is an octave from the values that the axes were measured at
+GRID_PULL = 0.3  # the lattice follows the rows on the grid more closely than the left-out errors assume
 MOST_LEAN = 0.6
 BINS, BIN_PRIOR = 8, 40
 NARROWEST = 0.005  # two runs of one kernel differ by about this
@@ -84,9 +86,16 @@ class Intervals(NamedTuple):
     lean: Floats  # an interval's middle lies this share of its half-width higher, for half-widths up to that
 
 
-def intervals(errors: Floats, at_rows: Floats, at_nodes: Floats, beyond: Floats) -> Intervals:
-    """Deviations, scaled to the shortest interval that holds 90% of the rows' left-out errors."""
-    count, ordered = len(errors), np.sort(errors / at_rows)
+def intervals(
+    errors: Floats, at_rows: Floats, at_nodes: Floats, beyond: Floats, is_off_grid: NDArray[np.bool_]
+) -> Intervals:
+    """Deviations, scaled to the shortest interval that holds 90% of the rows' left-out errors.
+
+    Round sizes fill their tiles and waves, and most queries do not; so rows off the grid, if any, decide.
+    """
+    surprises = errors / at_rows
+    ordered = np.sort(surprises[is_off_grid] if is_off_grid.any() else surprises)
+    count = len(ordered)
     span = min(int(COVERAGE * count), count - 1)
     first = np.argmin(ordered[span:] - ordered[: count - span])
     low, high = ordered[first], ordered[first + span]
@@ -95,11 +104,21 @@ def intervals(errors: Floats, at_rows: Floats, at_nodes: Floats, beyond: Floats)
         proof * (high - low) / 2 * (1 + OPTIMISM / (1 + (count / OPTIMISM_ROWS) ** 2))
         + (1 - proof) * 1.5 * NORMAL_SIGMAS
     )
+    sigmas *= 1 + GRID_PULL * (1 - count / len(errors))
     lean = np.clip((high + low) / 2 / sigmas * count / (count + 100), -MOST_LEAN, MOST_LEAN)
     unknown = ABOVE**2 * beyond.clip(0).sum(axis=1) - BELOW**2 * beyond.clip(max=0).sum(axis=1)
     widths = np.hypot(sigmas * at_rows, NARROWEST)
     node_widths = np.sqrt((sigmas * at_nodes) ** 2 + unknown + NARROWEST**2)
     return Intervals(widths, node_widths, np.array([lean, np.quantile(widths, 0.75)]))
+
+
+def off_grid(places: Floats) -> NDArray[np.bool_]:
+    """Shapes with a size that is neither round nor often measured; none, if they are too few to learn from."""
+    found = np.zeros(len(places), bool)
+    for axis in places.T:
+        _, value, counts = np.unique(axis, return_inverse=True, return_counts=True)
+        found |= (np.frexp(axis)[0] * 8 % 1 > 0) & (counts[value] <= 2)
+    return found & (found.sum() >= FEWEST_OFF_GRID)
 
 
 def local_scales(surprises: Floats, features: Floats, targets: Floats) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ def work(shape: Columns) -> Work:
     weights = 3 * shape["hidden_size"] * shape["inter_size"] / shape["moe_tp_size"]  # of one expert
     weight_bytes = 0.5 if shape["moe_dtype"].startswith("w4") else element_bytes(shape["moe_dtype"])
     held = weights * weight_bytes * experts / shape["moe_ep_size"]
-    touched = 1 - abs(1 - topk / experts) ** tokens * (topk < experts)
+    touched = 1 - ((1 - topk / experts) * (topk < experts)) ** tokens
     routed = tokens * topk / shape["moe_ep_size"]
     activations = 2 * (2 * shape["hidden_size"] + 3 * shape["inter_size"] / shape["moe_tp_size"]) * routed
     return Work(2 * weights * routed, held * touched + activations, held + 4 * tokens * shape["hidden_size"])
