@@ -30,7 +30,7 @@ UPLOADS_AT_ONCE = 2
 
 def create_app(database: Database, token: str | None = None) -> FastAPI:
     """With no token, the service is read-only."""
-    app = FastAPIOffline(
+    app: FastAPI = FastAPIOffline(
         title="perfdb",
         summary="Measured and predicted latencies of LLM inference kernels",
         version=perfdb.__version__,

@@ -44,7 +44,8 @@ class FileSink:
 
     def _mend(self) -> list[Record]:
         """Read the file, dropping the half record that a killed collector can leave at its end."""
-        data = self.path.read_bytes()
+        self._file.seek(0)
+        data = self._file.read()  # not by name: another collector may just have removed a spool file
         tail = data.rpartition(b"\n")[2]
         opening = f'{{"{FORMAT_KEY}"'.encode()
         is_torn = bool(tail) and opening.startswith(tail[: len(opening)])
