@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PORT ?= 8000
+# Installs a release that only some tests load.
+BESIDE := $(BIN)/python -m pip install -q --no-deps --no-compile --upgrade --target
 
 .PHONY: serve test lint system-packages
 
@@ -29,5 +31,8 @@ $(VENV)/.serving: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.testing: pyproject.toml tests/constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c tests/constraints.txt -e '.[gpu,dev]'
+	$(BIN)/python -m pip install -q -c tests/constraints.txt -e '.[gpu,tpu,ray,dev]'
+	$(BESIDE) $(VENV)/triton/3.6.0 triton==3.6.0
+	$(BESIDE) $(VENV)/tpu-inference/0.13.3 tpu-inference==0.13.3
+	$(BESIDE) $(VENV)/tpu-inference/0.25.0 tpu-inference==0.25.0
 	touch $@ $(VENV)/.serving

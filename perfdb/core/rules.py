@@ -1,9 +1,10 @@
 """Configs that others have published for an op, as a tuned table or a formula."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from perfdb.core.bench import Point
 from perfdb.core.results import Recommendation
 
 Entry = Mapping[str, Any]
@@ -18,6 +19,9 @@ class TableFormat:
     text_columns: tuple[str, ...] = ()  # all others are whole numbers
     device: str | None = None  # whose table it is, where neither the entries nor the user say
     bundled: str | None = None  # the name of such a table in data/
+    # For export: the tuned points, to each key worth an entry with the shape that stands for it.
+    shapes: Callable[[Sequence[Point]], Iterable[tuple[dict[str, Any], Point]]] | None = None
+    fixed: tuple[tuple[str, Any], ...] = ()  # values of the config columns that a kernel does not expose
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -35,3 +35,8 @@ def sampled_error(output: torch.Tensor, expected: Sampled) -> float:
     if not output.sum(dtype=torch.float32).isfinite():
         return float("nan")
     return worst_row_error(output.index_select(expected.axis, expected.places), expected.values)
+
+
+def poison_next_output(q: torch.Tensor, width: int) -> None:
+    """Put NaN where torch will place the output, so that an earlier result cannot pass for this one."""
+    q.new_empty((*q.shape[:-1], width)).fill_(torch.nan)

@@ -1,21 +1,15 @@
 """MLA decode: all heads attend to one shared latent cache (keys 576 wide, values 512)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from perfdb.core.bench import Bench, Lazy, Point
-from perfdb.core.devices import find_device
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Constraint, Op, Work
-from perfdb.core.results import Recommendation
-from perfdb.core.rules import Entry, Rule, TableFormat
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
-from perfdb.ops import tilings
+from perfdb.ops import mla_decode_table, tilings
 from perfdb.ops.common import (
-    BATCH_SIZE,
-    ISL,
     MLA_FIELDS,
-    STEP,
     element_bytes,
     grid,
     powers_of_two,
@@ -31,7 +25,6 @@ QUERY_LEN = Size("query_len", "Query tokens a sequence; they end the KV length",
 BENCH = "perfdb.kernels.mla.decode_bench"
 HEADS = (8, 16, 24, 32, 48, 64, 96, 128)
 TUNED_HEADS, TUNED_RANGES = (16, 32, 48, 64, 96, 128), {"batch_size": (1, 256), "isl": (512, 32768)}
-METAX = find_device("MetaX").name
 
 
 def kv_len(shape: Columns) -> Any:
@@ -55,20 +48,6 @@ def work(shape: Columns) -> Work:
     return Work(
         flops=2 * (KEY_WIDTH + VALUE_WIDTH) * rows * kv_len(shape), bytes=moved, footprint_bytes=moved
     )
-
-
-def nearest_entry(query: Mapping[str, Any], table: Sequence[Entry]) -> Recommendation | None:
-    """MetaX's lookup: the nearest batch, then the nearest length; the earliest entry wins a tie."""
-    if not table:
-        return None
-    batch = BATCH_SIZE.parse(query.get("batch_size"))
-    length = ISL.parse(query.get("isl")) + STEP.parse(query.get("step", 0))
-    entry = min(table, key=lambda e: (abs(e["BS"] - batch), abs(e["L"] - length)))
-    warnings = []
-    if (entry["BS"], entry["L"]) != (batch, length):
-        warnings.append(f"the table's nearest entry is for batch {entry['BS']} and length {entry['L']}")
-    config = {name: entry[name] for name in ("num_kv_splits", "num_stages")}
-    return Recommendation(config, "table", warnings, details={"entry": dict(entry)})
 
 
 def problem(point: Point) -> Problem:
@@ -135,11 +114,6 @@ OPS = (
             tolerance=0.02,  # rounding to bfloat16 alone gives about 0.003
             implementations=IMPLEMENTATIONS,
         ),
-        rule=Rule(
-            nearest_entry,
-            TableFormat(
-                ("BS", "L"), ("num_kv_splits", "num_stages"), device=METAX, bundled="mla_decode_tuned.json"
-            ),
-        ),
+        rule=mla_decode_table.RULE,
     ),
 )

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from perfdb.core.bench import Point
@@ -16,9 +16,6 @@ from perfdb.kernels.rpa.blocks import CHIPS, MIB, Blocks, Problem, next_power_of
 
 DTYPE_COLUMNS = ("q_dtype", "kv_dtype")
 SIZE_COLUMNS = ("page_size", "num_q_heads", "num_kv_heads", "head_dim", "max_model_len")
-TABLE = TableFormat(
-    (*DTYPE_COLUMNS, *SIZE_COLUMNS), Blocks._fields, DTYPE_COLUMNS, bundled="rpa_tuned_block_sizes.csv"
-)
 OLDEST_GENERATION = 4
 TUPLES = ("d_block_sizes", "m_block_sizes")  # of the kernels for decodes and for the other sequences
 
@@ -133,3 +130,19 @@ def _why_untuned(device: str, table: Sequence[Entry]) -> str:
     else:
         cause = f"the database has no tuned table of {device} (the bundled one covers v5e, v6e and v7)"
     return f"{cause}; this is tpu-inference's default"
+
+
+def _exported(tuned: Sequence[Point]) -> Iterator[tuple[dict[str, Any], Point]]:
+    """Lookups match exactly, so each tuned shape gives a key. Of those with one key, the largest stands."""
+    for point in sorted(tuned, key=lambda point: point["max_num_tokens"]):
+        if not (key := table_key(point)).pop("sliding_window"):
+            yield key | {name: "float8_e4m3fn" for name in DTYPE_COLUMNS if key[name] == "fp8"}, point
+
+
+TABLE = TableFormat(
+    (*DTYPE_COLUMNS, *SIZE_COLUMNS),
+    Blocks._fields,
+    DTYPE_COLUMNS,
+    bundled="rpa_tuned_block_sizes.csv",
+    shapes=_exported,
+)

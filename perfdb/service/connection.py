@@ -2,11 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from perfdb.core.results import ImportReport, Prediction, Recommendation
+
+if TYPE_CHECKING:
+    from perfdb.core.capacity import Estimate, Plan
 
 
 class Connection(ABC):
@@ -43,6 +46,26 @@ class Connection(ABC):
     @abstractmethod
     def recommend(self, /, **query: Any) -> Recommendation:
         """The best known kernel config."""
+
+    @abstractmethod
+    def evaluate(self, **filters: Any) -> pd.DataFrame:
+        """Error and interval coverage on held-out rows, for each series that the filters pick."""
+
+    @abstractmethod
+    def audit(self, **filters: Any) -> pd.DataFrame:
+        """Suspect rows: spikes, repeats that disagree, and rows faster than the roofline."""
+
+    @abstractmethod
+    def compare(self, /, **query: Any) -> pd.DataFrame:
+        """Two series on the shapes that they share."""
+
+    @abstractmethod
+    def estimate(self, /, **query: Any) -> "Estimate":
+        """The latency of serving a model on one deployment."""
+
+    @abstractmethod
+    def plan(self, /, **query: Any) -> "Plan":
+        """The deployments of a model that meet latency limits."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -20,6 +20,9 @@ from perfdb.service.models import Models
 from perfdb.service.recommend import Recommender
 from perfdb.store.store import Store
 
+if TYPE_CHECKING:
+    from perfdb.core.capacity import Estimate, Plan
+
 
 class Database(Connection):
     """Safe to share between threads. What `Connection` does not declare is for perfdb's own use."""
@@ -28,7 +31,7 @@ class Database(Connection):
         self.store = Store(url)
         self.catalog = Catalog(self.store)
         self.models = Models(self.store)
-        self._recommender = Recommender(self.store)
+        self.recommender = Recommender(self.store, self.models)
 
     def __repr__(self) -> str:
         return f"<perfdb {self.store.name}>"
@@ -58,7 +61,32 @@ class Database(Connection):
         return predict.predict_frame(self.catalog.now(), self.models, queries)
 
     def recommend(self, /, **query: Any) -> Recommendation:
-        return self._recommender.recommend(self.catalog.now(), query)
+        return self.recommender.recommend(self.catalog.now(), query)
+
+    def evaluate(self, **filters: Any) -> pd.DataFrame:
+        from perfdb.service.evaluating import evaluate
+
+        return evaluate(self.store, self.catalog.now(), filters)
+
+    def audit(self, **filters: Any) -> pd.DataFrame:
+        from perfdb.service.auditing import audit
+
+        return audit(self.store, self.catalog.now(), self.models, filters)
+
+    def compare(self, /, **query: Any) -> pd.DataFrame:
+        from perfdb.service.comparing import compare
+
+        return compare(self.store, self.catalog.now(), query)
+
+    def estimate(self, /, **query: Any) -> "Estimate":
+        from perfdb.service.capacity import estimate, with_config_read
+
+        return estimate(self.catalog.now(), self.models, with_config_read(query))
+
+    def plan(self, /, **query: Any) -> "Plan":
+        from perfdb.service.capacity import plan, with_config_read
+
+        return plan(self.catalog.now(), self.models, with_config_read(query))
 
     def close(self) -> None:
         self.store.close()

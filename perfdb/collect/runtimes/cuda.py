@@ -14,6 +14,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.kernels.tensors import gpu_at
 
 FLUSH_BYTES = 256 * 2**20  # twice the largest L2 of any GPU so far
+KEPT_BYTES = 4 * 2**30  # freeing and allocating for every shape would take longer than timing it
 HEAD_START_CYCLES = 150_000  # about 80 us: longer than the host takes to queue one sample
 
 # NVML's bits for why the clock is below its peak, leaving out idleness and the user's own settings.
@@ -99,7 +100,8 @@ class CudaRuntime:
 
 def _captured(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
     """`torch.cuda.graph` would also collect garbage, which takes longer than a whole measurement."""
-    torch.cuda.empty_cache()  # frees earlier graphs' pools, which cannot be done while capturing
+    if torch.cuda.memory_reserved() > KEPT_BYTES:  # earlier graphs' pools cannot be freed while capturing
+        torch.cuda.empty_cache()
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
     try:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from perfdb.kernels.checking import poison_next_output
 from perfdb.kernels.gpu import cdiv
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, LatentConfig
 from perfdb.kernels.tensors import random_tensor, torch_dtype
@@ -87,4 +88,5 @@ def prepare_triton(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[
     from perfdb.kernels.mla.latent import mla_decode  # the plain path needs no Triton
 
     chosen = LatentConfig(**config)
+    poison_next_output(inputs.q, VALUE_WIDTH)
     return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, config=chosen)

@@ -39,6 +39,7 @@ WAVES_TRIED = (0.25, 0.5, 0.75, 1, 2, 3, 4, 6)  # programs an SM
 
 # Microseconds, fitted to the tuning sweep on an H100. Only their ratios matter to the choice.
 LAUNCH_US, COMBINE_US = 5.9, 4.7
+NARROW_US, HOPPER_US, WIDE_US = (0.7, 2.9), (3.5, 1.85), (2.7, 4.2)  # to start, and for 64 keys
 CACHE_US_A_MB, PARTIAL_US_A_MB = 0.366, 0.7
 SHARED_SM_SLOWDOWN = 1.67  # of a step, when two narrow programs share an SM
 
@@ -65,20 +66,15 @@ def estimate_us(config: LatentConfig, problem: Problem, gpu: Gpu) -> float:
     """Programs run in waves, each bound by its steps or by memory; splits then pay to be combined."""
     programs, steps = programs_and_steps(config, problem)
     row_tiles, is_narrow = cdiv(problem.rows, config.block_h), config.block_h < 64
-    start_us, step_us = (
-        (0.7, 1.45 * config.block_n / 32) if is_narrow else (2.7, 1.85 if config.path == "hopper" else 4.2)
-    )
+    start_us, step_us = NARROW_US if is_narrow else HOPPER_US if config.path == "hopper" else WIDE_US
     is_prefill = problem.gather and problem.batch > 2 * gpu.sm_count  # whose queries share keys in L2
     keys = problem.kv_len / config.num_kv_splits * KEY_WIDTH * problem.kv_bytes / (1 + is_prefill)
     megabytes = (keys + 2 * (KEY_WIDTH + VALUE_WIDTH) * problem.rows) / row_tiles / 1e6
 
     def wave_us(count: int) -> float:
-        stepping = steps * step_us * (SHARED_SM_SLOWDOWN if count > gpu.sm_count else 1)
-        return (
-            float(start_us + (stepping**6 + (count * megabytes * CACHE_US_A_MB) ** 6) ** (1 / 6))
-            if count
-            else 0
-        )
+        stepping = steps * config.block_n / 64 * step_us * (SHARED_SM_SLOWDOWN if count > gpu.sm_count else 1)
+        reading = count * megabytes * CACHE_US_A_MB
+        return float(start_us + (stepping**6 + reading**6) ** (1 / 6)) if count else 0  # a soft maximum
 
     at_once = gpu.sm_count * (2 if is_narrow and gpu.shared_memory_bytes > 200_000 else 1)
     total = LAUNCH_US + programs // at_once * wave_us(at_once) + wave_us(programs % at_once)

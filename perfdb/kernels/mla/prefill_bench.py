@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from perfdb.kernels.checking import poison_next_output
 from perfdb.kernels.dense import Attention
 from perfdb.kernels.mla.prefill_config import PrefillConfig
 from perfdb.kernels.tensors import random_tensor, torch_dtype
@@ -28,6 +29,7 @@ def prepare_triton(inputs: Attention, config: Mapping[str, Any]) -> Callable[[],
     q, k, v = (tensor.flatten(0, 1) for tensor in inputs)
     sequences = torch.arange(batch + 1, dtype=torch.int32, device=q.device)
     starts = (sequences * new, sequences * inputs.k.shape[1])
+    poison_next_output(q, 128)
     return lambda: mla_prefill(q, k, v, *starts, new, sm_scale=width**-0.5, config=chosen).unflatten(
         0, (batch, new)
     )

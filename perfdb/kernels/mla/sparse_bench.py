@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from perfdb.kernels.checking import Sampled, sample_rows
+from perfdb.kernels.checking import Sampled, poison_next_output, sample_rows
 from perfdb.kernels.mla.decode_bench import SM_SCALE
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, LatentConfig
 from perfdb.kernels.tensors import random_tensor, torch_dtype
@@ -65,4 +65,5 @@ def prepare_triton(inputs: SparseInputs, config: Mapping[str, Any]) -> Callable[
     from perfdb.kernels.mla.latent import sparse_mla  # the plain path needs no Triton
 
     chosen = LatentConfig(**config)
+    poison_next_output(inputs.q, VALUE_WIDTH)
     return lambda: sparse_mla(*inputs, sm_scale=SM_SCALE, config=chosen)

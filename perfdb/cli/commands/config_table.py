@@ -1,0 +1,41 @@
+"""export-configs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perfdb.cli.arguments import TAKES_FIELDS, fields_of
+from perfdb.cli.output import note, output_file
+from perfdb.core.errors import PerfDBError
+
+app = typer.Typer()
+
+
+@app.command("export-configs", **TAKES_FIELDS)
+def export_configs(
+    context: typer.Context,
+    out: Annotated[
+        Path | None, typer.Option(help="A .json or .csv file. Default: JSON on standard output.")
+    ] = None,
+) -> None:
+    """Write recommended configs as the tuned table that an engine reads."""
+    import pandas as pd
+
+    from perfdb.connection import open_database
+    from perfdb.formats.delimited import to_csv
+    from perfdb.service.config_tables import config_table
+
+    ending = out.suffix.casefold() if out else ".json"
+    if ending not in (".json", ".csv"):
+        raise PerfDBError(f"a tuned table is written as .json or .csv, and {out} is neither")
+    with open_database(context.obj) as db:
+        table = config_table(db.recommender, db.catalog.now(), fields_of(context.args))
+    if ending == ".json":
+        text = json.dumps(table.entries, indent=4) + "\n"
+    else:
+        text = to_csv(pd.DataFrame([{"device": table.device, **entry} for entry in table.entries]))
+    with output_file(out) as output:
+        output.write(text.encode())
+    note(f"exported {len(table.entries)} entries for {table.device}")
