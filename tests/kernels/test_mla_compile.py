@@ -30,6 +30,7 @@ def test_each_config_compiles_and_fits(device, triton):
     assert {(name, path) for name, path, *_ in built} == {
         (n, p) for n in ("decode", "sparse", "prefill") for p in paths
     }
-    for name, path, shared_bytes, _, uses_wgmma in built:
+    for name, path, shared_bytes, estimate, uses_wgmma in built:
         assert shared_bytes <= find_device(device).shared_memory_bytes, (name, path)
+        assert path == "hopper" or shared_bytes <= (estimate or shared_bytes), name
         assert uses_wgmma or path == "portable"
