@@ -19,18 +19,25 @@ LETTERS = {"update_only": "U", "dense_mask": "D", "row_tokens": "R", "blocks": "
 STAGE_SHAPES = [(1, 131072), (8, 32768), (2048, 8192), (2048, 131072)]
 
 
-def crossovers(path: Path) -> None:
+def by_route(path: Path) -> pd.DataFrame:
+    """Milliseconds, with a row a shape and a column a route."""
     rows = pd.json_normalize(pd.read_json(path, lines=True, typ="series").tolist())
-    latency = rows.pivot_table("latency_ms", ["shape.isl", "shape.step"], "config.route", aggfunc="median")
+    return rows.pivot_table("latency_ms", ["shape.isl", "shape.step"], "config.route", aggfunc="median")
+
+
+def crossovers(path: Path) -> None:
+    latency = by_route(path)
     shapes = latency.index.to_frame().to_numpy()
     ruled = qsa_rule.route(shapes[:, 0], shapes[:, 1])
     by_rule = latency.to_numpy()[np.arange(len(latency)), latency.columns.get_indexer(ruled)]
     gain, fastest = by_rule / latency.min(axis=1), latency.idxmin(axis=1)
     cells = fastest.map(LETTERS) + gain.map(lambda g: f" {g:.1f}" if g >= 1.05 else "")
     print(f"the fastest route {LETTERS}, and its gain over the rule's if 5% or more")
-    print(cells.unstack().to_string())
+    table = cells.unstack()
+    on_grid = table.loc[table.count(axis=1) > table.count(axis=1).max() / 2].dropna(axis=1)
+    print(on_grid.to_string())
     print(f"the rule's route is within 5% of the fastest on {(gain < 1.05).sum()} of {len(gain)} shapes")
-    print(f"gain: {np.exp(np.log(gain).mean()):.2f} x geometric mean, {gain.max():.1f} x at {gain.idxmax()}")
+    print(f"gain: {np.exp(np.log(gain).mean()):.2f} x geometric mean, {gain.max():.1f} x at most")
 
 
 def stages() -> None:
