@@ -16,9 +16,7 @@ def main() -> None:
     for op_name in ("block_sparse_attention", "qsa_attention"):
         fresh = recorded("holdout", op_name)
         median, mean, coverage = score(recorded("measured", op_name), fresh)
-        print(
-            f"{op_name}, {len(fresh)} rows: error median {median:.1%}, mean {mean:.1%}; coverage {coverage:.0%}"
-        )
+        print(f"{op_name}, {len(fresh)} rows: median {median:.1%}, mean {mean:.1%}, coverage {coverage:.0%}")
     slowdowns = []
     with perfdb.connect("sqlite://") as db:
         db.import_file(BUNDLED)
