@@ -7,7 +7,7 @@ Each amount has a fitted weight. The host's time matters where calls were timed 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import mul
 from typing import Any
 
@@ -19,7 +19,7 @@ TILES_A_WAVE = 132  # recent accelerators have 108 to 188 multiprocessors
 SPLIT_POWER = 0.3  # kernels split a long chain of steps among idle multiprocessors, at a price
 
 
-def amounts_of(op: Op, shape: Columns, axes: Sequence[Any], work: Work | None, powers: Any) -> list[Any]:
+def amounts_of(op: Op, shape: Columns, axes: Iterable[Any], work: Work | None, powers: Any) -> list[Any]:
     """For an op with no work formulas, two products of `powers` of the axes stand in for them."""
     first, second = work[:2] if work else [math.prod(map(pow, axes, row)) for row in powers]
     tiles, steps = op.tiling(shape) if op.tiling else (0.0, 1.0)

@@ -43,10 +43,16 @@ def scores(op: Op, columns: Columns, latency_ms: Floats) -> Iterator[Score]:
         "smallest": [rank < extreme],
     }
     for name, folds in splits.items():
-        truth, found, low, high = np.hstack([_held_out(op, columns, latency_ms, held) for held in folds])
-        errors = 100 * np.abs(found / truth - 1)
-        figures = errors.mean(), *np.quantile(errors, [0.5, 0.9]), np.mean((low <= truth) & (truth <= high))
-        yield Score(name, len(truth), *map(float, figures), float(np.median(high / low)))
+        yield score(name, op, columns, latency_ms, folds)
+
+
+def score(split: str, op: Op, columns: Columns, latency_ms: Floats, folds: list[NDArray[np.bool_]]) -> Score:
+    """Each fold's rows are predicted from all the others."""
+    truth, found, low, high = np.hstack([_held_out(op, columns, latency_ms, held) for held in folds])
+    errors = 100 * np.abs(found / truth - 1)
+    median, p90 = np.quantile(errors, [0.5, 0.9]).tolist()
+    coverage = float(np.mean((low <= truth) & (truth <= high)))
+    return Score(split, len(truth), float(errors.mean()), median, p90, coverage, float(np.median(high / low)))
 
 
 def _held_out(op: Op, columns: Columns, latency_ms: Floats, is_held: NDArray[np.bool_]) -> Floats:

@@ -1,6 +1,6 @@
 """Fitting a series' latency model. docs/models.md explains the design."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from perfdb.model.trust import (
     node_deviations,
     off_grid,
     spikes,
+    widening,
 )
 
 BACKBONE_ROWS, LEARNING_ROWS = 1000, 350  # more cost time, and change little
@@ -48,7 +49,7 @@ class Measured(NamedTuple):
 def combine_repeats(op: Op, columns: Columns, latency_ms: Floats) -> Measured:
     places = places_of(op, columns, len(latency_ms))
     first, shape = distinct(places)
-    medians = pd.Series(latency_ms).groupby(shape).median().to_numpy(np.float64)
+    medians = np.asarray(pd.Series(latency_ms).groupby(shape).median(), np.float64)
     strays = pd.Series(np.abs(np.log(latency_ms) - np.log(medians)[shape])).groupby(shape)
     spreads = strays.quantile(0.9, interpolation="higher").to_numpy(np.float64)
     return Measured(places[first], first, medians, np.bincount(shape), spreads, shape)
@@ -63,7 +64,7 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     sample = np.random.default_rng(0).permutation(len(places))[:BACKBONE_ROWS]
     theta = fit_backbone(amounts[sample], log_ms[sample], op.work is not None)
     parameters = parameters_of(theta, amounts)
-    residuals = log_ms - np.log(Backbone(parameters).latency_ms(amounts.T))
+    residuals = log_ms - np.log(Backbone(parameters).latency_ms(list(amounts.T)))
 
     layout = choose_layout(places)
     nodes = layout.nodes()
@@ -76,9 +77,8 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
         sites_of(points, amounts, slopes(theta, amounts)),
         sites_of(np.log2(nodes), node_amounts, at_nodes),
     )
-    left_out, widths, correction = _correction(
-        points, sites, residuals, np.log2(nodes), targets, off_grid(places)
-    )
+    is_off_grid = off_grid(places)
+    left_out, widths, correction = _correction(points, sites, residuals, np.log2(nodes), targets, is_off_grid)
 
     is_spike = spikes(
         points, residuals, left_out, is_confirmed=(measured.counts > 1) & (measured.spreads < 0.1)
@@ -94,7 +94,7 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     values = _still_growing(
         layout, values.reshape(layout.shape), at_nodes.log_ms.reshape(layout.shape), ranges
     )
-    arrays = {
+    arrays: dict[str, NDArray[Any]] = {
         "places": places,
         "measured_ms": np.where(is_spike, -measured.latency_ms, measured.latency_ms),
         "backbone": parameters,
@@ -108,8 +108,10 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
         "lean": widths.lean,
         "drift": np.array(drift_of(len(places))),
     }
-    off = np.flatnonzero(node < 0)
-    return arrays | dict(pin_arrays(points, off, trusted[off] - Lattice(arrays).at(places[off]).real))
+    served, off = Lattice(arrays).at(places), np.flatnonzero(node < 0)
+    errors = (residuals - left_out.mean)[is_off_grid]
+    arrays["values"].imag *= widening(errors, served.imag[is_off_grid], widths.lean)
+    return arrays | dict(pin_arrays(points, off, (trusted - served.real)[off]))
 
 
 def _correction(

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from perfdb.model.arrays import Floats
+from perfdb.model.covariance import Singles
 from perfdb.model.lattice import nearest_index
 from perfdb.model.process import Belief
 
@@ -19,7 +20,6 @@ NORMAL_SIGMAS = 1.645  # that hold 90% of a normal distribution
 # Few rows choose their own patterns, and so predict each other better than they do new shapes.
 OPTIMISM, OPTIMISM_ROWS = 0.9, 120
 OFF_GRID = 0.15  # how much wider an interval is an octave from the values that the axes were measured at
-GRID_PULL = 0.3  # the lattice follows the rows on the grid more closely than the left-out errors assume
 MOST_LEAN = 0.6
 BINS, BIN_PRIOR = 8, 40
 NARROWEST = 0.005  # two runs of one kernel differ by about this
@@ -104,7 +104,6 @@ def intervals(
         proof * (high - low) / 2 * (1 + OPTIMISM / (1 + (count / OPTIMISM_ROWS) ** 2))
         + (1 - proof) * 1.5 * NORMAL_SIGMAS
     )
-    sigmas *= 1 + GRID_PULL * (1 - count / len(errors))
     lean = np.clip((high + low) / 2 / sigmas * count / (count + 100), -MOST_LEAN, MOST_LEAN)
     unknown = ABOVE**2 * beyond.clip(0).sum(axis=1) - BELOW**2 * beyond.clip(max=0).sum(axis=1)
     widths = np.hypot(sigmas * at_rows, NARROWEST)
@@ -113,7 +112,7 @@ def intervals(
 
 
 def off_grid(places: Floats) -> NDArray[np.bool_]:
-    """Shapes with a size that is neither round nor often measured; none, if they are too few to learn from."""
+    """Shapes with a size that is neither round nor often measured; none, if too few to learn from."""
     found = np.zeros(len(places), bool)
     for axis in places.T:
         _, value, counts = np.unique(axis, return_inverse=True, return_counts=True)
@@ -121,7 +120,13 @@ def off_grid(places: Floats) -> NDArray[np.bool_]:
     return found & (found.sum() >= FEWEST_OFF_GRID)
 
 
-def local_scales(surprises: Floats, features: Floats, targets: Floats) -> tuple[Floats, Floats]:
+def widening(errors: Floats, served_widths: Floats, lean: Floats) -> float:
+    """For rows between nodes, which are served the narrower widths of the measured nodes around them."""
+    misses = np.abs(errors - lean[0] * np.minimum(served_widths, lean[1])) / served_widths
+    return float(max(1, np.quantile(misses, min(1, COVERAGE + 3 / len(errors))))) if len(errors) else 1.0
+
+
+def local_scales(surprises: Floats, features: Singles, targets: Singles) -> tuple[Floats, Floats]:
     """How much harder than the process thinks each row and target is, from the rows of like features."""
     sizes = np.minimum(np.abs(surprises), np.quantile(np.abs(surprises), 0.93)) + 1e-9
     scales, target_scales = np.ones(len(sizes)), np.ones(targets.shape[1])

@@ -49,7 +49,7 @@ def predict_frame(snapshot: Snapshot, models: Models, queries: pd.DataFrame) -> 
     plain, count = plain_queries(queries), len(queries)
     numbers, sources = np.full((len(NUMBER_COLUMNS), count), np.nan), np.full(count, -1)
     errors: dict[int, str] = {}
-    for rows, found in _answer_batch(snapshot, models, Batch(count, list(plain), plain.__getitem__)):
+    for rows, found in _answer_batch(snapshot, models, Batch(count, list(plain.columns), plain.__getitem__)):
         if isinstance(found, Answers):
             numbers[:, rows], sources[rows] = found.estimates[:3], found.estimates.source
         elif found:

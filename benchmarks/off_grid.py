@@ -1,0 +1,35 @@
+"""Error and coverage at the scattered shapes of the bundled sweeps, a third of them held out at a time.
+
+python -m benchmarks.off_grid
+"""
+
+import numpy as np
+
+from perfdb.model.axes import places_of
+from perfdb.model.evaluation import score
+from perfdb.model.trust import off_grid
+from perfdb.ops import op_of
+from perfdb.service.database import Database
+from perfdb.service.importing import bundled_files, import_paths
+from perfdb.service.models import usable_rows
+
+FOLDS = 3
+
+
+def main() -> None:
+    db = Database("sqlite://")
+    import_paths(db.store, bundled_files())
+    for series in (series for series in db.catalog.now().series if series.rows):
+        op, (columns, latency_ms) = op_of(series), usable_rows(db.store, series)
+        places = places_of(op, columns, len(latency_ms))
+        fold = np.where(off_grid(places), np.unique(places, axis=0, return_inverse=True)[1] % FOLDS, -1)
+        if fold.max() == FOLDS - 1:
+            found = score("off grid", op, columns, latency_ms, [fold == n for n in range(FOLDS)])
+            print(
+                f"{op.name}, {series.key.framework} on {series.key.device}, {found.rows} rows: median error "
+                f"{found.median_error_pct:.1f}% (target 3), coverage {found.coverage:.0%} (target 85-95)"
+            )
+
+
+if __name__ == "__main__":
+    main()
