@@ -1,7 +1,7 @@
 """How an op is measured. These values are sent to the worker process, so they hold no lambdas."""
 
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,6 +62,9 @@ class Implementation:
     compiler: Compiler | None = None
     # What a config makes of a shape, such as its waves: positive numbers that the recommender learns from.
     traits: Callable[[Point, Config, Device], tuple[float, ...]] | None = None
+    # Known steps in its latency at the default config, as a factor for the latency model to take out and
+    # put back. It takes sizes as numbers or arrays.
+    steps: Callable[[Mapping[str, Any], Device], Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from perfdb.core.bench import Bench, Config, Implementation, Lazy, Point
 from perfdb.core.devices import Device
 from perfdb.core.op import Columns, Op, Work
 from perfdb.kernels.mla import prefill_config
-from perfdb.ops import tilings
+from perfdb.ops import prefill_steps, tilings
 from perfdb.ops.common import MLA_FIELDS, element_bytes, gpu_of, grid, powers_of_two, scattered, up_to_tokens
 from perfdb.ops.deployed import deployed
 from perfdb.ops.torch_benches import SDPA
@@ -63,6 +63,7 @@ TRITON = Implementation(
     prepare=Lazy(f"{KERNEL}_bench:prepare_triton"),
     default_config=default_config,
     configs=configs,
+    steps=prefill_steps.steps,
     sources=(KERNEL, f"{KERNEL}_config", f"{KERNEL}_hopper", f"{KERNEL}_portable"),
 )
 
