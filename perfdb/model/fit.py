@@ -109,7 +109,8 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
         "drift": np.array(drift_of(len(places))),
     }
     served, off = Lattice(arrays).at(places), np.flatnonzero(node < 0)
-    errors = (residuals - left_out.mean)[is_off_grid]
+    both = residuals - np.array([left_out.mean, served.real])  # the lattice may miss what the process sees
+    errors = np.choose(np.abs(both).argmax(axis=0), both)[is_off_grid]
     arrays["values"].imag *= widening(errors, served.imag[is_off_grid], widths.lean)
     return arrays | dict(pin_arrays(points, off, (trusted - served.real)[off]))
 

@@ -123,7 +123,7 @@ def off_grid(places: Floats) -> NDArray[np.bool_]:
 def widening(errors: Floats, served_widths: Floats, lean: Floats) -> float:
     """For rows between nodes, which are served the narrower widths of the measured nodes around them."""
     misses = np.abs(errors - lean[0] * np.minimum(served_widths, lean[1])) / served_widths
-    return float(max(1, np.quantile(misses, min(1, COVERAGE + 3 / len(errors))))) if len(errors) else 1.0
+    return float(max(1, np.quantile(misses, COVERAGE))) if len(errors) else 1.0
 
 
 def local_scales(surprises: Floats, features: Singles, targets: Singles) -> tuple[Floats, Floats]:
