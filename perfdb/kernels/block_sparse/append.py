@@ -69,7 +69,7 @@ def _append_kernel(
         is_second = dims % 2 if INTERLEAVED else dims // HALF
         partner = dims + (1 - 2 * is_second) * (1 if INTERLEAVED else HALF)
         angle = (past + tokens) * HALF + (dims // 2 if INTERLEAVED else dims % HALF)
-        turned = inside & (dims < 2 * HALF) & (slot >= kv_heads)
+        turned = inside & (dims < tl.where(slot < kv_heads, 0, 2 * HALF))  # values are not rotated
         cos = tl.load(cos_ptr + angle, mask=turned, other=1.0).to(tl.float32)
         sin = tl.load(sin_ptr + angle, mask=turned, other=0.0).to(tl.float32)
         y = tl.load(source_ptr + source * DIM + partner, mask=turned, other=0.0).to(tl.float32)

@@ -108,7 +108,9 @@ def attention_kernel(
     k_ptr, v_ptr, stride = k_cache_ptr + cached_head, v_cache_ptr + cached_head, DIM
     if COPIED:  # the head tiles of a KV head share out the append; it overlaps the wait for q
         share = head_tile % (group // HEADS) * COPIED + tl.arange(0, COPIED)[:, None]
-        mine = (share < TOKENS) & (first + share < new_tokens) & (split == 0) & (dims < DIM)[None, :]
+        mine = (
+            (share < tl.where(split == 0, TOKENS, 0)) & (first + share < new_tokens) & (dims < DIM)[None, :]
+        )
         copied = (first + share).to(tl.int64) * DIM
         new_k = tl.load(new_k_ptr + new_head + copied * kv_pitch + dims[None, :], mask=mine)
         new_v = tl.load(new_v_ptr + new_head + copied * kv_pitch + dims[None, :], mask=mine)
