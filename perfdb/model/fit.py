@@ -111,7 +111,7 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     served, off = Lattice(arrays).at(places), np.flatnonzero(node < 0)
     both = residuals - np.array([left_out.mean, served.real])  # the lattice may miss what the process sees
     errors = np.choose(np.abs(both).argmax(axis=0), both)[is_off_grid]
-    arrays["values"].imag *= widening(errors, served.imag[is_off_grid], widths.lean)
+    arrays["values"].imag *= widening(errors, served.imag[is_off_grid].astype(np.float64), widths.lean)
     return arrays | dict(pin_arrays(points, off, (trusted - served.real)[off]))
 
 
