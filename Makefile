@@ -27,11 +27,11 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q --upgrade pip
 
 $(VENV)/.serving: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -q --no-compile -e .
 	touch $@
 
 $(VENV)/.testing: pyproject.toml tests/constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c tests/constraints.txt -e '.[gpu,tpu,ray,dev]'
+	$(BIN)/python -m pip install -q --no-compile -c tests/constraints.txt -e '.[gpu,tpu,ray,dev]'
 	$(BESIDE) $(VENV)/triton/3.6.0 triton==3.6.0
 	$(BESIDE) $(VENV)/tpu-inference/0.13.3 tpu-inference==0.13.3
 	$(BESIDE) $(VENV)/tpu-inference/0.25.0 tpu-inference==0.25.0
