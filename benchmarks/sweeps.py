@@ -11,7 +11,7 @@ import pandas as pd
 import perfdb
 from perfdb.core.paths import shipped
 from perfdb.model.adaptive import rounds
-from perfdb.ops import find_op
+from perfdb.ops import find_op, op_in
 
 
 def recorded(folder: str, op_name: str) -> pd.DataFrame:
@@ -30,7 +30,8 @@ def score(rows: pd.DataFrame, fresh: pd.DataFrame) -> tuple[float, float, float]
 
 
 def adaptive_order(op_name: str, pool: pd.DataFrame, count: int) -> list[int]:
-    op, latency_ms, order = find_op(op_name), np.full(len(pool), np.nan), []
+    op = op_in(find_op(op_name), *pool.iloc[0][["framework", "kernel_source", "device"]])
+    latency_ms, order = np.full(len(pool), np.nan), []
     columns = {label.name: pool[label.name][0] for label in op.labels} | {
         size.name: np.broadcast_to(pool.get(size.name, size.default), len(pool)).astype(float)
         for size in op.sizes

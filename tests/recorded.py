@@ -12,8 +12,7 @@ from perfdb.collect.collector import measurement_key
 from perfdb.core.devices import find_device
 from perfdb.core.records import to_json
 from perfdb.formats.records import dump_record, load_records
-from perfdb.ops import find_op
-from perfdb.service.tuned import implementations
+from perfdb.ops import find_op, implementations
 from tests.support import ROOT
 
 

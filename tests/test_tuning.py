@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import perfdb
@@ -207,3 +208,16 @@ def test_an_adaptive_sweep_stops_at_its_target_and_resumes(db):
     second = collect_adaptively(replay, pool, sink, lambda *_: None, 0.0, None)
     assert (second.already_stored, second.measured) == (first.measured, len(pool) - first.measured)
     assert len(db.measurements()) == len(pool)
+
+
+def test_the_prefill_kernel_s_steps_are_predicted(bundled):
+    fresh = recorded("holdout/h100_context_mla")
+    found = [bundled.predict(**record.series.fields, **record.shape) for record in fresh]
+    errors = [
+        abs(answer.latency_ms / record.latency_ms - 1) for answer, record in zip(found, fresh, strict=True)
+    ]
+    assert np.median(errors) < 0.05  # a smooth surface gives 0.12
+    queries = pd.DataFrame([record.series.fields | record.shape for record in fresh])
+    assert bundled.predict_frame(queries)["latency_ms"].tolist() == pytest.approx(
+        [a.latency_ms for a in found], rel=1e-5
+    )

@@ -64,7 +64,7 @@ class Implementation:
     traits: Callable[[Point, Config, Device], tuple[float, ...]] | None = None
     # Known steps in its latency at the default config, as a factor for the latency model to take out and
     # put back. It takes sizes as numbers or arrays.
-    steps: Callable[[Mapping[str, Any], Device], Any] | None = None
+    steps: Callable[[Device, Mapping[str, Any]], Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Op:
     # For the latency model. Costs are further amounts that take time of their own; by default, the axes.
     tiling: Callable[[Columns], Tiling] | None = None
     costs: Callable[[Columns], tuple[Any, ...]] | None = None
+    steps: Callable[[Columns], Any] | None = None  # of one series' implementation; `ops.op_in` fills it in
 
     @cached_property
     def sizes(self) -> tuple[Size, ...]:

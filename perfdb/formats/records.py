@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -69,7 +70,7 @@ def parse_record(line: Any) -> Record:
         json.dumps(line, allow_nan=False, ensure_ascii=False).encode()
     except ValueError:
         raise PerfDBError("the record holds NaN, infinity or broken text") from None
-    series = SeriesKey.of({parse_text("a field", k): parse_text(k, v) for k, v in line["series"].items()})
+    series = _series(tuple((k, v if type(v) is str else parse_text(k, v)) for k, v in line["series"].items()))
     op = declared_ops().get(series.op_name) or undeclared_op(
         series.op_name, dict(series.labels), line["shape"]
     )
@@ -88,6 +89,11 @@ def parse_record(line: Any) -> Record:
         latency_ms=_latency(line.get("status"), line.get("latency_ms")),
         details=line["details"],
     )
+
+
+@lru_cache(maxsize=256)  # a file's records are of few series
+def _series(fields: tuple[tuple[str, str], ...]) -> SeriesKey:
+    return SeriesKey.of({parse_text("a field", name): parse_text(name, value) for name, value in fields})
 
 
 def _latency(status: object, latency: Any) -> float | None:

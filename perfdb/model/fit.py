@@ -59,6 +59,8 @@ def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     """`columns` has an entry a row. Repeats count as their median."""
     measured = combine_repeats(op, columns, latency_ms)
     places, points, log_ms = measured.places, np.log2(measured.places), np.log(measured.latency_ms)
+    if op.steps:
+        log_ms = log_ms - np.log(op.steps(take(columns, measured.first_rows)))
     powers = np.empty(0) if op.work else fit_powers(points, log_ms)
     amounts = _amounts(op, take(columns, measured.first_rows), places, powers)
     sample = np.random.default_rng(0).permutation(len(places))[:BACKBONE_ROWS]

@@ -19,7 +19,7 @@ from perfdb.model.pins import Pins
 
 __all__ = ["EXTRAPOLATED", "METHOD", "Estimates", "Floats", "LatencyModel", "log_points"]
 
-METHOD = "latency-5"  # stored models of another method are fitted again
+METHOD = "latency-6"  # stored models of another method are fitted again
 MEASURED, INTERPOLATED, EXTRAPOLATED = range(3)  # places in PREDICTION_SOURCES
 
 
@@ -60,6 +60,8 @@ class LatencyModel:
         amounts = amounts_of(op, columns, places.T, op.work(columns) if op.work else None, self._powers)
         correction = self._lattice.at(places)
         latency = self._backbone.latency_ms(amounts) * np.exp(correction.real + self._pins.lift(places))
+        if op.steps:
+            latency = latency * op.steps(columns)
         is_beyond = (
             np.zeros(count, bool) | (amounts[FLOPS] > self._most_flops) | (amounts[BYTES] > self._most_bytes)
         )
@@ -92,6 +94,8 @@ class LatencyModel:
         latency = float(self._backbone.latency_ms(amounts)) * exp(
             correction.real + self._pins.lift_one(place)
         )
+        if self.op.steps:
+            latency *= float(self.op.steps(shape))
         is_beyond, octaves = amounts[FLOPS] > self._most_flops or amounts[BYTES] > self._most_bytes, 0.0
         if any(map(lt, place, self._least)) or any(map(lt, self._most, place)):
             is_beyond = True

@@ -2,11 +2,15 @@
 
 import importlib
 import pkgutil
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
+from perfdb.core.bench import Implementation
+from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.names import match_key
 from perfdb.core.op import Op, undeclared_op
 from perfdb.core.records import Series
 
@@ -41,7 +45,28 @@ def find_op(name: str) -> Op:
 
 def op_of(series: Series) -> Op:
     key = series.key
-    return declared_ops().get(key.op_name) or undeclared_op(key.op_name, dict(key.labels), series.size_names)
+    if op := declared_ops().get(key.op_name):
+        return op_in(op, key.framework, key.kernel_source, key.device)
+    return undeclared_op(key.op_name, dict(key.labels), series.size_names)
+
+
+@lru_cache(maxsize=4096)
+def op_in(op: Op, framework: str, kernel_source: str, device: str) -> Op:
+    """The op with what is known of the implementation that a series measures."""
+    for impl in implementations(op, {"framework": framework, "kernel_source": kernel_source}):
+        if impl.steps:
+            return replace(op, steps=partial(impl.steps, find_device(device)))
+    return op
+
+
+def implementations(op: Op, fields: Mapping[str, str]) -> list[Implementation]:
+    """Those of the op with the framework and kernel_source given, if any is."""
+    asked = {name: match_key(name, fields[name]) for name in ("framework", "kernel_source") if name in fields}
+    return [
+        impl
+        for impl in (op.bench.implementations if op.bench else ())
+        if all(match_key(name, getattr(impl, name)) == value for name, value in asked.items())
+    ]
 
 
 def op_of_table(op_name: str, columns: Collection[str], kind: str = "") -> Op | None:

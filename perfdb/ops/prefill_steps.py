@@ -17,7 +17,7 @@ LAUNCH_US, TILE_US, BLOCK_US, MEMORY_US_A_MB = 8.25, 1.75, 2.6, 0.32
 OVERLAP = 1.6  # the power of the soft maximum of computing and reading
 
 
-def steps(shape: Columns, device: Device) -> Any:
+def steps(device: Device, shape: Columns) -> Any:
     """The time of the kernel's schedule, over that of the same schedule without rounding."""
     if device.sm_version != 90 or not device.sm_count:
         return 1.0

@@ -12,6 +12,7 @@ from perfdb.collect.collector import Collector
 from perfdb.collect.fleet_station import key_of
 from perfdb.core.bench import Point
 from perfdb.model.adaptive import rounds
+from perfdb.ops import op_in
 from perfdb.service.collecting import CollectReport, Observer
 from perfdb.service.sinks import Sink
 
@@ -32,7 +33,10 @@ def collect_adaptively(
 ) -> CollectReport:
     """What the sink holds already counts as measured, so the same call resumes."""
     deadline = time.monotonic() + (math.inf if budget_s is None else budget_s)
-    op, report = collector.op, AdaptiveReport(collector.series_fields)
+    op = op_in(
+        collector.op, collector.impl.framework, collector.impl.kernel_source, collector.host.device.name
+    )
+    report = AdaptiveReport(collector.series_fields)
     stored = {key_of(record): record.latency_ms for record in sink.earlier(op, collector.series_fields)}
     by_series = defaultdict(list)
     for point in points:

@@ -18,7 +18,7 @@ from perfdb.ops import declared_ops, op_of
 from perfdb.service.answers import answer, answer_one
 from perfdb.service.catalog import Snapshot
 from perfdb.service.models import Models
-from perfdb.service.resolve import Choice, _version_order, matching, values_of
+from perfdb.service.resolve import Choice, matching, values_of, version_order
 
 IMPORT_WHEEL = (
     "pip download --no-deps aiconfigurator-core==0.12.0 && perfdb import aiconfigurator_core-0.12.0-*.whl"
@@ -149,7 +149,7 @@ def _with_labels(candidates: Sequence[Series], table: Table) -> list[Series]:
 
 
 def _newest(candidates: Sequence[Series]) -> str | None:
-    return max(values_of(candidates, "version"), key=_version_order, default=None)
+    return max(values_of(candidates, "version"), key=version_order, default=None)
 
 
 def _named(table: Table) -> str:

@@ -11,12 +11,12 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.op import Op
 from perfdb.core.results import Recommendation
-from perfdb.ops import find_op
+from perfdb.ops import find_op, implementations
 from perfdb.service.catalog import Snapshot
 from perfdb.service.frames import stated
 from perfdb.service.models import Models
 from perfdb.service.resolve import ambiguous
-from perfdb.service.tuned import TunedSeries, implementations
+from perfdb.service.tuned import TunedSeries
 from perfdb.store.store import Store
 
 SERIES_IN_MEMORY = 16

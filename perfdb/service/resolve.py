@@ -77,7 +77,7 @@ def choose(candidates: Sequence[Series], given: Mapping[str, Any]) -> Choice:
         warnings.append(
             f"framework was omitted and {chosen} answers; there are rows of {listing(frameworks)}"
         )
-    newest_first = sorted(values_of(candidates, "version"), key=_version_order, reverse=True)
+    newest_first = sorted(values_of(candidates, "version"), key=version_order, reverse=True)
     versions = tuple(tuple(matching(candidates, "version", version)) for version in newest_first)
     sizes = tuple(dict.fromkeys(name for series in candidates for name in series.size_names))
     return Choice(op_of(replace(candidates[0], size_names=sizes)), versions, tuple(warnings))
@@ -110,7 +110,7 @@ def _require_one(candidates: Sequence[Series], fields: Sequence[str]) -> None:
         raise ambiguous(candidates, open_fields)
 
 
-def _version_order(version: str) -> tuple[Version, str]:
+def version_order(version: str) -> tuple[Version, str]:
     try:
         return Version(version), version
     except InvalidVersion:

@@ -5,28 +5,18 @@ import threading
 from collections.abc import Iterator
 from functools import cached_property
 
-from perfdb.core.bench import Config, Implementation, Point
+from perfdb.core.bench import Config, Point
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError
-from perfdb.core.names import match_key
 from perfdb.core.op import Op
 from perfdb.core.ranking import Timing
 from perfdb.core.records import Series
 from perfdb.core.results import Recommendation
 from perfdb.model.arrays import Arrays, dump_arrays, load_arrays
 from perfdb.model.trials import METHOD, Pick, Trial, TrialModel
+from perfdb.ops import implementations
 from perfdb.service.models import Models
 from perfdb.store.store import Store
-
-
-def implementations(op: Op, fields: dict[str, str]) -> list[Implementation]:
-    """Those of the op with the framework and kernel_source given, if any is."""
-    asked = {name: match_key(name, fields[name]) for name in ("framework", "kernel_source") if name in fields}
-    return [
-        impl
-        for impl in (op.bench.implementations if op.bench else ())
-        if all(match_key(name, getattr(impl, name)) == value for name, value in asked.items())
-    ]
 
 
 class TunedSeries:
