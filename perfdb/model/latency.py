@@ -19,7 +19,7 @@ from perfdb.model.pins import Pins
 
 __all__ = ["EXTRAPOLATED", "METHOD", "Estimates", "Floats", "LatencyModel", "log_points"]
 
-METHOD = "latency-6"  # stored models of another method are fitted again
+METHOD = "latency-7"  # stored models of another method are fitted again
 MEASURED, INTERPOLATED, EXTRAPOLATED = range(3)  # places in PREDICTION_SOURCES
 
 

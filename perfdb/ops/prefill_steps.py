@@ -13,8 +13,9 @@ from perfdb.kernels.mla.prefill_config import HOPPER
 from perfdb.ops.tilings import blocks
 
 # Microseconds, fitted to the default sweep on an H100. Only their ratios matter.
-LAUNCH_US, TILE_US, BLOCK_US, MEMORY_US_A_MB = 8.25, 1.75, 2.6, 0.32
-OVERLAP = 1.6  # the power of the soft maximum of computing and reading
+LAUNCH_US, TILE_US, BLOCK_US, MEMORY_US_A_MB = 6.0, 2.0, 2.7, 0.33
+IDLE_GAIN = 0.27  # of the time that idle SMs leave, the share that the busy ones gain
+OVERLAP = 2.7  # the power of the soft maximum of computing and reading
 
 
 def steps(device: Device, shape: Columns) -> Any:
@@ -33,11 +34,13 @@ def steps(device: Device, shape: Columns) -> Any:
 
     count = np.ceil(shape["isl"] / HOPPER.block_m)
     pairs = np.ceil(count / 2)
-    waves = np.ceil(heads * pairs / device.sm_count)
+    filled = heads * pairs / device.sm_count
+    waves = np.ceil(filled)
     # An odd count leaves a half pair, which programs share out unless the same ones always get it.
-    half_share = count % 2 * (device.sm_count % pairs != 0) / pairs
-    paired = pair_us(count) * (waves - (waves - 1) * half_share / 2) / (1 + (count == 1))
-    alone = (count + prefix) * TILE_US + BLOCK_US
+    halves = (waves - 1) * (count % 2) * (device.sm_count % pairs != 0) / pairs
+    paired = pair_us(count) * (waves - IDLE_GAIN * (waves - filled + halves)) / (1 + (count == 1))
+    idle = 1 - np.minimum(heads * count / device.sm_count, 1)
+    alone = ((count + prefix) * TILE_US + BLOCK_US) * (1 - IDLE_GAIN * idle)
     even = blocks(shape["isl"], HOPPER.block_m)
     smooth = blocks(heads * even / 2, device.sm_count) * pair_us(even)
     return total_us(np.where(heads * count > device.sm_count, paired, alone)) / total_us(smooth)
