@@ -32,10 +32,8 @@ def score(rows: pd.DataFrame, fresh: pd.DataFrame) -> tuple[float, float, float]
 def adaptive_order(op_name: str, pool: pd.DataFrame, count: int) -> list[int]:
     op = op_in(find_op(op_name), *pool.iloc[0][["framework", "kernel_source", "device"]])
     latency_ms, order = np.full(len(pool), np.nan), []
-    columns = {label.name: pool[label.name][0] for label in op.labels} | {
-        size.name: np.broadcast_to(pool.get(size.name, size.default), len(pool)).astype(float)
-        for size in op.sizes
-    }
+    whole = pool.assign(**{size.name: size.default for size in op.sizes if size.name not in pool})
+    columns = dict(pool.iloc[0]) | {size.name: whole[size.name].to_numpy(float) for size in op.sizes}
     for rows, _ in rounds(op, columns, latency_ms, np.empty(0, np.intp)):
         latency_ms[rows] = pool["latency"].to_numpy()[rows]
         order += rows.tolist()

@@ -47,7 +47,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for path in arguments.wheels:
         with zipfile.ZipFile(path) as wheel:
-            wheel.extractall(arguments.folder, filter(KERNEL_FILES.fullmatch, wheel.namelist()))
+            wheel.extractall(arguments.folder, [n for n in wheel.namelist() if KERNEL_FILES.fullmatch(n)])
     for name, text in STAND_INS.items():
         (arguments.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (arguments.folder / name).write_text(text + "\n")

@@ -140,3 +140,17 @@ def test_sampling_stops_when_the_noise_settles():
 def test_sampling_stops_at_the_time_cap_and_says_so():
     summary = sampling.sample(lambda n: [1.0, 2.0, 3.0, 4.0, 50.0], clock=itertools.count().__next__)
     assert (summary.median_ms, summary.samples, summary.settled) == (3, 5, False)
+
+
+def test_an_adaptive_sweep_reports_what_stopped_it(sqlite_url, cli):
+    arguments = [
+        "--db",
+        sqlite_url,
+        *COLLECT,
+        "--adaptive",
+        "--num-heads=2",
+        "--batch-size=1",
+        "--isl=8,16,32",
+    ]
+    report = json.loads(cli(*arguments)[1])
+    assert (report["measured"], report["stopped_by"]) == (3, "the end of the sweep")

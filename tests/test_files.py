@@ -9,6 +9,8 @@ import pytest
 
 from perfdb import PerfDBError
 from perfdb.formats.delimited import to_csv
+from perfdb.formats.queries import read_sweep
+from perfdb.ops import find_op
 from tests.support import sample_rows
 
 ROWS = sample_rows()
@@ -155,3 +157,10 @@ def test_a_wheel_s_traps_are_reported_and_its_kinds_kept_apart(db, tmp_path):
     exported = db.measurements(op_name="moe_a2a")
     assert exported["latency"].tolist() == [0.0425]
     assert db.import_frame(exported).added == 0
+
+
+def test_a_file_with_nothing_in_it_is_not_passed_over_in_silence(db, tmp_path):
+    assert "has no records" in db.import_bytes(b"", "run.jsonl").warnings[0]
+    (tmp_path / "sweep.csv").write_text("num_heads,batch_size,isl\n")
+    with pytest.raises(PerfDBError, match="has no shapes"):
+        read_sweep(tmp_path / "sweep.csv", find_op("generation_mla"))

@@ -88,7 +88,8 @@ def open_sink(url: str | None, out: Path | None) -> Iterator["Sink"]:
 def observing(stations: Sequence["About"]) -> Iterator["Observer"]:
     for name, impl_name, _, fields in stations:
         place = f"{fields['device']} ({name})" if name else fields["device"]
-        note(f"{fields['op_name']} by {impl_name} on {place}, timed {fields['timing']}")
+        method = "not timed" if fields["timing"] == "unknown" else f"timed {fields['timing']}"
+        note(f"{fields['op_name']} by {impl_name} on {place}, {method}")
     with progress_bar("measuring") as advance:
 
         def observe(record: Record | None, done: int, total: int) -> None:

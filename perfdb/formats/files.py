@@ -69,6 +69,8 @@ def _read_parquet(data: bytes, name: str, device: str | None) -> Contents:
 def _read_records(data: bytes, name: str, device: str | None) -> Contents:
     contents = Contents(name)
     contents.parts.extend(records.parts_of(records.load_records(data, name, contents.warnings)))
+    if not contents.parts:
+        contents.warnings.append(f"{name} has no records")
     return contents
 
 

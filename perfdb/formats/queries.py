@@ -59,6 +59,8 @@ def read_sweep(path: Path, op: Op) -> list[dict[str, Any]]:
             op.parse_point(point)
         except PerfDBError as error:
             raise source.error(place, error) from None
+    if not points:
+        raise PerfDBError(f"{path} has no shapes")
     return [point for _, point in points]
 
 

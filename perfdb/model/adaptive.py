@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfdb.core.op import Columns, Op
 from perfdb.model.arrays import Floats, Rows
@@ -45,7 +46,7 @@ def rounds(op: Op, columns: Columns, latency_ms: Floats, tried: Rows) -> Iterato
         errors += misses[~np.isnan(misses)].tolist()
 
 
-def _least_sure(points: Floats, doubt: Floats, is_open: Rows, count: int) -> Rows:
+def _least_sure(points: Floats, doubt: Floats, is_open: NDArray[np.bool_], count: int) -> Rows:
     """One at a time, each casting a shadow on its neighbours, so that a round does not bunch up."""
     gaps = np.full(len(points), 1e9)
     for row in np.flatnonzero(~is_open):

@@ -67,7 +67,7 @@ class Lattice:
             first += below * stride
             if knots[below] < value < knots[-1]:
                 far = log2(value / knots[below]) / log2(knots[below + 1] / knots[below])
-                split = []
+                split: list[tuple[int, float]] = []
                 for offset, weight in corners:
                     split += (offset, weight - weight * far), (offset + stride, weight * far)
                 corners = split

@@ -61,7 +61,11 @@ def choose_layout(places: Floats) -> Layout:
         axes = np.array(varied[:count], np.intp)
         settings = _settings(places, axes)[0]
         for an_octave, takes_all, most_nodes in GRAINS:
-            layout = Layout(axes, [_knots(*values[axis], an_octave, takes_all) for axis in axes], settings)
+            layout = Layout(
+                axes,
+                [_knots(values[axis][0], values[axis][1], an_octave, takes_all) for axis in axes],
+                settings,
+            )
             if math.prod(layout.shape) <= most_nodes + len(places):
                 return layout
     return layout

@@ -105,7 +105,7 @@ def infer(
 
 
 def _cells(
-    points: Floats, targets: Floats, own: Rows, near: Rows, asked: Rows, size: int
+    points: NDArray[np.float32], targets: NDArray[np.float32], own: Rows, near: Rows, asked: Rows, size: int
 ) -> Iterator[tuple[Rows, Rows, Rows]]:
     """Halve the space until a cell's own rows and a margin around them come to `size`."""
     mine = points[:, own]
@@ -131,7 +131,7 @@ def _cells(
         )
 
 
-def _inverse_root(signal: Floats, noise: Floats) -> Floats:
+def _inverse_root(signal: NDArray[np.float32], noise: Floats) -> Floats:
     """The inverse of the Cholesky factor."""
     matrix = signal.T.astype(np.float64, order="F")
     matrix[np.diag_indices_from(matrix)] += noise

@@ -35,11 +35,11 @@ def spikes(
     is_spike = (np.abs(error) > np.maximum(SPIKE, SPIKE_SIGMAS * left_out.deviation)) & ~is_confirmed
     is_spike &= len(points) >= FEWEST_FOR_SPIKES
     if len(rows := np.flatnonzero(is_spike)):
-        neighbours = min(2 * np.count_nonzero(np.ptp(points, axis=0)) + 2, len(points) - 1)
+        neighbours = min(2 * int(np.count_nonzero(np.ptp(points, axis=0))) + 2, len(points) - 1)
         _, near = nearest_index(points).query(points[rows], k=neighbours + 1)
         lead = (residuals[rows, None] - residuals[near[:, 1:]]) * np.sign(error[rows, None])
         is_spike[rows] = (lead > SPIKE / 2).mean(axis=1) >= 0.75
-    return is_spike
+    return np.asarray(is_spike)
 
 
 class Remoteness(NamedTuple):
@@ -117,7 +117,7 @@ def off_grid(places: Floats) -> NDArray[np.bool_]:
     for axis in places.T:
         _, value, counts = np.unique(axis, return_inverse=True, return_counts=True)
         found |= (np.frexp(axis)[0] * 8 % 1 > 0) & (counts[value] <= 2)
-    return found & (found.sum() >= FEWEST_OFF_GRID)
+    return np.asarray(found & (found.sum() >= FEWEST_OFF_GRID))
 
 
 def widening(errors: Floats, served_widths: Floats, lean: Floats) -> float:

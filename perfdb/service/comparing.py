@@ -39,8 +39,8 @@ def compare(store: Store, snapshot: Snapshot, fields: Mapping[str, Any]) -> pd.D
     shared = one.join(other[["ms", "sigma"]].add_suffix("_candidate"), how="inner")
     if shared.empty:
         raise PerfDBError("the two series share no shapes; collect one's sweep for the other", "not_found")
-    log_ratios = np.log(shared["ms_candidate"] / shared["ms"]).to_numpy()
-    sigmas = np.hypot(shared["sigma"], shared["sigma_candidate"]).to_numpy()
+    log_ratios = np.log((shared["ms_candidate"] / shared["ms"]).to_numpy())
+    sigmas = np.hypot(shared["sigma"].to_numpy(), shared["sigma_candidate"].to_numpy())
     sizes = [s.name for s in op.sizes if s.in_source or (shared[s.name] != s.default).any()]
     return (
         shared[sizes]
@@ -84,7 +84,7 @@ def _shapes(store: Store, op: Op, series: Series, filters: Mapping[str, int]) ->
     rows = shapes.assign(ms=outcomes["latency_ms"], spread=pd.to_numeric(spreads, errors="coerce"))
     grouped = rows.groupby(pd.Series(places, index=rows.index, dtype=object), sort=False)
     counts, spread = grouped.size(), grouped["spread"].median()
-    repeats = rows.groupby(grouped.ngroup())["ms"].agg(list) if (counts > 1).any() else []
+    repeats = [each.tolist() for _, each in grouped["ms"]] if (counts > 1).any() else []
     is_known = (counts > 1) | spread.notna()
     sigma = np.fmax(max(LEAST_NOISE, noise(repeats, ())), SPREAD_SHARE * spread) / np.sqrt(counts)
     return grouped[list(shapes.columns)].first().assign(ms=grouped["ms"].median(), sigma=sigma * is_known)

@@ -30,9 +30,8 @@ class TunedSeries:
         try:
             if self._impl:
                 self._impl.default_config(self.points[0], self._device)
-        except (
-            PerfDBError
-        ):  # a device with no figures here: only the configs that ran on it are known to launch
+        except PerfDBError:
+            # The device has no figures here, so only the configs that ran on it are known to launch.
             self._impl = None
         self._model = TrialModel(op, trials, self._traits)
 
@@ -42,9 +41,7 @@ class TunedSeries:
         default = self._impl.default_config(point, self._device) if self._impl else None
         fields = dict(self.series.key.fields)
         if pick := self._model.measured(point, self._defaults.get(_key(shape), default)):
-            warnings = [f"a tie: noise hides any gap to {len(pick.ties)} more (see details)"] * bool(
-                pick.ties
-            )
+            warnings = ["a tie: noise hides any gap to the configs in details"] if pick.ties else []
             details = {"ties": list(pick.ties)} if pick.ties else {}
             return Recommendation(
                 pick.config, "measured", warnings, pick.latency_ms, pick.speedup, fields, details
