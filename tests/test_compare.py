@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import perfdb
-from tests.support import CONTEXT_CSV, read_table
+from tests.support import CONTEXT_CSV, TOKEN, read_table
 
 ROWS = read_table(CONTEXT_CSV)
 VERSIONS = {"op_name": "context_mla", "baseline": "version=0.12.0", "candidate": "version=2"}
@@ -49,9 +49,10 @@ def test_two_devices_on_their_shared_shapes(bundled):
 
 
 def test_a_server_compares_as_its_database_does(db, server):
-    with_candidate(db, 0.5)
+    remote = perfdb.connect(server, token=TOKEN)
+    with_candidate(remote, 0.5)
     query = VERSIONS | {"baseline": {"version": "0.12.0"}, "isl": 16}
-    pd.testing.assert_frame_equal(perfdb.connect(server).compare(**query), db.compare(**query))
+    pd.testing.assert_frame_equal(remote.compare(**query), db.compare(**query))
 
 
 @pytest.mark.parametrize(

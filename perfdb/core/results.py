@@ -29,7 +29,7 @@ def _html(value: object) -> str:
     return "" if value is None else f"{value:.5g}" if isinstance(value, float) else escape(str(value))
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which takes three times as long to build
 class Prediction(Readable):
     """A latency, with a 90% interval for a fresh measurement of the same shape."""
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from perfdb.core.op import Columns, Op
 from perfdb.model import process
@@ -57,6 +58,12 @@ def combine_repeats(op: Op, columns: Columns, latency_ms: Floats) -> Measured:
 
 def fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     """`columns` has an entry a row. Repeats count as their median."""
+    # The matrices are small, and the thread pools of numpy and scipy fight over the cores: 3 times slower.
+    with threadpool_limits(1, "blas"):
+        return _fit(op, columns, latency_ms)
+
+
+def _fit(op: Op, columns: Columns, latency_ms: Floats) -> Arrays:
     measured = combine_repeats(op, columns, latency_ms)
     places, points, log_ms = measured.places, np.log2(measured.places), np.log(measured.latency_ms)
     if op.steps:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -32,15 +33,26 @@ class Answers:
     estimates: Estimates
     is_outdated: bool
 
-    def predictions(self) -> Iterator[Prediction]:
-        too_fast, footprint_bytes = False, 0
+    def predictions(self) -> list[Prediction]:
+        too_fast, footprint_bytes, device = False, 0, find_device(self.series.key.device)
         if self.choice.op.work:
             work = self.choice.op.work(self.columns)
-            too_fast = beats_roofline(self.estimates.latency_ms, work, find_device(self.series.key.device))
+            too_fast = beats_roofline(self.estimates.latency_ms, work, device)
             footprint_bytes = work.footprint_bytes
         columns = np.broadcast_arrays(*self.estimates, too_fast, footprint_bytes)
-        for values in zip(*(column.tolist() for column in columns), strict=True):
-            yield _prediction(self.choice, self.series, self.is_outdated, values)
+        whole = partial(_prediction, self.choice, self.series, self.is_outdated)
+        # Most rows' warnings follow from their source alone, and are worked out once.
+        is_odd = (columns[4] > 0) | columns[5] | (columns[6] > (device.memory_gib or np.inf) * 2**30)
+        usual = [whole((0, 0, 0, source, 0, False, 0)).warnings for source in range(len(SOURCES))]
+        fields = self.series.key.fields
+        found = [
+            Prediction(latency, low, high, SOURCES[source], fields.copy(), usual[source].copy())
+            for latency, low, high, source in zip(*(column.tolist() for column in columns[:4]), strict=True)
+        ]
+        odd_rows = zip(*(column[is_odd].tolist() for column in columns), strict=True)
+        for row, values in zip(np.flatnonzero(is_odd).tolist(), odd_rows, strict=True):
+            found[row] = whole(values)
+        return found
 
 
 def answer(
