@@ -105,7 +105,7 @@ def _answer_by_arrays(models: Models, choice: Choice, shape: Mapping[str, int]) 
     shapes = {name: np.array([size], np.float64) for name, size in shape.items()}
     for found in answer(models, choice, shapes, 1):
         if isinstance(found, Answers) and len(found.rows):
-            return next(found.predictions())
+            return found.predictions()[0]
         if isinstance(found, tuple) and len(found[0]):
             raise found[1]
     raise AssertionError("every shape is answered or refused")
