@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +23,8 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """No test may touch the user's own database, or go through a proxy."""
+    # A shell starts background jobs with Ctrl-C ignored, which the tests' own processes would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in ("PERFDB_URL", "PERFDB_TOKEN"):
         os.environ.pop(name, None)
     home = tmp_path_factory.mktemp("home")
