@@ -3,7 +3,7 @@
     python -m benchmarks.unpack_peers peers wheels/vllm-0.35.0-*.whl
     PYTHONPATH=peers python -m benchmarks.moe_tuning --out moe.jsonl
 
-The search is seeded with vLLM's files, but for those of the shape under test, on any device. Both configs are
+The search is seeded with vLLM's files, but for those of the shape under test, on any device. The configs are
 then timed afresh and in turns, so that a winner's luck in the search does not count.
 """
 
@@ -12,18 +12,21 @@ import json
 import os
 import statistics
 import tempfile
+import time
+from collections import defaultdict
 from contextlib import nullcontext
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import perfdb
 from perfdb.collect.collector import Collector
 from perfdb.core.bench import Config, Point
-from perfdb.core.records import OK
 from perfdb.formats.records import dump_record
 from perfdb.ops import find_op
-from perfdb.ops.experts.engine_files import file_name, key_of
+from perfdb.ops.experts.engine_files import TOKENS, config_of, file_name, key_of
 from perfdb.service.connection import Connection
 from perfdb.service.measuring import tuning
 from perfdb.service.measuring.monitor import Monitor
@@ -40,6 +43,8 @@ ROUNDS = 3
 MONITOR = Monitor(print, lambda stage: nullcontext(lambda done, total: None))
 MOE = find_op("moe")
 
+Table = dict[int, Config]  # by count of tokens
+
 
 def vllm_tables() -> Path:
     return Path(
@@ -54,39 +59,64 @@ def import_all_but(db: Connection, point: Point) -> None:
             db.import_file(path)
 
 
-def speedup(collector: Collector, point: Point, theirs: Config, ours: Config) -> float:
-    records = [collector.measure(point, config) for _ in range(ROUNDS) for config in (theirs, ours)]
-    if failed := [record for record in records if record.status != OK]:
-        raise SystemExit(f"{failed[0].config} at {point}: {failed[0].status}, {failed[0].details}")
-    theirs_ms, ours_ms = (statistics.median(r.latency_ms or 0 for r in records[side::2]) for side in (0, 1))
-    print(f"{point['num_tokens']:6} tokens {theirs_ms:9.4f} ms {ours_ms:9.4f} ms {theirs_ms / ours_ms:6.3f}")
-    return theirs_ms / ours_ms
+def tuned_table(fields: dict[str, Any], layer: Point, budget_s: float, folder: str, out: Path) -> Table:
+    """What `perfdb export-configs` gives after the search, whose trials are appended to `out`."""
+    with perfdb.connect(f"sqlite:///{folder}/perf.db") as db:
+        import_all_but(db, layer)
+        options = TuneOptions.of(fields | {"impl": "vllm", "budget": budget_s})
+        started = time.monotonic()
+        report, _ = tuning.run("moe", options, lambda: nullcontext(ConnectionSink(db)), MONITOR)
+        print(
+            f"{report.measured} trials in {time.monotonic() - started:.0f} s; failed: {dict(report.failed)}"
+        )
+        with out.open("ab") as file:
+            file.writelines(map(dump_record, report.records))
+        query = {name: value for name, value in layer.items() if name != TOKENS}
+        exported = db.export_configs(op_name="moe", device=report.series["device"], **query)
+    return {entry[TOKENS]: config_of(entry) for entry in exported.entries}
+
+
+def shipped_table(layer: Point, device: str) -> Table:
+    path = vllm_tables() / file_name(key_of(layer, device))
+    table = json.loads(path.read_text()) if path.exists() else {}
+    return {int(tokens): config for tokens, config in table.items() if tokens.isdigit()}
+
+
+def latencies_ms(collector: Collector, point: Point, configs: dict[str, Config]) -> dict[str, float]:
+    """Timed in turns."""
+    timings = defaultdict(list)
+    for name, config in list(configs.items()) * ROUNDS:
+        record = collector.measure(point, config)
+        if record.latency_ms is None:
+            raise SystemExit(f"{config} at {point}: {record.status}, {record.details}")
+        timings[name].append(record.latency_ms)
+    return {name: statistics.median(each) for name, each in timings.items()}
 
 
 def run_case(fields: dict[str, Any], budget_s: float, folder: str, out: Path) -> None:
-    points = choose_points(MOE, None, {name: [value] for name, value in fields.items()}, None, None)
+    print(fields)
+    layer = choose_points(MOE, None, {name: [value] for name, value in fields.items()}, None, None)[0]
     os.environ["TRITON_CACHE_DIR"] = f"{folder}/triton"  # compiling is part of the budget
-    with perfdb.connect(f"sqlite:///{folder}/perf.db") as db:
-        import_all_but(db, points[0])
-        options = TuneOptions.of(fields | {"impl": "vllm", "budget": budget_s})
-        report, results = tuning.run("moe", options, lambda: nullcontext(ConnectionSink(db)), MONITOR)
-    with out.open("ab") as file:
-        file.writelines(map(dump_record, report.records))
-    winners = {first.shape["num_tokens"]: result.config for first, result in results if result.config}
+    tuned, rows = tuned_table(fields, layer, budget_s, folder, out), {}
     with Collector(MOE, "vllm") as collector:
-        path = vllm_tables() / file_name(key_of(points[0], collector.host.device.name))
-        table = json.loads(path.read_text()) if path.exists() else {}
-        table = {int(tokens): config for tokens, config in table.items() if tokens.isdigit()}
-        print(f"{fields} on {collector.host.device.name}: {path.name if table else 'the default'}, then ours")
-        speedups = []
-        for tokens in table or [point["num_tokens"] for point in points]:
-            point = points[0] | {"num_tokens": tokens}
-            ours = winners[min(winners, key=lambda tuned: abs(tuned - tokens))]
-            speedups.append(
-                speedup(collector, point, table.get(tokens) or collector.default_config(point), ours)
+        shipped = shipped_table(layer, collector.host.device.name)
+        for tokens in shipped or tuned:
+            point = layer | {TOKENS: tokens}
+            configs = {
+                "tuned": tuned[min(tuned, key=lambda held: abs(held - tokens))],
+                "default": collector.default_config(point),
+            }
+            rows[tokens] = latencies_ms(
+                collector, point, configs | ({"file": shipped[tokens]} if shipped else {})
             )
-    target = " (target 1 or more)" * bool(table)
-    print(f"{report.measured} trials; geometric mean {statistics.geometric_mean(speedups):.3f}{target}")
+    frame = pd.DataFrame.from_dict(rows, orient="index")
+    print(f"milliseconds on {collector.host.device.name}, by tokens\n{frame.to_string()}")
+    for rival in frame.columns.drop("tuned"):
+        speedups = frame[rival] / frame["tuned"]
+        print(
+            f"over the {rival}: geometric mean {statistics.geometric_mean(speedups):.3f}"
+            f"{' (target 1 or more)' * (rival == 'file')}, from {speedups.min():.3f} to {speedups.max():.3f}"
+        )
 
 
 def main() -> None:
