@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from perfdb.core.records import OK, Record, to_json
+from perfdb.core.records import OK, WRONG_RESULT, Record, to_json
 
 LEAST_NOISE = 0.005  # by which two medians of one call differ, however steady the samples of each
 SPREAD_SHARE = 0.25  # samples in a row are not independent, so this much of their spread stays in a median
@@ -58,8 +58,10 @@ def winner_of(standings: Sequence[Standing], default_config: str) -> tuple[Stand
     return winner, default.latency_ms / winner.latency_ms
 
 
-def rank_records(records: Iterable[Record]) -> list[Standing]:
-    measured = (record for record in records if record.status == OK)
+def rank_records(records: Sequence[Record]) -> list[Standing]:
+    """Without the configs that were ever wrong: one with a race may be right on most runs."""
+    wrong = [record.config for record in records if record.status == WRONG_RESULT]
+    measured = (record for record in records if record.status == OK and record.config not in wrong)
     return rank(
         [Timing(to_json(r.config), r.latency_ms or 0, r.details.get("spread", 0.0)) for r in measured]
     )

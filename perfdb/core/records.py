@@ -11,7 +11,8 @@ from perfdb.core.names import SERIES_FIELDS, match_key, standard
 
 OK = "ok"
 INVALID = "invalid"  # an imported latency that is missing or not plausible
-FAILURES = ("wrong_result", "out_of_memory", "compile_error", "unsupported", "error", "crash", "timeout")
+WRONG_RESULT = "wrong_result"
+FAILURES = (WRONG_RESULT, "out_of_memory", "compile_error", "unsupported", "error", "crash", "timeout")
 STATUSES = (OK, INVALID, *FAILURES)
 # A stored row's standing, which docs/corrections.md explains. Only active rows enter answers.
 ACTIVE, UNCONFIRMED, SUPERSEDED, RETRACTED = "active", "unconfirmed", "superseded", "retracted"

@@ -16,7 +16,7 @@ from perfdb.collect.worker.tracebacks import explained
 from perfdb.core.bench import Bench, Implementation, Point
 from perfdb.core.errors import PerfDBError
 from perfdb.core.names import CHAINED
-from perfdb.core.records import OK
+from perfdb.core.records import OK, WRONG_RESULT
 
 INPUTS_ON = {"triton_interpreter": "cpu"}  # where that is not the platform itself
 
@@ -56,7 +56,7 @@ class Measurer:
         if not error <= self._bench.tolerance:
             self._loaded = None  # a wrong kernel may have written over its inputs
             message = f"relative error {error:.3g}, where {self._bench.tolerance} is allowed"
-            return Outcome("wrong_result", details={"error": message})
+            return Outcome(WRONG_RESULT, details={"error": message})
         details: dict[str, Any] = {"relative_error": round(error, 6)}
         if job.timing is None:
             return Outcome(OK, details=details)
@@ -124,7 +124,7 @@ def _is_on_gpu(output: Any) -> bool:
 
 def _general_status(error: Exception) -> str:
     if isinstance(error, WrongResultError):
-        return "wrong_result"
+        return WRONG_RESULT
     if isinstance(error, MemoryError):
         return "out_of_memory"
     return "unsupported" if isinstance(error, NotImplementedError) else "error"

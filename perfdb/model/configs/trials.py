@@ -47,7 +47,7 @@ class Pick(NamedTuple):
 
 class TunedShape(NamedTuple):
     point: Point
-    standings: list[Standing]  # of two configs or more, the fastest first
+    standings: list[Standing]  # of the configs that worked, the fastest first
 
     @property
     def configs(self) -> list[Config]:
@@ -59,9 +59,8 @@ class TrialModel:
 
     def __init__(self, op: Op, trials: Sequence[Trial], traits: Traits) -> None:
         self._op, self._traits = op, traits
-        successes = [trial for trial in trials if not math.isnan(trial.timing.latency_ms)]
-        self._always_failed = {t.timing.config for t in trials} - {t.timing.config for t in successes}
-        self._tuned = self._tuned_shapes(successes)
+        self._always_failed = {t.timing.config for t in trials} - {t.timing.config for t in _worked(trials)}
+        self._tuned = self._tuned_shapes(trials)
         # With no ragged shape tuned the spread never varies, and would only dilute the forest's features.
         has_ragged = any(is_ragged(shape.point) for shape in self._tuned.values())
         self._learned_axes = op.with_spread_axes if has_ragged else op
@@ -106,6 +105,7 @@ class TrialModel:
         configs = [config for config in choices if self._is_familiar(config)]
         if default is not None:
             configs.append(default)
+        configs = configs or self.nearest(point).configs
         regrets = forest.predict(np.array([self._features(point, config) for config in configs]))
         best = configs[int(regrets.argmin())]
         if default is None:
@@ -114,14 +114,16 @@ class TrialModel:
         return Pick(best, speedup=math.exp(gain)) if gain >= MIN_GAIN else Pick(default, speedup=1.0)
 
     def _tuned_shapes(self, trials: Iterable[Trial]) -> dict[LogCoordinates, TunedShape]:
+        """Those where two configs or more were tried, and one at least worked."""
         by_shape: dict[LogCoordinates, list[Trial]] = defaultdict(list)
         for trial in trials:
             by_shape[self.log_coordinates(trial.point)].append(trial)
         shapes = {
-            coordinates: TunedShape(each[-1].point, rank([trial.timing for trial in each]))
+            coordinates: TunedShape(each[-1].point, rank([trial.timing for trial in _worked(each)]))
             for coordinates, each in by_shape.items()
+            if len({trial.timing.config for trial in each}) > 1
         }
-        return {coordinates: shape for coordinates, shape in shapes.items() if len(shape.standings) > 1}
+        return {coordinates: shape for coordinates, shape in shapes.items() if shape.standings}
 
     def log_coordinates(self, point: Point) -> LogCoordinates:
         return _log_coordinates(self._op.with_spread_axes, point)
@@ -147,6 +149,10 @@ class TrialModel:
             *(settings.get(name, ABSENT) for name in self._setting_ranges),
             *(math.log2(max(amount, TINY)) for amount in amounts),
         ]
+
+
+def _worked(trials: Iterable[Trial]) -> list[Trial]:
+    return [trial for trial in trials if not math.isnan(trial.timing.latency_ms)]
 
 
 def _log_coordinates(op: Op, point: Point) -> LogCoordinates:

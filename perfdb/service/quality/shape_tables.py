@@ -12,7 +12,7 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import Op
 from perfdb.core.ranking import LEAST_NOISE, SPREAD_SHARE
-from perfdb.core.records import OK, Series
+from perfdb.core.records import OK, WRONG_RESULT, Series
 from perfdb.model.arrays import Floats, Mask, Rows
 from perfdb.model.latency.changes import verdicts
 from perfdb.model.latency.coordinates import coordinates_of, distinct
@@ -22,7 +22,6 @@ from perfdb.service.query.filter_values import SizeFilter
 from perfdb.service.query.models import columns_of
 
 THRESHOLD = 0.03  # two processes on one GPU differ by up to about 2%
-WRONG_RESULT = "wrong_result"
 
 Samples = tuple[pd.DataFrame, pd.DataFrame]  # a series' shapes and outcomes
 

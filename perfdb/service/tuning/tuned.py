@@ -13,7 +13,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.names import OWN_FRAMEWORK
 from perfdb.core.op import Op
 from perfdb.core.ranking import Timing
-from perfdb.core.records import OK, Series, to_json
+from perfdb.core.records import OK, WRONG_RESULT, Series, to_json
 from perfdb.core.results import Recommendation
 from perfdb.model.arrays import from_bytes, to_bytes
 from perfdb.model.configs.forest import Forest
@@ -32,8 +32,8 @@ class TunedSeries:
         self._device, self._fitting = find_device(series.key.device), threading.Lock()
         self._impl = next(iter(implementations(op, series.key.fields)), None)
         self._defaults: dict[str, Config] = {}  # as they ran, by point
-        self._statuses: dict[tuple[str, str], str] = {}  # the last, by point and config
-        trials = list(self._trials())
+        self._statuses: dict[tuple[str, str], str] = {}  # by point and config: the last, unless one was wrong
+        trials = [self._failed_if_ever_wrong(trial) for trial in list(self._trials())]
         self.points = list({str(trial.point): trial.point for trial in trials}.values())
         self.warnings: list[str] = []
         if (
@@ -76,6 +76,9 @@ class TunedSeries:
         choices = list(self._impl.configs(point, self._device)) if self._impl else []
         nearest = self._model.nearest(point)
         default = self._default_at(point) or self._defaults.get(_key(nearest.point))
+        failed = [config for config in (default, *choices) if self._status(nearest.point, config) != OK]
+        default = None if default in failed else default
+        choices = [config for config in choices if config not in failed]
         with self._fitting:
             forest = self._forest
         pick = self._model.predicted(forest, point, default, choices or nearest.configs)
@@ -103,8 +106,11 @@ class TunedSeries:
         return Recommendation(self._defaults[_key(nearest)], "default", warnings, series=dict(key.fields))
 
     def failure_warnings(self, shape: dict[str, int], config: Config) -> list[str]:
-        status = self._statuses.get((_key(dict(self.series.key.labels) | shape), to_json(config)), OK)
+        status = self._status(dict(self.series.key.labels) | shape, config)
         return [] if status == OK else [f"this config failed at this shape when it was measured ({status})"]
+
+    def _status(self, point: Point, config: Config | None) -> str:
+        return self._statuses.get((_key(point), to_json(config)), OK)
 
     def _default_at(self, point: Point) -> Config | None:
         return self._impl.default_config(point, self._device) if self._impl else None
@@ -136,9 +142,15 @@ class TunedSeries:
                 spread = json.loads(details).get("spread")
                 timing = Timing(config, latency_ms, spread if isinstance(spread, float) else 0.0)
                 yield Trial(point, timing)
-                self._statuses[_key(point), config] = status
+                if self._statuses.get((_key(point), config)) != WRONG_RESULT:
+                    self._statuses[_key(point), config] = status
                 if not is_trial:
                     self._defaults[_key(point)] = json.loads(config)
+
+    def _failed_if_ever_wrong(self, trial: Trial) -> Trial:
+        if self._statuses[_key(trial.point), trial.timing.config] != WRONG_RESULT:
+            return trial
+        return Trial(trial.point, trial.timing._replace(latency_ms=math.nan))
 
     @cached_property
     def _forest(self) -> Forest:

@@ -197,3 +197,28 @@ def test_the_example_goes_from_tune_to_a_failing_gate(cli, tmp_path, monkeypatch
     assert cli("compare", main, fix)[0] == 3
     verdicts = perfdb.compare_files(main, fix).set_index("num_tokens")["verdict"]
     assert verdicts[2] == "slower"
+
+
+def test_the_one_config_that_works_wins_over_a_default_that_fails(db, tmp_path):
+    failing = KERNEL.replace("    return 2 * x", "    return (2 + (len(x) == 32 and pause_ms == 6)) * x")
+    db.tune(write_own_op(tmp_path, kernel=failing), jobs=1)
+    answer = db.recommend(op_name="double", n=32)
+    assert (answer.config, answer.source, answer.speedup) == ({"pause_ms": 1}, "measured", None)
+    assert [entry["n"] for entry in db.export_configs(op_name="double").entries] == [8, 32]
+    assert db.recommend(op_name="double", n=40).config == {"pause_ms": 1}
+
+
+def test_a_config_that_is_wrong_only_sometimes_never_wins(db, tmp_path):
+    """The fast config is wrong in the second of its three checks."""
+    racing = DECLARATION.replace("[6, 1]", "[200, 100]").replace(
+        "    return doubled(x, pause_ms)",
+        "    copies[pause_ms].setdefault(id(x), x)\n"
+        "    return doubled(x, pause_ms) + (pause_ms == 100 and len(copies[100]) == 2)\n"
+        "copies = {200: {}, 100: {}}",
+    )
+    [row] = db.tune(
+        write_own_op(tmp_path, racing, KERNEL.replace("1000", "10_000")), n=8, jobs=1
+    ).itertuples()
+    assert db.measurements(details=True)["status"].tolist() == ["ok", "ok", "wrong_result", "ok"]
+    assert row.config == {"pause_ms": 200}
+    assert [db.recommend(op_name="double", n=n).config for n in (8, 10)] == [row.config] * 2
