@@ -84,3 +84,5 @@ class Bench:
     metrics: Callable[[Point, float], dict[str, float]] | None = None  # (point, latency_ms) to named rates
     # The inputs that a user's own implementation may take, by name. docs/own-kernels.md makes them public.
     arguments: tuple[str, ...] = ()
+    # For an op that writes to its inputs: those inputs without what an earlier call left in them.
+    unwritten: Callable[[Any], Any] | None = None

@@ -13,6 +13,11 @@ def worst_row_error(output: torch.Tensor, expected: torch.Tensor) -> float:
     return float((difference / expected.norm(dim=-1).clamp_min(1e-6)).max())
 
 
+def largest(*errors: float) -> float:
+    """Unlike Python's max, it keeps a NaN."""
+    return float(torch.tensor(errors).max())
+
+
 class Sampled(NamedTuple):
     """A reference for some places along one axis, where the whole would take too long."""
 

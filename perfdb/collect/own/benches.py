@@ -58,7 +58,7 @@ def _implementation(parcel: Parcel, bench: Bench) -> Implementation:
         kernel_source=declared.name,
         platforms=declared.platforms,
         version=partial(_version, parcel),
-        prepare=partial(_prepare, parcel, bench.arguments),
+        prepare=partial(_prepare, parcel, bench),
         declaration=declaration,
     )
     if declared.configs:
@@ -108,18 +108,18 @@ def _reference(parcel: Parcel, inputs: Any) -> Any:
     return _bound(_own_op(parcel).reference, inputs, {})()
 
 
-def _prepare(parcel: Parcel, arguments: Sequence[str], inputs: Any, config: Config) -> Callable[[], Any]:
-    """`arguments` are those of one of perfdb's ops."""
+def _prepare(parcel: Parcel, bench: Bench, inputs: Any, config: Config) -> Callable[[], Any]:
     function = parcel.open().function
-    if not arguments:
+    if not bench.arguments:  # the op is the user's too
         return _bound(function, inputs, config)
-    offered = {name: getattr(inputs, name, None) for name in arguments}
+    inputs = bench.unwritten(inputs) if bench.unwritten else inputs
+    offered = {name: getattr(inputs, name, None) for name in bench.arguments}
     return partial(function, **taken_by(function, offered), **config)
 
 
 def _compile_only(parcel: Parcel, bench: Bench, point: Point, config: Config, device: str) -> dict[str, Any]:
     gpu = gpu_of(find_device(device))
-    call = _prepare(parcel, bench.arguments, bench.make_inputs(point, "cpu"), config)
+    call = _prepare(parcel, bench, bench.make_inputs(point, "cpu"), config)
     return dict(Lazy(f"{KERNELS}.compiling:compile_only")(call, gpu))
 
 

@@ -10,16 +10,15 @@ from perfdb.kernels.block_sparse.config import TileConfig
 from perfdb.kernels.block_sparse.layout import Layout, queries_of
 from perfdb.kernels.block_sparse.operands import Call, Rotary
 from perfdb.kernels.block_sparse.reference import Plain
-from perfdb.kernels.checking import sample_rows, worst_row_error
+from perfdb.kernels.checking import largest, sample_rows, worst_row_error
 from perfdb.kernels.tensors import random_tensor, torch_dtype
-
-Result = tuple[torch.Tensor, Call]  # the output, and the call whose caches were appended to
 
 
 class Expected(NamedTuple):
     tokens: torch.Tensor  # a sample of the new ones
     output: torch.Tensor
     appended: torch.Tensor
+    call: Call  # whose caches the kernel must append to
 
 
 def random_call(
@@ -107,29 +106,28 @@ def _appended(call: Call) -> torch.Tensor:
 
 def reference(call: Call) -> Expected:
     tokens = sample_rows(call.query.shape[1], call.query.device)
-    return Expected(tokens, Plain(call)(tokens), _appended(call).float())
+    return Expected(tokens, Plain(call)(tokens), _appended(call).float(), call)
 
 
-def error(result: Result, expected: Expected) -> float:
+def error(output: torch.Tensor, expected: Expected) -> float:
     """The larger of the errors in the output and in the appended rows, leaving out a prompt's padding."""
-    output, call = result
+    call = expected.call
     is_real = torch.arange(output.shape[1], device=output.device) < call.lengths[:, None]
     if not output[is_real].isfinite().all():
         return torch.nan
     sampled = is_real[:, expected.tokens]
     in_output = worst_row_error(output[:, expected.tokens][sampled], expected.output[sampled])
     in_cache = worst_row_error(_appended(call), expected.appended)
-    return float(torch.tensor([in_output, in_cache]).max())  # unlike Python's max, this keeps NaN
+    return largest(in_output, in_cache)
 
 
-def prepare_plain(call: Call, config: Mapping[str, Any]) -> Callable[[], Result]:
-    plain = Plain(poisoned(call))
-    return lambda: (plain(), call)
+def prepare_plain(call: Call, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
+    return Plain(poisoned(call))
 
 
-def prepare_triton(call: Call, config: Mapping[str, Any]) -> Callable[[], Result]:
+def prepare_triton(call: Call, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
     from perfdb.kernels.block_sparse.attention import block_sparse_attention  # the plain path needs no Triton
 
     chosen = TileConfig(**config) if config else None
     poisoned(call)
-    return lambda: (block_sparse_attention(*call, config=chosen), call)
+    return lambda: block_sparse_attention(*call, config=chosen)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import rms_norm, silu
 
-from perfdb.kernels.checking import worst_row_error
+from perfdb.kernels.checking import largest, worst_row_error
 from perfdb.kernels.gpu import cdiv
 from perfdb.kernels.tensors import random_tensor, wide_dtype
 
@@ -102,8 +102,7 @@ def reference(inputs: Inputs) -> Outputs:
 
 def error(outputs: Outputs | torch.Tensor, expected: Outputs) -> float:
     outputs = (outputs,) if isinstance(outputs, torch.Tensor) else outputs
-    errors = [worst_row_error(*pair) for pair in zip(outputs, expected, strict=True)]
-    return float(torch.tensor(errors).max())  # which, unlike Python's max, keeps a NaN
+    return largest(*(worst_row_error(*pair) for pair in zip(outputs, expected, strict=True)))
 
 
 def prepare_plain(inputs: Inputs, config: Mapping[str, Any]) -> Callable[[], Outputs]:

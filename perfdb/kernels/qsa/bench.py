@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from perfdb.kernels.checking import sample_rows, worst_row_error
+from perfdb.kernels.checking import largest, sample_rows, worst_row_error
 from perfdb.kernels.qsa import reference as plain
 from perfdb.kernels.qsa.dimensions import (
     BLOCK,
@@ -30,6 +30,7 @@ class Expected(NamedTuple):
     step: Step  # with a cache of its own, already updated
     rows: torch.Tensor  # a sample
     scores: torch.Tensor
+    cache: Cache  # the one that the kernel must update
 
 
 def random_step(rows: int, cached: int, *, device: str, dtype: str) -> Step:
@@ -64,8 +65,15 @@ def make_inputs(point: Mapping[str, Any], device: str) -> Step:
 
 
 def reference(step: Step) -> Expected:
-    step, rows = with_own_cache(step), sample_rows(len(step.q), step.q.device)
-    return Expected(step, rows, plain.score(step, plain.update(step)[rows]))
+    own, rows = with_own_cache(step), sample_rows(len(step.q), step.q.device)
+    return Expected(own, rows, plain.score(own, plain.update(own)[rows]), step.cache)
+
+
+def _appended(step: Step, cache: Cache) -> torch.Tensor:
+    """All that the step adds to a cache, in rows of one width."""
+    parts = [tensor[..., step.cached : step.total, :] for tensor in cache[:3]]
+    parts.append(cache.pooled[step.cached // BLOCK : step.total // BLOCK])
+    return torch.cat([part.reshape(-1, INDEX_DIM) for part in parts]).float()
 
 
 def kept_by(ids: torch.Tensor, positions: torch.Tensor, blocks: int) -> torch.Tensor:
@@ -74,12 +82,13 @@ def kept_by(ids: torch.Tensor, positions: torch.Tensor, blocks: int) -> torch.Te
     return ids.new_zeros((len(ids), blocks + 1), dtype=torch.bool).scatter_(1, places, True)[:, :blocks]
 
 
-def error(result: Result, expected: Expected) -> float:
+def error(result: Result | torch.Tensor, expected: Expected) -> float:
     """Rounding can swap blocks at the cut-off, so selection and attention are judged apart.
 
     The first by how far a kept block's score falls short of the best 512; the second on the blocks kept.
     """
-    (output, ids), (step, rows, scores) = result, expected
+    output, ids = (result, None) if isinstance(result, torch.Tensor) else result
+    step, rows, scores, cache = expected
     best = plain.keep(scores, step.cached + rows)
     kept = best if ids is None else kept_by(ids[rows], step.cached + rows, scores.shape[1])
     is_allowed = plain.choices(step.cached + rows, scores.shape[1])
@@ -91,7 +100,9 @@ def error(result: Result, expected: Expected) -> float:
         for places, absent in ((kept & ~best, torch.inf), (best & ~kept, 1e-6))
     )
     shortfall = float((1 - intruders.amin(1) / left_out.amax(1)).max())
-    return max(worst_row_error(output[rows], plain.attend(step, rows, kept)), shortfall)
+    in_output = worst_row_error(output[rows], plain.attend(step, rows, kept))
+    in_cache = worst_row_error(_appended(step, cache), _appended(step, step.cache))
+    return largest(shortfall, in_output, in_cache)
 
 
 def prepare_plain(step: Step, config: Mapping[str, Any]) -> Callable[[], Result]:

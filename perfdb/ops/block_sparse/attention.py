@@ -134,6 +134,7 @@ BENCH = triton_bench(
     config.revision,
     default_config,
     configs,
+    ("query", "key", "value", "k_cache", "v_cache", "layout", "lengths", "total_length", "rotary", "scale"),
 )
 
 OPS = (

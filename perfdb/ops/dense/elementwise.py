@@ -1,6 +1,7 @@
 """The fused kernels between a layer's matrix products: norm, rotary embedding and activation."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 from perfdb.core.bench import Bench, Lazy, Point
@@ -66,6 +67,7 @@ def _bench(kernel: str, *arguments: str) -> Bench:
         tolerance=TOLERANCE,
         implementations=(fused, plain),
         arguments=arguments,
+        unwritten=deepcopy,  # engines' kernels for these work in place
     )
 
 

@@ -119,6 +119,7 @@ OPS = (
             revision,
             default_config,
             configs,
+            ("q", "k", "v", "projected", "norm_weights", "cache", "cached"),
         ),
         rule=rule.RULE,
     ),

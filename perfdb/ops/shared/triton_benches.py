@@ -29,6 +29,7 @@ def triton_bench(
     version: Callable[[], str],
     default_config: Callable[[Point, Device], Config],
     configs: Callable[[Point, Device], Iterable[Config]],
+    arguments: tuple[str, ...],
 ) -> Bench:
     """The package has a `bench` and a `reference` module. `modules` are those that hold its kernels."""
     sources = ("perfdb.kernels.softmax", *(f"{package}.{module}" for module in modules))
@@ -41,4 +42,6 @@ def triton_bench(
         error=Lazy(f"{package}.bench:error"),
         tolerance=TOLERANCE,
         implementations=(triton, plain),
+        arguments=arguments,
+        unwritten=Lazy(f"{package}.bench:poisoned"),
     )

@@ -36,7 +36,7 @@ def version_of(target):
         ("(op, ", '("gem", ', "no op is named 'gem'"),
         (
             '(op, configs=lambda n: {"pause_ms": [6, 1]})',
-            '("qsa_attention")',
+            '("ragged_paged_attention")',
             "takes no implementations but perfdb's",
         ),
         (

@@ -23,7 +23,7 @@ def check(call, config=None):
     before = call.with_own_caches()
     expected = bench.reference(before)
     output = block_sparse_attention(*call, config=config)
-    assert bench.error((output, call), expected) <= TOLERANCES[output.dtype]
+    assert bench.error(output, expected._replace(call=call)) <= TOLERANCES[output.dtype]
     torch.testing.assert_close(call.v_cache, before.v_cache, rtol=0, atol=0, equal_nan=True)
     assert call.k_cache.isnan().equal(before.k_cache.isnan())
 
@@ -117,7 +117,8 @@ def test_the_check_fails_a_wrong_mask_and_a_missing_append(device):
     dense = call._replace(layout=Layout.strided(100, 16, 2, 1, 1))
     assert bench.error(bench.prepare_plain(call, {})(), expected) < 1e-5
     assert bench.error(bench.prepare_plain(dense, {})(), expected) > 0.1
-    assert not bench.error((expected.output, bench.poisoned(call)), expected) <= 1
+    bench.poisoned(call)
+    assert not bench.error(expected.output, expected) <= 1
 
 
 @pytest.mark.parametrize(
