@@ -1,6 +1,6 @@
 """A kernel config for a query: from trials, else from a published rule, else the kernel's default."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -40,6 +40,8 @@ class Recommender:
             return replace(answer, warnings=warnings + own_code_warnings(snapshot, query, own))
         # A query with fields that only the rule takes is a question for the rule.
         tuned = [] if any(name in query for name in rule_fields) else self.tuned_series(snapshot, query)
+        if tuned and (entry := _entry_of_own_file(snapshot, op, query, tuned)):
+            return entry
         found = next(filter(None, (series.recommend(op.parse_shape(query)) for series in tuned)), None)
         if found is None:
             found = _from_rule(snapshot, op, query) or _default(snapshot, op, query)
@@ -122,6 +124,21 @@ def _from_rule(snapshot: Snapshot, op: Op, query: Mapping[str, Any]) -> Recommen
         return None
     device = parse_text("device", query["device"]) if "device" in query else None
     return op.rule.answer(query, snapshot.tuned_entries(op.name, device) if device else [])
+
+
+def _entry_of_own_file(
+    snapshot: Snapshot, op: Op, query: Mapping[str, Any], tuned: Sequence[TunedSeries]
+) -> Recommendation | None:
+    """A file that was tuned for this very shape comes before trials of other shapes."""
+    if not (op.rule and op.rule.table and (files := op.rule.table.files)):
+        return None
+    shape = {
+        size.name: size.parse(query[size.name]) if size.name in query else size.default
+        for size in op.sizes
+        if size.name != files.lookup_size
+    }
+    is_tuned = any(shape.items() <= point.items() for series in tuned for point in series.points)
+    return None if is_tuned else _from_rule(snapshot, op, query)
 
 
 def _default(snapshot: Snapshot, op: Op, query: Mapping[str, Any]) -> Recommendation:

@@ -131,6 +131,17 @@ def test_trials_replace_entries_and_counts_far_from_any_get_the_default(db, sqli
     assert db.recommend(**QUERY, num_tokens=64).source == "measured"
 
 
+def test_a_shape_s_own_file_comes_before_trials_of_other_shapes(db):
+    put_trials(db, {1: MIDDLE, 4: MIDDLE}, inter_size=1024)
+    assert db.recommend(**QUERY, num_tokens=2).source == "interpolated"
+    put(db, NAME)
+    assert db.recommend(**QUERY, num_tokens=2).config == THIN
+    put_trials(db, {1: MIDDLE, 4: MIDDLE})
+    assert [db.recommend(**QUERY, num_tokens=n).source for n in (1, 2)] == ["measured", "interpolated"]
+    as_in_the_name = {name: value for name, value in QUERY.items() if name not in ("hidden_size", "topk")}
+    assert db.recommend(**as_in_the_name, num_tokens=2).config == THIN
+
+
 def test_files_take_the_device_s_own_name_however_it_is_asked_for(db, sqlite_url, cli, tmp_path):
     put_trials(db, {1: THIN}, "NVIDIA H20")
     assert NAME.replace("H200", "H20") in exported(cli, sqlite_url, tmp_path / "out", "--device=h20")
