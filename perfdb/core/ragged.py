@@ -34,6 +34,10 @@ SPREAD_RULE = f"{', '.join(SPREAD_NAMES)} describe no batch of these sizes; seq_
 STRETCH_ROUNDS = 4  # one is exact, unless a window or a lone sequence bounds the stretch
 
 
+def without_empty_spread(shape: Mapping[str, int]) -> dict[str, int]:
+    return {name: size for name, size in shape.items() if size or name not in SPREAD_NAMES}
+
+
 def is_ragged(shape: Mapping[str, Any]) -> Any:
     """Of one shape, or of each of many; and of any op's."""
     return shape.get(MAX_KV_LEN.name, 0) > 0

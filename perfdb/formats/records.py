@@ -13,7 +13,7 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.names import SERIES_FIELDS
-from perfdb.core.ragged import SPREAD_NAMES
+from perfdb.core.ragged import without_empty_spread
 from perfdb.core.records import (
     IMPLAUSIBLE,
     INVALID,
@@ -41,7 +41,7 @@ def dump_record(record: Record) -> bytes:
         FORMAT_KEY: FORMAT,
         "id": record.id,
         "series": record.series.fields,
-        "shape": {name: size for name, size in record.shape.items() if size or name not in SPREAD_NAMES},
+        "shape": without_empty_spread(record.shape),
         "config": record.config,
         "is_trial": record.is_trial,
         "status": record.status,

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from perfdb.collect.worker.jobs import FatalError
+
 KEPT_BYTES = 4 * 2**30  # freeing and allocating for every shape would take longer than timing it
 HEAD_START_CYCLES = 150_000  # about 80 us: longer than the host takes to queue one sample
 
@@ -34,7 +36,16 @@ def captured(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
     try:
-        call()
-    finally:
-        graph.capture_end()
+        try:
+            call()
+        finally:
+            graph.capture_end()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        cause = error.__context__ or error  # ending a spoilt capture raises a second error
+        raise FatalError(  # torch may be left as if it still captured
+            "a CUDA graph cannot capture it, as when it waits for the GPU; --timing eager needs no graph. "
+            + str(cause).partition("\n")[0]
+        ).with_traceback(cause.__traceback__) from None
     return graph

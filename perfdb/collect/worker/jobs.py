@@ -12,6 +12,10 @@ class NoPlatformError(PerfDBError):
     """The host has none of an implementation's platforms."""
 
 
+class FatalError(PerfDBError):
+    """A job's failure, after which the worker must be replaced."""
+
+
 class WrongResultError(Exception):
     """A result that is wrong in a way that no relative error describes."""
 

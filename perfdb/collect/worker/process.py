@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from perfdb.collect import runtimes
-from perfdb.collect.worker.jobs import Host, Job, NoPlatformError, Outcome, WrongResultError
+from perfdb.collect.worker.jobs import FatalError, Host, Job, NoPlatformError, Outcome, WrongResultError
 from perfdb.collect.worker.sampling import sample
 from perfdb.collect.worker.tracebacks import explained
 from perfdb.core.bench import Bench, Implementation, Point
@@ -43,8 +43,9 @@ class Measurer:
         except Exception as error:
             status = self._runtime.classify(error) or _general_status(error)
             message = str(error) if isinstance(error, WrongResultError) else explained(error)
+            is_fatal = isinstance(error, FatalError)
         self._loaded = None
-        return Outcome(status, details={"error": message}, fatal=not self._runtime.recover())
+        return Outcome(status, details={"error": message}, fatal=is_fatal or not self._runtime.recover())
 
     def _check_and_time(self, job: Job) -> Outcome:
         if job.target and self._impl.compiler:

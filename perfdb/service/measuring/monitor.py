@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from perfdb.collect.fleet.station import StationInfo
+from perfdb.core.ragged import without_empty_spread
 from perfdb.core.records import OK, Record
 
 Observer = Callable[[Record | None, int, int], None]  # (the newest record, points done, points in all)
@@ -28,7 +29,7 @@ class Monitor:
                 advance(done, total)
                 if record and record.status != OK:
                     trial = f" with {record.config}" if record.is_trial else ""
-                    point = dict(record.series.labels) | record.shape
+                    point = dict(record.series.labels) | without_empty_spread(record.shape)
                     self.note(f"{record.status} at {point}{trial}: {record.details['error']}")
 
             try:
