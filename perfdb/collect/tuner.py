@@ -4,11 +4,11 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 from perfdb.collect.collector import Collector
-from perfdb.core.bench import Config, Point
+from perfdb.core.bench import CASE, Config, Point
 from perfdb.core.ranking import rank_records, winner_of
 from perfdb.core.records import Record, to_json
 
@@ -25,8 +25,22 @@ class Budget:
     """Times are those of `clock`, which by default is the same on every host of a fleet."""
 
     deadline: float = math.inf
-    seconds_per_shape: float = math.inf
+    turns_left: Mapping[str, int] = field(default_factory=dict)  # by point, its own turn included
     clock: Callable[[], float] = time.time
+
+    @classmethod
+    def shared(cls, deadline: float, points: Sequence[Point], stations: int) -> Self:
+        """Among points that so many stations take in order."""
+        turns = {_key(point): math.ceil((len(points) - done) / stations) for done, point in enumerate(points)}
+        return cls(deadline, turns)
+
+    def seconds_for(self, point: Point) -> float:
+        """An even share of what is left, so that the time which one shape does not need goes to the rest."""
+        return (self.deadline - self.clock()) / self.turns_left.get(_key(point), 1)
+
+
+def _key(point: Point) -> str:
+    return to_json(point | {CASE: point[CASE].name} if CASE in point else point)
 
 
 class SearchResult(NamedTuple):
@@ -58,7 +72,7 @@ def tune_shape(
     started = budget.clock()
     if started >= budget.deadline:
         return
-    search_ends = min(budget.deadline, started + SEARCH_SHARE * budget.seconds_per_shape)
+    search_ends = started + SEARCH_SHARE * budget.seconds_for(point)
     first = seeds_at(collector, point, seeds)
     waiting = first + [config for config in untried_configs(collector, point) if config not in first]
     records = [collector.measure(point)]

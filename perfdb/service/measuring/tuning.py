@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import Counter
 from functools import partial
 
 from perfdb.collect.collector import bench_of, shape_of
@@ -51,11 +52,14 @@ def tune(
             points = _without_trials(request, first, sink)
             with monitor.progress_bar("compiling") as advance:
                 precompile(first, points, workers, started + COMPILE_SHARE * budget_s, advance, seeds)
-        budget = Budget(deadline, (deadline - time.time()) / max(1, len(request.points)))
+        # Each kind of station takes every point.
+        of_each_kind = Counter(to_json(station.info.series_fields) for station in stations)
+        budget = Budget.shared(deadline, request.points, min(of_each_kind.values()))
         report, tasks = run_sweep(request, stations, partial(tune_shape, budget, seeds=seeds), sink, monitor)
     results = [(task.used[0], search_result(task.used)) for task in tasks if task.used]
     if missed := len(tasks) - len(results):
-        monitor.note(f"the budget ran out with {missed} shapes untouched; the same command resumes")
+        advice = "the same command resumes" if report.measured else "starting up took all of it, so give more"
+        monitor.note(f"the budget ran out with {missed} shapes untouched; {advice}")
     return report, results
 
 
