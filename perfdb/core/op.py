@@ -71,7 +71,7 @@ class Op:
     sweeps: Mapping[str, Callable[[], Iterable[Point]]] = field(default_factory=dict)
     bench: Bench | None = None
     rule: Rule | None = None
-    complete: Callable[[Point], Point] | None = None  # fills in sizes that follow from others, to measure
+    complete: Callable[[Point], Point] | None = None  # fills in or tidies a point that is to be measured
     read_cases: Callable[[Any], list[Point] | None] | None = None  # a sweep file in the op's own JSON format
     # For the latency model. Costs are further amounts that take time of their own; by default, the axes.
     tiling: Callable[[Columns], Tiling] | None = None
@@ -165,7 +165,8 @@ class Op:
         }
         self.refuse_unknown(query, point)
         for label in self.labels:
-            if (value := query.get(label.name) or label.default) is not None:
+            given = query.get(label.name)  # False and 0 are values
+            if (value := label.default if given is None or given == "" else given) is not None:
                 point[label.name] = standard(label.name, parse_text(label.name, value))
         shape, batch = self._parse_sizes(query)
         point |= shape

@@ -1,5 +1,11 @@
 """A user's op in two files. It needs no torch, so that its workers start at once."""
 
+import perfdb
+from perfdb.collect.own.finding import op_to_measure
+from perfdb.collect.worker.jobs import Job
+from perfdb.collect.worker.process import Measurer
+from tests.support.contract import smallest_point
+
 KERNEL = """\
 import time
 
@@ -36,3 +42,11 @@ def write_own_op(folder, declaration=DECLARATION, kernel=KERNEL):
     (folder / "doubling.py").write_text(kernel)
     (folder / "double.py").write_text(declaration)
     return folder / "double.py"
+
+
+def statuses(op, function, configs):
+    """Of checking each config in turn, in this process, as one worker would."""
+    declared = perfdb.implementation(op, platforms="cpu", configs=configs)(function)
+    measurable = op_to_measure(declared)
+    measurer = Measurer(measurable.bench, measurable.bench.implementations[0])
+    return [measurer.run(Job(smallest_point(measurable), each, None)).status for each in declared.configs]

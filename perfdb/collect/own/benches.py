@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from perfdb.collect.own.declared import OwnImplementation, OwnOp
+from perfdb.collect.own.declared import OwnImplementation, OwnOp, spelt_as_declared
 from perfdb.collect.own.declaring import DEVICE
 from perfdb.collect.own.outputs import relative_error
 from perfdb.collect.own.parcel import Parcel
 from perfdb.collect.own.signatures import call_with, taken_by
+from perfdb.collect.worker.tensors import tensors_in
 from perfdb.collect.worker.tracebacks import explained
 from perfdb.core.bench import Bench, Compiler, Config, Implementation, Lazy, Point
 from perfdb.core.devices import Device, find_device
@@ -44,7 +45,8 @@ def _declared_op(own: OwnOp, parcels: Sequence[Parcel]) -> Op:
     sweeps = {"default": partial(grid, **values), "smoke": partial(grid, **first)}
     inputs, reference = partial(_inputs, parcels[0]), partial(_reference, parcels[0])
     bench = Bench(inputs, reference, relative_error, own.tolerance, implementations=())
-    return replace(own.without_bench(), sweeps=sweeps, bench=bench)
+    spelt = partial(spelt_as_declared, own.labels, own.label_types)
+    return replace(own.without_bench(), sweeps=sweeps, bench=bench, complete=spelt)
 
 
 def _implementation(parcel: Parcel, bench: Bench) -> Implementation:
@@ -98,7 +100,11 @@ def _inputs(parcel: Parcel, point: Point, platform: str) -> Any:
 
 def _bound(function: Callable[..., Any], inputs: Any, config: Config) -> Callable[[], Any]:
     """To a copy of the inputs, since the function may write to them."""
-    inputs = copy.deepcopy(inputs)
+    copies: dict[int, Any] = {}
+    for tensor in tensors_in(inputs):
+        if getattr(tensor, "grad_fn", None):  # torch refuses to copy these, such as a module's weight.T
+            copies[id(tensor)] = copy.deepcopy(tensor.detach(), copies)
+    inputs = copy.deepcopy(inputs, copies)
     if isinstance(inputs, Mapping):
         return partial(function, **inputs, **config)
     return partial(function, *(inputs if isinstance(inputs, tuple | list) else [inputs]), **config)

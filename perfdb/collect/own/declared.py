@@ -77,6 +77,15 @@ def as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
+def spelt_as_declared(labels: Mapping[str, list[str]], types: Mapping[str, type], point: Point) -> Point:
+    """So that 2 and 2.0 make one series."""
+    spelt = {}
+    for name, kind in types.items():
+        value = _typed(name, point[name], kind)
+        spelt[name] = next((text for text in labels[name] if _typed(name, text, kind) == value), str(value))
+    return point | spelt
+
+
 def _typed(label: str, text: str, kind: type) -> Any:
     try:
         return {"true": True, "false": False}[text.casefold()] if kind is bool else kind(text)

@@ -12,6 +12,7 @@ from typing import Any
 from perfdb.collect import runtimes
 from perfdb.collect.worker.jobs import FatalError, Host, Job, NoPlatformError, Outcome, WrongResultError
 from perfdb.collect.worker.sampling import sample
+from perfdb.collect.worker.tensors import is_on_gpu, spoil
 from perfdb.collect.worker.tracebacks import explained
 from perfdb.core.bench import Bench, Implementation, Point
 from perfdb.core.errors import PerfDBError
@@ -19,6 +20,7 @@ from perfdb.core.names import CHAINED
 from perfdb.core.records import OK, WRONG_RESULT
 
 INPUTS_ON = {"triton_interpreter": "cpu"}  # where that is not the platform itself
+SECOND_CALL = ", in a second call; each call must write the whole result afresh"
 
 
 class Measurer:
@@ -44,20 +46,17 @@ class Measurer:
             status = self._runtime.classify(error) or _general_status(error)
             message = str(error) if isinstance(error, WrongResultError) else explained(error)
             is_fatal = isinstance(error, FatalError)
-        self._loaded = None
+        self._loaded = None  # a faulty kernel may have written over its inputs
         return Outcome(status, details={"error": message}, fatal=is_fatal or not self._runtime.recover())
 
     def _check_and_time(self, job: Job) -> Outcome:
         if job.target and self._impl.compiler:
             return Outcome(OK, details=self._impl.compiler.run(job.point, job.config, job.target))
-        inputs, expected = self._load(job.point)
-        call = self._impl.prepare(inputs, job.config)
-        output = self._impl.checked_call(call)
-        error = self._bench.error(output, expected)
-        if not error <= self._bench.tolerance:
-            self._loaded = None  # a wrong kernel may have written over its inputs
-            message = f"relative error {error:.3g}, where {self._bench.tolerance} is allowed"
-            return Outcome(WRONG_RESULT, details={"error": message})
+        call, output, error = self._checked(job)
+        if self._impl.declaration:  # a user's function may keep its output, or other state, between calls
+            spoil(output)
+            del call, output
+            call, output, error = self._checked(job, SECOND_CALL)
         details: dict[str, Any] = {"relative_error": round(error, 6)}
         if job.timing is None:
             return Outcome(OK, details=details)
@@ -74,6 +73,16 @@ class Measurer:
         if self._bench.metrics:
             details["metrics"] = self._bench.metrics(job.point, summary.median_ms)
         return Outcome(OK, float(f"{summary.median_ms:.6g}"), details | self._runtime.conditions())
+
+    def _checked(self, job: Job, occasion: str = "") -> tuple[Callable[[], Any], Any, float]:
+        """The call, its output and its relative error."""
+        inputs, expected = self._load(job.point)
+        call = self._impl.prepare(inputs, job.config)
+        output = self._impl.checked_call(call)
+        error, allowed = self._bench.error(output, expected), self._bench.tolerance
+        if not error <= allowed:
+            raise WrongResultError(f"relative error {error:.3g}, where {allowed} is allowed{occasion}")
+        return call, output, error
 
     def _timer(self, call: Callable[[], Any], job: Job, timing: str) -> Callable[[int], list[float]]:
         def new_call() -> Callable[[], Any]:
@@ -112,15 +121,9 @@ def _refuse_false_timing(output: Any, platform_name: str) -> None:
     interpreter = sys.modules.get("triton.runtime.interpreter")
     if interpreter and getattr(interpreter.interpreter_builder, "grid_dim", None):  # set by each launch
         raise NotImplementedError("Triton's interpreter ran, and its time is no device's; use --check-only")
-    if _is_on_gpu(output) != (platform_name == "cuda"):
-        place = "on" if _is_on_gpu(output) else "not on"
+    if is_on_gpu(output) != (platform_name == "cuda"):
+        place = "on" if is_on_gpu(output) else "not on"
         raise NotImplementedError(f"its result is {place} the GPU; state where it runs with platforms=")
-
-
-def _is_on_gpu(output: Any) -> bool:
-    if isinstance(output, dict | tuple | list):
-        return any(map(_is_on_gpu, output.values() if isinstance(output, dict) else output))
-    return bool(getattr(output, "is_cuda", False))
 
 
 def _general_status(error: Exception) -> str:

@@ -62,7 +62,19 @@ def with_size(candidates: Sequence[Series], name: str) -> list[Series]:
 
 def matching(candidates: Sequence[Series], field: str, value: Any) -> list[Series]:
     wanted = match_key(field, parse_text(field, value))
-    return [series for series in candidates if series.key.match_keys.get(field, ABSENT) == wanted]
+    spelt_alike = [series for series in candidates if series.key.match_keys.get(field, ABSENT) == wanted]
+    return spelt_alike or [series for series in candidates if _has_number(series, field, wanted)]
+
+
+def _has_number(series: Series, label: str, text: str) -> bool:
+    """A user's op may have numbers for labels, which rows hold as Python prints them: 1e-5 as 1e-05."""
+    if not series.declarations:
+        return False
+    try:
+        number = float(text)
+    except ValueError:
+        return False
+    return dict(series.key.labels).get(label) in (repr(number), repr(number).removesuffix(".0"))
 
 
 def values_of(candidates: Sequence[Series], field: str) -> list[str]:

@@ -4,16 +4,13 @@ import pytest
 import torch
 
 import perfdb
-from perfdb.collect.own.finding import op_to_measure
-from perfdb.collect.worker.jobs import Job
-from perfdb.collect.worker.process import Measurer
 from perfdb.kernels.block_sparse.operands import Call
 from perfdb.kernels.block_sparse.reference import Plain
 from perfdb.kernels.elementwise.bench import Rotary
 from perfdb.kernels.qsa import bench as qsa
 from perfdb.kernels.qsa.state import Step
 from perfdb.ops import declared_ops
-from tests.support.contract import smallest_point
+from tests.support.own_op import statuses
 
 WRITES = {"writes": [True, False]}
 
@@ -31,13 +28,6 @@ def block_sparse(writes, **arguments):
 def sparse_step(writes, **arguments):
     step = Step(**arguments)
     return qsa.prepare_plain(step if writes else qsa.with_own_cache(step), {})()[0]
-
-
-def statuses(op_name, function, configs):
-    declared = perfdb.implementation(op_name, platforms="cpu", configs=configs)(function)
-    op = op_to_measure(declared)
-    measurer = Measurer(op.bench, op.bench.implementations[0])
-    return [measurer.run(Job(smallest_point(op), config, None)).status for config in declared.configs]
 
 
 @pytest.mark.parametrize(

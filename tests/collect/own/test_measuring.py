@@ -209,11 +209,11 @@ def test_the_one_config_that_works_wins_over_a_default_that_fails(db, tmp_path):
 
 
 def test_a_config_that_is_wrong_only_sometimes_never_wins(db, tmp_path):
-    """The fast config is wrong in the second of its three checks."""
+    """The fast config is wrong in its second measurement; each gives it two copies of the inputs."""
     racing = DECLARATION.replace("[6, 1]", "[200, 100]").replace(
         "    return doubled(x, pause_ms)",
         "    copies[pause_ms].setdefault(id(x), x)\n"
-        "    return doubled(x, pause_ms) + (pause_ms == 100 and len(copies[100]) == 2)\n"
+        "    return doubled(x, pause_ms) + (pause_ms == 100 and len(copies[100]) == 3)\n"
         "copies = {200: {}, 100: {}}",
     )
     [row] = db.tune(
