@@ -18,7 +18,7 @@ from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.model.latency.roughness import ON_GRID, Roughness
 from perfdb.model.latency.search import ExactIndex, NearestIndex
 
-METHOD = "latency-10"  # raise it when fitting or `Fit` changes, so that stored models are fitted again
+METHOD = "latency-11"  # raise it when fitting or `Fit` changes, so that stored models are fitted again
 MEASURED, INTERPOLATED, EXTRAPOLATED, BORROWED = range(4)  # indices into PREDICTION_SOURCES
 
 

@@ -9,6 +9,7 @@ from perfdb.model.latency.search import kd_tree
 
 MIN_ERROR, MIN_SDS = np.log(1.6), 4.0  # a real step between kernels seldom leaves one shape this far out
 MIN_SHAPES = 8
+MAX_SHARE = 0.2  # of the shapes; where more stand out, the model is at fault and not the measurements
 CONFIRMING_SPREAD = 0.1  # repeats that agree within this bear a measurement out
 MIN_NEIGHBOURS_APART = 0.75  # the share of them; beside a step, about half are on its own side
 
@@ -26,4 +27,4 @@ def find_spikes(shapes: DistinctShapes, residuals: Floats, leave_one_out: Normal
         neighbours = kd_tree(log_coordinates).query(log_coordinates[suspects], k=count + 1)[1][:, 1:]
         gaps = (residuals[suspects, None] - residuals[neighbours]) * np.sign(errors[suspects, None])
         is_spike[suspects] = (gaps > MIN_ERROR / 2).mean(axis=1) >= MIN_NEIGHBOURS_APART
-    return np.asarray(is_spike)
+    return np.asarray(is_spike & (is_spike.mean() <= MAX_SHARE))

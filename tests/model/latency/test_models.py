@@ -5,10 +5,14 @@ import pandas as pd
 import pytest
 
 import perfdb
+from perfdb.core.names import SOURCE_FIELDS
+from perfdb.core.records import Record, Run, SeriesKey
+from perfdb.formats.records import dump_record
 from perfdb.model.latency.coordinates import coordinates_of, shapes_at
 from perfdb.model.latency.fit import fit
 from perfdb.model.latency.model import MEASURED, LatencyModel
 from perfdb.ops import declared_ops, find_op
+from perfdb.ops.shared.fields import grid
 from tests.support.samples import CONTEXT_CSV, read_table, sample_rows
 
 TABLE = read_table(CONTEXT_CSV)
@@ -73,6 +77,23 @@ def test_a_step_between_kernels_is_no_spike(db):
         sample_rows(30, num_heads=16, batch_size=1, isl=isl, latency=np.where(isl > 1500, 3.0, 1.0))
     )
     assert [ask(db, 16, 1, n).latency_ms for n in (1500, 1600)] == [1, 3]
+
+
+def test_a_quarter_of_a_small_table_is_never_taken_for_spikes(db):
+    """The example's plain norm on a CPU, where wide rows were slow from 256 tokens on."""
+    latencies_ms = [0.0547, 0.0597, 0.0683, 0.118, 0.34, 9.52, 13.4, 262.5]
+    shapes = grid(num_tokens=[1, 16, 256, 4096], hidden_size=[1024, 4096])
+    sizes = [["num_tokens", 1], ["hidden_size", 1]]
+    declared = {"doc": "", "sizes": sizes, "bytes": "(2 * num_tokens + 1) * hidden_size * 2"}
+    run = Run("run", {"declaration": {"code": "a", "op": declared}})
+    series = SeriesKey.of(dict.fromkeys(SOURCE_FIELDS, "mine"))
+    records = (
+        Record(str(shape), run, series, shape, {}, False, "ok", latency_ms)
+        for shape, latency_ms in zip(shapes, latencies_ms, strict=True)
+    )
+    db.import_bytes(b"".join(map(dump_record, records)), "mine.jsonl")
+    found = [db.predict(op_name="mine", num_tokens=n, hidden_size=4096).latency_ms for n in (256, 4095)]
+    assert found == pytest.approx([9.52, 262.5], rel=0.01)
 
 
 def test_a_spike_that_repeats_is_trusted(db):
