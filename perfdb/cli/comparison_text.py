@@ -9,15 +9,17 @@ from perfdb.cli.output import cell
 from perfdb.cli.tables import Row, print_wrapped, show_fitted, split_shared
 
 RESULTS = ("baseline_ms", "candidate_ms", "speedup", "verdict", "status")
-VERDICTS = ("failed", "missing", "slower", "unclear", "faster", "same")
+VERDICTS = ("failed", "missing", "slower", "unclear", "faster", "same", "fixed")
 FAILING = VERDICTS[:3]
 MOST_IN_MARKDOWN = 100  # rows of a table; a comment on a pull request holds 65,536 characters
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&@#$!]|(?<![^\W_])_|_(?![^\W_])")  # an underscore within a word is text
 
 
 def gravest_first(rows: Sequence[Row]) -> list[Row]:
-    """Failed shapes, missing ones, and then the others from the greatest slow-down."""
-    return sorted(rows, key=lambda row: (row["speedup"] or 0, VERDICTS.index(row["verdict"])))
+    """Failed shapes, missing ones, and then the others from the greatest slow-down; last the fixed."""
+    return sorted(
+        rows, key=lambda row: (row["verdict"] == "fixed", row["speedup"] or 0, VERDICTS.index(row["verdict"]))
+    )
 
 
 def fails(rows: Sequence[Row]) -> bool:

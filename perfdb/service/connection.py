@@ -238,11 +238,11 @@ class Connection(ABC):
 
         baseline, candidate: the series fields that set each apart, as a mapping or as text; or `run=ID`.
         threshold: the least change that counts; 0.03 by default.
-        gate: if true, a shape that failed in the candidate or is missing from it has a row too.
+        gate: if true, a shape that failed on one side or is missing from the candidate has a row too.
         Other series fields hold for both, and a size keeps only the shapes that have it.
 
         Returns a row a shape: its sizes, baseline_ms, candidate_ms, speedup, and a verdict, which is same,
-        unclear, faster or slower; with gate, also failed or missing, and the status of a failure.
+        unclear, faster or slower; with gate, also failed, missing or fixed, and the status of a failure.
         """
 
     @abstractmethod

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from perfdb.core.errors import PerfDBError, shown
+from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.records import Series
 from perfdb.formats.traces import parse_switch
 from perfdb.service.data.exporting import tidy
-from perfdb.service.quality.gate import FAILED, MISSING, gate_rows, left_out
+from perfdb.service.quality.gate import FAILED, FIXED, MISSING, gate_rows, left_out
 from perfdb.service.quality.pairing import RUN, Collection, file_collection, narrowed, pair_series
 from perfdb.service.quality.shape_tables import (
     THRESHOLD,
@@ -92,7 +92,7 @@ def _compare_series(
     is_successor = all(
         baseline.key.match_keys[n] == candidate.key.match_keys[n] for n in ("device", "framework")
     )
-    kept = ((FAILED, MISSING) if is_successor else (FAILED,)) if options.gate else ()
+    kept = ((FAILED, FIXED, MISSING) if is_successor else (FAILED, FIXED)) if options.gate else ()
     return _result(rows, kept, sizes, threshold_warnings(options.threshold))
 
 
@@ -146,9 +146,14 @@ def _compare_collections(
         field_names |= dict.fromkeys(fields)
         size_names |= dict.fromkeys(shown_sizes(op, rows))
         parts.append(rows.astype({size.name: "Int64" for size in op.sizes}).assign(**fields))
+    if both := field_names.keys() & size_names.keys():
+        raise PerfDBError(
+            f"{listing(sorted(both))} is a label on one side and a size on the other; "
+            "only a collector file says which whole numbers are labels, so compare two of those"
+        )
     rows = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     rows = tidy(rows.reindex(columns=[*field_names, *size_names, *RESULT_COLUMNS]))
-    return _result(rows, (FAILED, MISSING) if options.gate else (), sizes, warnings)
+    return _result(rows, (FAILED, FIXED, MISSING) if options.gate else (), sizes, warnings)
 
 
 def _result(

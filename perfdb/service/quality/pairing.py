@@ -106,6 +106,9 @@ def pair_series(
         values = [values_of([one, other], name) for _, _, one, other in pairs if one and other]
         if unlike := [" and ".join(each) for each in values if len(each) > 1]:
             warnings.append(f"the two sides differ in {name}: {listing(unlike, 3, '; ')}")
+    before, after = ({name for series in side.series for name, _ in series.key.labels} for side in sides)
+    if before != after and any(pair.candidate is None for pair in pairs):
+        warnings.append(f"only one side has the label {listing(sorted(before ^ after))}")
     return pairs
 
 

@@ -72,6 +72,27 @@ def test_failed_missing_and_slower_shapes_lead_and_fail_the_gate(gate):
     )
 
 
+def test_a_candidate_that_mends_a_broken_baseline_passes(gate, request):
+    broken = {8: "wrong_result", 16: "crash"}
+    sizes = [8, 16, 32] if request.node.callspec.id == "versions" else [8, 16]  # a series needs a row
+    status, output, _ = gate(records("main", broken, sizes), records("fix", sizes=sizes))
+    assert (status, output.startswith("PASS: "), "2 fixed" in output) == (0, True, True)
+
+
+def test_a_label_that_only_one_side_has_is_named(compared):
+    with pytest.warns(perfdb.PerfDBWarning, match="only one side has the label layout"):
+        compared(records("main", op_name="mine"), records("fix", op_name="mine", layout="rows"), gate=True)
+
+
+def test_a_whole_number_that_is_a_label_on_one_side_only_is_refused(tmp_path, db):
+    (tmp_path / "a.jsonl").write_bytes(records("main", op_name="mine", group="32"))
+    db.import_file(tmp_path / "a.jsonl")
+    db.measurements().to_csv(tmp_path / "b.csv", index=False)
+    for names in (("a.jsonl", "b.csv"), ("b.csv", "a.jsonl")):
+        with pytest.raises(perfdb.PerfDBError, match="group is a label on one side and a size on the other"):
+            perfdb.compare_files(*(tmp_path / name for name in names), gate=True)
+
+
 def test_a_candidate_with_no_good_shape_fails_by_name(gate):
     status, output, _ = gate(
         records("main", sizes=[8, 16]), records("fix", {8: "crash", 16: "timeout"}, [8, 16])
