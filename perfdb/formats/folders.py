@@ -1,9 +1,10 @@
 """The files that a path stands for: itself, or the tables inside a folder or a wheel."""
 
 import lzma
+import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -46,21 +47,33 @@ def read_start(path: Path) -> bytes:
 @contextmanager
 def members(path: Path) -> Iterator[list[Member]]:
     if path.is_dir():
-        inside = sorted(str(p) for p in path.rglob("*") if p.is_file() and _is_table(p.relative_to(path)))
-        yield _some([Member(p, partial(read_bytes, Path(p)), False) for p in only_tables(inside)], path)
+        inside = (str(p) for p in path.rglob("*") if p.is_file() and _is_table(p.relative_to(path)))
+        yield _some([Member(p, partial(read_bytes, Path(p)), False) for p in _in_order(inside)], path)
     elif path.suffix.casefold() in ARCHIVES:
         try:
             archive = zipfile.ZipFile(path)
         except (OSError, zipfile.BadZipFile) as error:
             raise PerfDBError(f"cannot open {path}: {error}") from None
         with archive:
-            names = only_tables(sorted(name for name in archive.namelist() if _is_table(PurePath(name))))
+            names = _in_order(name for name in archive.namelist() if _is_table(PurePath(name)))
             if path.suffix.casefold() == ".whl":  # an engine's other files are not tables
                 names = list(filter(is_named_table, names)) or names
             check_bytes(sum(archive.getinfo(n).file_size for n in names), str(path), limits.MAX_ARCHIVE_BYTES)
             yield _some([Member(name, partial(_unzip, archive, name), False) for name in names], path)
     else:
         yield [Member(str(path), partial(read_bytes, path), True)]
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """Of tuned tables that share a name the last counts: the outermost, and then the newest release's."""
+
+    def place(name: str) -> tuple[int, list[int]]:
+        folder = PurePath(name).parent
+        return -len(folder.parts), [int(number) for number in re.findall(r"\d{1,9}", folder.name)]
+
+    tables = only_tables(sorted(names))
+    named = sorted(filter(is_named_table, tables), key=place)
+    return [name for name in tables if not is_named_table(name)] + named
 
 
 def _is_table(path: PurePath) -> bool:

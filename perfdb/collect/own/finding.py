@@ -46,9 +46,12 @@ def op_to_measure(target: Measurable, impl_name: str | None = None) -> Op:
         for entry in metadata.entry_points(group=ENTRY_POINTS, name=wanted)
         for parcel in _from_entry_point(entry)
     ]
-    parcels = [each for each in parcels if each.open().name == (impl_name or "").casefold()] or parcels
+    named = [each for each in parcels if each.open().name == (impl_name or "").casefold()]
+    if built_in and parcels and not named:
+        names = listing([*_implementation_names(built_in), *(each.open().name for each in parcels)])
+        raise PerfDBError(f"{built_in.name} has no --impl {shown(impl_name)}; it has {names}")
     if parcels:
-        return op_measuring(parcels)
+        return op_measuring(named or parcels)
     if built_in:
         return built_in
     names = listing([*offered_ops(), *declared_ops()], 40)
@@ -63,8 +66,11 @@ def offered_ops() -> list[str]:
 
 
 def _lacks(op: Op, impl_name: str | None) -> bool:
-    has = [impl.name for impl in op.bench.implementations] if op.bench else []
-    return impl_name is not None and impl_name.casefold() not in has
+    return impl_name is not None and impl_name.casefold() not in _implementation_names(op)
+
+
+def _implementation_names(op: Op) -> list[str]:
+    return [impl.name for impl in op.bench.implementations] if op.bench else []
 
 
 def _from_file(path: Path, op_name: str | None) -> list[Parcel]:

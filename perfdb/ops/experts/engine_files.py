@@ -36,6 +36,8 @@ _NAME = re.compile(
     rf"(?P<variant>({PER_CHANNEL})?({DOWN})?)\.json(\.gz)?",
     re.ASCII,
 )
+# What a browser or a file manager adds to the name of a second copy.
+_COPY_MARK = re.compile(r"( ?\(\d{1,4}\)| (- )?[Cc]opy( \d{1,4})?){1,3}(?=\.json)")
 
 
 def is_named(name: str) -> bool:
@@ -91,7 +93,7 @@ def read(name: str, content: Any, device: str | None) -> tuple[str, TableKey, li
         return None
     if ",backend=" in name:
         raise PerfDBError("it tunes another backend than the Triton kernel", "unsupported")
-    if not (named := _NAME.fullmatch(name)):
+    if not (named := _NAME.fullmatch(_COPY_MARK.sub("", name))):
         raise PerfDBError(f"only its name can say what a fused-MoE table is for, as in {EXAMPLE}")
     key = {part: text for part, text in named.groupdict().items() if text}
     if "block_shape" in key:

@@ -8,7 +8,7 @@ from pathlib import Path
 from perfdb.core.errors import Code, PerfDBError, listing
 from perfdb.core.paths import shipped
 from perfdb.core.results import ImportReport
-from perfdb.core.tables import Contents
+from perfdb.core.tables import Contents, TunedTable
 from perfdb.formats.files import read_file
 from perfdb.formats.folders import members
 from perfdb.formats.tuned_tables import table_formats
@@ -104,7 +104,10 @@ def read_paths(
 
 def _add(writer: Writer, files: Iterable[Contents], report: ImportReport) -> None:
     other_versions = OtherVersions(writer.reader)
+    in_use: list[TunedTable] | None = None  # before the import
     for contents in files:
+        if contents.tuned_tables and in_use is None:
+            in_use = writer.reader.tuned_tables()
         arrival = writer.add(contents)
         findings = Findings(contents, arrival)
         for series_id, key in arrival.series.items():
@@ -115,3 +118,15 @@ def _add(writer: Writer, files: Iterable[Contents], report: ImportReport) -> Non
         found = [*findings.warnings(), *other_versions.warnings(arrival.new_series)]
         report.warnings += [*contents.warnings, *(f"{contents.name}: {text}" for text in found)]
         report.runs += [run_id for run_id in arrival.run_ids if run_id not in report.runs]
+    if in_use:
+        report.warnings += _replacement_warnings(in_use, writer.reader.tuned_tables())
+
+
+def _replacement_warnings(before: Sequence[TunedTable], after: Sequence[TunedTable]) -> list[str]:
+    if not (gone := [table for table in before if table not in after]):
+        return []
+    devices = listing((f"{table.op_name} on {table.device}" for table in gone), 5)
+    return [
+        f"other configs replace those of {len(gone)} stored tuned tables ({devices}); "
+        "`perfdb retract` of the new run brings a table back"
+    ]

@@ -36,6 +36,8 @@ def choose_points(
 
         every = (point for layer in model_fields(op, fields) for point in sweep_points(op, sweep, layer))
         points = list({to_json(point): point for point in every}.values())
+    elif "tp_size" in fields and "moe_tp_size" in op.field_names:
+        raise PerfDBError(f"tp_size goes with model; without one, {op.name} takes moe_tp_size")
     else:
         points = sweep_points(op, sweep, fields)
     if preset is not None:

@@ -4,15 +4,16 @@ import math
 import os
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 from perfdb.collect.collector import bench_of, shape_of
 from perfdb.collect.fleet.discovery import open_fleet
-from perfdb.collect.fleet.station import LocalStation
+from perfdb.collect.fleet.station import LocalStation, Setup
 from perfdb.collect.own.finding import Measurable
 from perfdb.collect.precompile import precompile
 from perfdb.collect.tuner import Budget, SearchResult, Seeds, search_result, tune_shape
-from perfdb.core.bench import Point, no_configs
+from perfdb.core.bench import Implementation, Point, no_configs
 from perfdb.core.devices import DEVICES, find_device
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.op import Op
@@ -40,7 +41,7 @@ def tune(
     request: Request, sink: Sink, monitor: Monitor, budget_s: float | None = None, jobs: int | None = None
 ) -> tuple[CollectReport, list[Searched]]:
     """The totals, and each searched shape with its result. `jobs` processes compile ahead."""
-    started = time.time()
+    started, request = time.time(), replace(request, setup=_only_tunable(request.setup))
     budget_s = math.inf if budget_s is None else budget_s
     deadline = started + budget_s
     with open_fleet(request.setup, request.ray_address, monitor.note) as stations:
@@ -63,8 +64,20 @@ def tune(
     return report, results
 
 
+def _only_tunable(setup: Setup) -> Setup:
+    """With no implementation named, one that has no configs must not stand in for one that cannot run."""
+    bench = bench_of(setup.op)
+    if setup.impl_name or not (tunable := _tunable(setup.op)):
+        return setup
+    return replace(setup, op=replace(setup.op, bench=replace(bench, implementations=tunable)))
+
+
+def _tunable(op: Op) -> tuple[Implementation, ...]:
+    return tuple(impl for impl in bench_of(op).implementations if impl.configs is not no_configs)
+
+
 def _refuse_untunable(op: Op, impl_name: str) -> None:
-    tunable = [impl.name for impl in bench_of(op).implementations if impl.configs is not no_configs]
+    tunable = [impl.name for impl in _tunable(op)]
     if impl_name not in tunable:
         others = f", or an --impl that has: {listing(tunable)}" if tunable else ""
         raise PerfDBError(f"--impl {impl_name} has no config to tune; use `perfdb collect`{others}")

@@ -117,8 +117,9 @@ def test_an_installed_package_offers_its_op_and_only_measuring_loads_it(tmp_path
     (site / "mine-1.dist-info").mkdir(parents=True)
     (site / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     (site / "mine-1.dist-info/entry_points.txt").write_text(
-        "[perfdb.ops]\ndouble = mine.double\nbad = gone\n"
+        "[perfdb.ops]\ndouble = mine.double\nbad = gone\ngemm = matmul\n"
     )
+    (site / "matmul.py").write_text("import perfdb\n@perfdb.implementation('gemm')\ndef mm(weights): ...")
     write_own_op(site / "mine", DECLARATION.replace("from doubling", "from .doubling"))
     monkeypatch.syspath_prepend(site)
     [device] = db.collect("double", n=8)["device"]
@@ -127,6 +128,8 @@ def test_an_installed_package_offers_its_op_and_only_measuring_loads_it(tmp_path
     assert db.predict(op_name="double", device=device, n=8).latency_ms > 6
     assert db.recommend(op_name="double", device=device, n=8).config == {"pause_ms": 6}
     assert "mine" not in sys.modules
+    with pytest.raises(PerfDBError, match="gemm has no --impl 'nn'; it has torch, mm"):
+        db.collect("gemm", impl="nn")
     with pytest.raises(PerfDBError, match="cannot load the entry point bad = gone"):
         db.collect("bad")
     with pytest.raises(PerfDBError, match=r"give the \.py file that declares yours, or one of bad, double"):

@@ -100,6 +100,29 @@ def test_a_file_that_cannot_be_used_is_refused_by_name(db, name, table, message)
     assert str(refusal.value).startswith(name)
 
 
+@pytest.mark.parametrize("mark", [" (1)", "(2)", " copy", " copy 2", " - Copy", " - Copy (2)"])
+@pytest.mark.parametrize("name", [NAME, FP8_NAME])
+def test_a_second_download_of_a_file_is_that_file(db, name, mark):
+    put(db, name.replace(".json", f"{mark}.json"))
+    assert put(db, name).added == 0
+
+
+def test_replacing_a_table_is_reported_and_can_be_undone(any_db):
+    assert put(any_db, NAME).warnings == put(any_db, FP8_NAME).warnings == put(any_db, NAME).warnings == []
+    report = put(any_db, NAME, {"1": WIDE})
+    assert "replace those of 1 stored tuned tables (moe on NVIDIA H200)" in report.warnings[0]
+    any_db.retract(report.runs[0])
+    assert any_db.recommend(**QUERY, num_tokens=1).config == THIN
+
+
+def test_of_a_folder_s_namesakes_the_outermost_counts_and_then_the_newest(db, tmp_path):
+    for folder, each in (("configs/triton_3_9_0", THIN), ("configs/triton_3_10_0", MIDDLE), ("", WIDE)):
+        (tmp_path / "in" / folder).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / folder / NAME).write_text(json.dumps({"1": each}))
+        db.import_file(tmp_path / "in")
+        assert db.recommend(**QUERY, num_tokens=1).config == each
+
+
 def test_a_wheel_gives_its_tables_and_nothing_else(db, tmp_path):
     with zipfile.ZipFile(tmp_path / "engine.whl", "w") as wheel:
         wheel.writestr(f"engine/configs/{NAME}", json.dumps(TABLE))
@@ -185,6 +208,8 @@ def test_a_model_gives_the_shapes():
     ("fields", "message"),
     [
         ({"model": "Llama-3.1-8B"}, "has no routed experts"),
+        ({"model": "Mixtral-8x7B"}, "did you mean mistralai/Mixtral-8x7B-v0.1"),
+        ({"tp_size": 2}, "tp_size goes with model"),
         ({"model": "DeepSeek-V3", "tp_size": 3}, "does not divide evenly by moe_tp_size 3"),
         ({"model": "DeepSeek-V3", "tp_size": 32}, "cuts the blocks of 128"),
         ({"model": "DeepSeek-V3", "moe_dtype": "nvfp4"}, "kernel in bfloat16, float16, fp8_block"),
@@ -194,6 +219,20 @@ def test_a_model_gives_the_shapes():
 def test_a_model_that_cannot_be_tuned_is_refused(fields, message):
     with pytest.raises(PerfDBError, match=message):
         bench.default_config(points(**fields)[0], H200)
+
+
+def test_tune_says_why_the_kernel_cannot_run(db, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(PerfDBError, match=r"--impl vllm cannot run here .*no CUDA GPU"):
+        db.tune("moe", model="Qwen3-30B-A3B")
+
+
+def test_the_bundled_trials_export_a_whole_file_for_each_of_their_layers(bundled):
+    table = bundled.export_configs(op_name="moe", device="H100")
+    counts = pd.DataFrame(table.entries).groupby(["E", "N"])["num_tokens"].agg(tuple).to_dict()
+    assert counts == dict.fromkeys([("8", "7168"), ("128", "768"), ("256", "128")], bench.TOKEN_COUNTS)
+    found = bundled.recommend(**QUERY | {"device": "H100"}, num_tokens=4)
+    assert (found.source, found.speedup) == ("measured", pytest.approx(1.11, abs=0.02))
 
 
 def test_tune_tries_the_imported_tables_configs_first(db, monkeypatch):

@@ -13,8 +13,11 @@ def built_in_name(spelling: str) -> str | None:
 
 
 def unknown_model(name: object) -> PerfDBError:
+    spelling = str(name).strip().casefold()
+    longer = [full for each, full in _BY_SPELLING.items() if spelling and each.startswith(spelling)]
+    guess = f" (did you mean {listing(longer, 3, ' or ')}?)" if longer else ""
     return PerfDBError(
-        f"model {shown(name)} is not built in, and nothing is downloaded; give its config.json "
+        f"model {shown(name)} is not built in{guess}, and nothing is downloaded; give its config.json "
         f"(a mapping; Python and the command line also read a path), or one of {listing(BUILT_IN, 80)}",
         "not_found",
     )
