@@ -19,6 +19,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import perfdb
@@ -82,15 +83,19 @@ def shipped_table(layer: Point, device: str) -> Table:
     return {int(tokens): config for tokens, config in table.items() if tokens.isdigit()}
 
 
+def nearest(table: Table, tokens: int) -> Config:
+    return table[min(table, key=lambda held: abs(held - tokens))]
+
+
 def latencies_ms(collector: Collector, point: Point, configs: dict[str, Config]) -> dict[str, float]:
-    """Timed in turns."""
+    """Timed in turns. A failure is printed, and gives NaN."""
     timings = defaultdict(list)
     for name, config in list(configs.items()) * ROUNDS:
         record = collector.measure(point, config)
         if record.latency_ms is None:
-            raise SystemExit(f"{config} at {point}: {record.status}, {record.details}")
-        timings[name].append(record.latency_ms)
-    return {name: statistics.median(each) for name, each in timings.items()}
+            print(f"{name} {config} at {point}: {record.status}, {record.details}")
+        timings[name].append(record.latency_ms or np.nan)
+    return {name: float(np.median(each)) for name, each in timings.items()}
 
 
 def run_case(fields: dict[str, Any], budget_s: float, folder: str, out: Path) -> None:
@@ -103,7 +108,7 @@ def run_case(fields: dict[str, Any], budget_s: float, folder: str, out: Path) ->
         for tokens in shipped or tuned:
             point = layer | {TOKENS: tokens}
             configs = {
-                "tuned": tuned[min(tuned, key=lambda held: abs(held - tokens))],
+                "tuned": nearest(tuned, tokens),
                 "default": collector.default_config(point),
             }
             rows[tokens] = latencies_ms(
