@@ -58,6 +58,8 @@ def tune(
         budget = Budget.shared(deadline, request.points, min(of_each_kind.values()))
         report, tasks = run_sweep(request, stations, partial(tune_shape, budget, seeds=seeds), sink, monitor)
     results = [(task.used[0], search_result(task.used)) for task in tasks if task.used]
+    if report.already_stored:
+        monitor.note(f"{report.already_stored} stored measurements were used; --repeat measures them again")
     if missed := len(tasks) - len(results):
         advice = "the same command resumes" if report.measured else "starting up took all of it, so give more"
         monitor.note(f"the budget ran out with {missed} shapes untouched; {advice}")
