@@ -23,7 +23,7 @@ def spoil(result: Any) -> None:
     Zeros stay, since a kernel may rely on padding that it cleared once.
     """
     for tensor in tensors_in(result):
-        with suppress(RuntimeError, ValueError):  # it is read-only or broadcast, so no kernel's buffer
+        with suppress(RuntimeError, TypeError, ValueError):  # it is read-only, broadcast or not of numbers
             if hasattr(tensor, "detach"):
                 tensor.detach().copy_(2 * (tensor.float() if tensor.itemsize == 1 else tensor))
             else:

@@ -22,7 +22,7 @@ def gate_rows(baseline: ShapeTable, candidate: ShapeTable, threshold: float) -> 
     before_ms, before = np.append(baseline.latency_ms, np.nan)[rows], np.append(baseline.status, "")[rows]
     is_old_limit = (failed.status == before) & np.isin(before, LIMITS)
     missing = baseline.measured.take(baseline.measured.rows_in(candidate) < 0)
-    was_failing = baseline.take(baseline.status != OK)
+    was_failing = baseline.take(np.isnan(baseline.latency_ms))
     working = candidate.take(candidate.status == OK)
     fixed = working.take(working.rows_in(was_failing) >= 0)
     found = [

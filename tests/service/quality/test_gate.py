@@ -79,6 +79,12 @@ def test_a_candidate_that_mends_a_broken_baseline_passes(gate, request):
     assert (status, output.startswith("PASS: "), "2 fixed" in output) == (0, True, True)
 
 
+def test_a_shape_that_the_baseline_got_wrong_only_once_is_compared(compared):
+    again = records("main", {8: "wrong_result"}, [8], started="2026-01-02T00:00:00+00:00")
+    rows = compared(records("main", sizes=[8]) + again, records("fix", sizes=[8]), gate=True)
+    assert rows["verdict"].tolist() == ["same"]
+
+
 def test_a_label_that_only_one_side_has_is_named(compared):
     with pytest.warns(perfdb.PerfDBWarning, match="only one side has the label layout"):
         compared(records("main", op_name="mine"), records("fix", op_name="mine", layout="rows"), gate=True)
