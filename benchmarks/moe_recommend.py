@@ -1,10 +1,10 @@
-"""What the bundled MoE trials recommend for shapes that they lack, against vLLM's default. Needs an H100.
+"""What the bundled MoE trials predict for shapes that they lack, against vLLM's default. Needs an H100.
 
     python -m benchmarks.unpack_peers peers wheels/vllm-0.35.0-*.whl
     PYTHONPATH=peers python -m benchmarks.moe_recommend
 
-The layers are those of the built-in models on 1 to 8 GPUs, at random counts of tokens, wherever the
-trials answer.
+The counts of tokens are random. `recommend` gives these configs for the tuned layers. It withholds them for
+the others, which are the built-in models' on 1 to 8 GPUs, wherever the trials reach.
 """
 
 import argparse
@@ -18,59 +18,64 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import perfdb
-from benchmarks.moe_tuning import MOE, latencies_ms, nearest, shipped_table
-from perfdb.collect.collector import Collector
+from benchmarks.moe_tuning import CASES, MOE, latencies_ms
+from perfdb import PerfDBError
+from perfdb.collect.collector import Collector, shape_of
+from perfdb.connections.opening import open_database
 from perfdb.core.bench import Config, Point
 from perfdb.core.paths import shipped
-from perfdb.core.records import to_json
 from perfdb.model.serving.architectures.builtin import BUILT_IN
 from perfdb.ops.experts.bench import TOKEN_COUNTS
 from perfdb.ops.experts.engine_files import TOKENS
 from perfdb.service.measuring.sweeps import choose_points
 
 TP_SIZES = (1, 2, 4, 8)
+COUNTS_A_LAYER = {"tuned": 24, "other": 3}
 
 
-def layers() -> list[Point]:
-    found: dict[str, Point] = {}
-    for model, tp_size in itertools.product(BUILT_IN, TP_SIZES):
-        with suppress(perfdb.PerfDBError):  # it has no experts, or none that can be measured so
-            fields: dict[str, list[Any]] = {"model": [model], "tp_size": [tp_size], TOKENS: [1]}
-            found |= {to_json(point): point for point in choose_points(MOE, None, fields, None, None)}
-    return list(found.values())
+def layers_of(model: str, tp_size: int) -> list[Point]:
+    fields: dict[str, list[Any]] = {"model": [model], "tp_size": [tp_size], TOKENS: [1]}
+    try:
+        return choose_points(MOE, None, fields, None, None)
+    except PerfDBError:  # it has no experts, or none that can be measured so
+        return []
 
 
-def recommendations(per_layer: int) -> Iterator[tuple[Point, Config]]:
-    random = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder, perfdb.connect(f"sqlite:///{folder}/perf.db") as db:
+def points() -> Iterator[tuple[str, Point]]:
+    tuned = [layer for case in CASES.values() for layer in layers_of(**case)]
+    every = [layer for each in itertools.product(BUILT_IN, TP_SIZES) for layer in layers_of(*each)]
+    others = [layer for place, layer in enumerate(every) if layer not in tuned + every[:place]]
+    random = np.random.default_rng(1)
+    for group, layers in (("tuned", tuned), ("other", others)):
+        for layer in layers:
+            counts = {round(max(TOKEN_COUNTS) ** share) for share in random.random(COUNTS_A_LAYER[group])}
+            yield from ((group, layer | {TOKENS: count}) for count in sorted(counts))
+
+
+def predictions() -> Iterator[tuple[str, Point, Config]]:
+    with tempfile.TemporaryDirectory() as folder, open_database(f"sqlite:///{folder}/perf.db") as db:
         db.import_file(shipped("data") / "measured/h100_moe_trials.jsonl.gz")
-        for layer in layers():
-            for share in random.random(per_layer):
-                point = layer | {TOKENS: round(max(TOKEN_COUNTS) ** share)}
-                with suppress(perfdb.PerfDBError):  # vLLM's kernel does not take it
-                    found = db.recommend(op_name="moe", device="H100", **point)
-                    if found.source == "interpolated":
-                        yield point, found.config
+        for group, point in points():
+            query = {"op_name": MOE.name, "device": "H100", **point}
+            for series in db.recommender.tuned_series(db.catalog.now(), query):
+                with suppress(PerfDBError):  # vLLM's kernel does not take it
+                    found = series.recommend(shape_of(MOE, point))
+                    if found and found.source == "interpolated":
+                        yield group, point, found.config
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--per-layer", type=int, default=3, help="counts of tokens")
-    options, rows = parser.parse_args(), []
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
+    rows = []
     with Collector(MOE, "vllm") as collector:
-        for point, config in recommendations(options.per_layer):
-            configs = {"recommended": config, "default": collector.default_config(point)}
-            if table := shipped_table(point, collector.host.device.name):
-                configs["file"] = nearest(table, point[TOKENS])
-            rows.append(point | latencies_ms(collector, point, configs))
+        for group, point, config in predictions():
+            configs = {"predicted": config, "default": collector.default_config(point)}
+            rows.append({"group": group, **point, **latencies_ms(collector, point, configs)})
     frame = pd.DataFrame(rows)
     print(f"milliseconds on {collector.host.device.name}\n{frame.to_string()}")
-    print(f"{frame['recommended'].isna().sum()} recommended configs failed")
-    for rival in ("default", "file"):
-        speedups = (frame[rival] / frame["recommended"]).dropna()
+    for name, speedups in (frame["default"] / frame["predicted"]).groupby(frame["group"]):
         print(
-            f"over the {rival}, at {len(speedups)} shapes: geometric mean "
+            f"{name} layers, {len(speedups)} shapes, over the default: geometric mean "
             f"{statistics.geometric_mean(speedups):.3f}, from {speedups.min():.3f} to {speedups.max():.3f}"
         )
 

@@ -6,6 +6,7 @@ of the fused-MoE kernel and of the peers' loaders run too.
 
     pip download --no-deps vllm==0.35.0 sglang==1.0.1 fa3-fwd==0.0.3 aiconfigurator-core==0.12.0 -d wheels
     python -m benchmarks.unpack_peers peers wheels/*.whl
+    pip install msgspec    # for SGLang's sparse kernel
 """
 
 import argparse

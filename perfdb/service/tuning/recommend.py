@@ -1,6 +1,6 @@
 """A kernel config for a query: from trials, else from a published rule, else the kernel's default."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -40,8 +40,7 @@ class Recommender:
             return replace(answer, warnings=warnings + own_code_warnings(snapshot, query, own))
         # A query with fields that only the rule takes is a question for the rule.
         tuned = [] if any(name in query for name in rule_fields) else self.tuned_series(snapshot, query)
-        if tuned and (entry := _entry_of_own_file(snapshot, op, query, tuned)):
-            return entry
+        tuned = _of_same_layer(op, query, tuned)
         found = next(filter(None, (series.recommend(op.parse_shape(query)) for series in tuned)), None)
         if found is None:
             found = _from_rule(snapshot, op, query) or _default(snapshot, op, query)
@@ -126,19 +125,16 @@ def _from_rule(snapshot: Snapshot, op: Op, query: Mapping[str, Any]) -> Recommen
     return op.rule.answer(query, snapshot.tuned_entries(op.name, device) if device else [])
 
 
-def _entry_of_own_file(
-    snapshot: Snapshot, op: Op, query: Mapping[str, Any], tuned: Sequence[TunedSeries]
-) -> Recommendation | None:
-    """A file that was tuned for this very shape comes before trials of other shapes."""
+def _of_same_layer(op: Op, query: Mapping[str, Any], tuned: list[TunedSeries]) -> list[TunedSeries]:
+    """Where an engine has a file for each layer, trials speak only for their own; docs/moe.md says why."""
     if not (op.rule and op.rule.table and (files := op.rule.table.files)):
-        return None
-    shape = {
+        return tuned
+    layer = {
         size.name: size.parse(query[size.name]) if size.name in query else size.default
         for size in op.sizes
         if size.name != files.lookup_size
     }
-    is_tuned = any(shape.items() <= point.items() for series in tuned for point in series.points)
-    return None if is_tuned else _from_rule(snapshot, op, query)
+    return [series for series in tuned if any(layer.items() <= point.items() for point in series.points)]
 
 
 def _default(snapshot: Snapshot, op: Op, query: Mapping[str, Any]) -> Recommendation:

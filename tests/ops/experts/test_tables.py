@@ -154,9 +154,9 @@ def test_trials_replace_entries_and_counts_far_from_any_get_the_default(db, sqli
     assert db.recommend(**QUERY, num_tokens=64).source == "measured"
 
 
-def test_a_shape_s_own_file_comes_before_trials_of_other_shapes(db):
+def test_trials_speak_only_for_their_own_layer(db):
     put_trials(db, {1: MIDDLE, 4: MIDDLE}, inter_size=1024)
-    assert db.recommend(**QUERY, num_tokens=2).source == "interpolated"
+    assert db.recommend(**QUERY, num_tokens=2).source == "default"
     put(db, NAME)
     assert db.recommend(**QUERY, num_tokens=2).config == THIN
     put_trials(db, {1: MIDDLE, 4: MIDDLE})
