@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from perfdb.collect.collector import Collector
-from perfdb.core.bench import CASE, Config, Point
+from perfdb.core.bench import Config, Point
 from perfdb.core.ranking import rank_records, winner_of
 from perfdb.core.records import Record, to_json
 
@@ -25,22 +25,20 @@ class Budget:
     """Times are those of `clock`, which by default is the same on every host of a fleet."""
 
     deadline: float = math.inf
-    turns_left: Mapping[str, int] = field(default_factory=dict)  # by point, its own turn included
+    turns_left: Mapping[str, int] = field(default_factory=dict)  # by a point's JSON; its own turn counts
     clock: Callable[[], float] = time.time
 
     @classmethod
     def shared(cls, deadline: float, points: Sequence[Point], stations: int) -> Self:
         """Among points that so many stations take in order."""
-        turns = {_key(point): math.ceil((len(points) - done) / stations) for done, point in enumerate(points)}
+        turns = {
+            to_json(point): math.ceil((len(points) - done) / stations) for done, point in enumerate(points)
+        }
         return cls(deadline, turns)
 
     def seconds_for(self, point: Point) -> float:
         """An even share of what is left, so that the time which one shape does not need goes to the rest."""
-        return (self.deadline - self.clock()) / self.turns_left.get(_key(point), 1)
-
-
-def _key(point: Point) -> str:
-    return to_json(point | {CASE: point[CASE].name} if CASE in point else point)
+        return (self.deadline - self.clock()) / self.turns_left.get(to_json(point), 1)
 
 
 class SearchResult(NamedTuple):

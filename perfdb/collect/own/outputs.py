@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from perfdb.collect.worker.jobs import WrongResultError
+from perfdb.collect.worker.tensors import is_torch
 
 # A row that cancels to nearly zero is held against this share of the typical row's norm, and not its own.
 LEAST_NORM_SHARE = 0.1
@@ -29,11 +30,11 @@ def relative_error(output: Any, expected: Any) -> float:
     if output is None or isinstance(output, tuple | list | Mapping):
         returned = "None" if output is None else f"a {type(output).__name__}"
         raise WrongResultError(f"the function returned {returned}, where the reference returned one tensor")
-    if _is_torch(expected):
-        output = output.to(expected.device) if _is_torch(output) else expected.new_tensor(output)
+    if is_torch(expected):
+        output = output.to(expected.device) if is_torch(output) else expected.new_tensor(output)
     else:
         output, expected = (
-            np.asarray(_floats(output.cpu()) if _is_torch(output) else output),
+            np.asarray(_floats(output.cpu()) if is_torch(output) else output),
             np.asarray(expected),
         )
     if tuple(output.shape) != tuple(expected.shape):
@@ -71,15 +72,11 @@ def _piece_norms(rows: Any) -> Any:
         *([rows[:, -piece:]] if width % piece else []),
     ]
     norms = [(part**2).sum(-1) ** 0.5 for part in parts]
-    return np.concatenate([each.cpu().numpy() if _is_torch(each) else each for each in norms])
-
-
-def _is_torch(value: object) -> bool:
-    return hasattr(value, "is_cuda")
+    return np.concatenate([each.cpu().numpy() if is_torch(each) else each for each in norms])
 
 
 def _floats(tensor: Any) -> Any:
     """In single precision at least."""
-    if not _is_torch(tensor):
+    if not is_torch(tensor):
         return tensor.astype(np.result_type(tensor, np.float32))
     return tensor.detach().float() if tensor.itemsize < 4 or "int" in str(tensor.dtype) else tensor.detach()

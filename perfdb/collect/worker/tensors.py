@@ -13,8 +13,12 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield value
 
 
+def is_torch(value: object) -> bool:
+    return hasattr(value, "is_cuda")
+
+
 def is_on_gpu(result: Any) -> bool:
-    return any(getattr(tensor, "is_cuda", False) for tensor in tensors_in(result))
+    return any(is_torch(tensor) and tensor.is_cuda for tensor in tensors_in(result))
 
 
 def spoil(result: Any) -> None:
@@ -24,7 +28,7 @@ def spoil(result: Any) -> None:
     """
     for tensor in tensors_in(result):
         with suppress(RuntimeError, TypeError, ValueError):  # it is read-only, broadcast or not of numbers
-            if hasattr(tensor, "detach"):
+            if is_torch(tensor):
                 tensor.detach().copy_(2 * (tensor.float() if tensor.itemsize == 1 else tensor))
             else:
                 tensor += tensor

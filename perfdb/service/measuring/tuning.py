@@ -41,7 +41,8 @@ def tune(
     request: Request, sink: Sink, monitor: Monitor, budget_s: float | None = None, jobs: int | None = None
 ) -> tuple[CollectReport, list[Searched]]:
     """The totals, and each searched shape with its result. `jobs` processes compile ahead."""
-    started, request = time.time(), replace(request, setup=_only_tunable(request.setup))
+    started = time.time()
+    request = replace(request, setup=_only_tunable(request.setup))
     budget_s = math.inf if budget_s is None else budget_s
     deadline = started + budget_s
     with open_fleet(request.setup, request.ray_address, monitor.note) as stations:
