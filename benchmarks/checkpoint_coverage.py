@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import perfdb
-from perfdb.model.serving.architectures import architecture_of
 from perfdb.service.connection import Connection
+from perfdb.serving.models.architectures.reading import architecture_of
 
 CONFIGS = "aiconfigurator_core/model_configs"
 FILES = ("config.json", "hf_quant_config.json")

@@ -24,10 +24,10 @@ from perfdb.collect.collector import Collector, shape_of
 from perfdb.connections.opening import open_database
 from perfdb.core.bench import Config, Point
 from perfdb.core.paths import shipped
-from perfdb.model.serving.architectures.builtin import BUILT_IN
 from perfdb.ops.experts.bench import TOKEN_COUNTS
 from perfdb.ops.experts.engine_files import TOKENS
 from perfdb.service.measuring.sweeps import choose_points
+from perfdb.serving.models.architectures.builtin import BUILT_IN
 
 TP_SIZES = (1, 2, 4, 8)
 COUNTS_A_LAYER = {"tuned": 24, "other": 3}

@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import perfdb.model.serving.engines
+import perfdb.serving.engines
 from benchmarks.serving_fit import slopes_at, solve
 from benchmarks.serving_runs import Case, current_runs, hopper_runs, replays
 from perfdb.connections.opening import open_database
-from perfdb.model.serving.engines.overheads import Overheads, overheads_of
-from perfdb.model.serving.engines.settings import ENGINES
+from perfdb.serving.cost.overheads import Overheads, overheads_of
+from perfdb.serving.engines.settings import ENGINES
 
-OVERHEADS_FILE = Path(perfdb.model.serving.engines.__file__).with_name("overheads.toml")
+OVERHEADS_FILE = Path(perfdb.serving.engines.__file__).with_name("overheads.toml")
 
 
 def scores(cases: Sequence[Case], overheads_for: Callable[[Case], Overheads]) -> pd.DataFrame:

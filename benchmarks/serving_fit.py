@@ -15,8 +15,8 @@ from scipy.optimize import least_squares
 
 from benchmarks.serving_runs import Case
 from perfdb.model.arrays import Floats
-from perfdb.model.serving.engines.overheads import TYPICAL, Overheads
-from perfdb.model.serving.engines.settings import ENGINES
+from perfdb.serving.cost.overheads import TYPICAL, Overheads
+from perfdb.serving.engines.settings import ENGINES
 
 # Round first guesses, and the spread of each one's logarithm. All engines share one departure from the
 # guess, and each has its own from that.

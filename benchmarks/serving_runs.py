@@ -3,7 +3,6 @@
 import json
 import zipfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,16 +12,16 @@ import pandas as pd
 
 from perfdb.connections.local import Database
 from perfdb.model.arrays import Floats
-from perfdb.model.serving.engines.overheads import Overheads
-from perfdb.model.serving.simulation.calibration import FIGURES
-from perfdb.model.serving.simulation.closed_loop import closed_loop
-from perfdb.model.serving.simulation.cluster import Cluster
-from perfdb.model.serving.simulation.loop import run
-from perfdb.model.serving.workloads.workload import Workload
-from perfdb.service.capacity.clusters import cluster_of
-from perfdb.service.capacity.estimating import fitting_cluster
+from perfdb.service.capacity.deployments import deployment_of
+from perfdb.service.capacity.estimating import fitting_deployment
 from perfdb.service.capacity.fields import EstimateFields, SimulateFields
 from perfdb.service.capacity.workloads import workload_of
+from perfdb.serving.calibration.fit import METRICS
+from perfdb.serving.cost.overheads import Overheads
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.simulator.closed_loop import closed_loop
+from perfdb.serving.simulator.loop import run
+from perfdb.serving.workloads.workload import Workload
 
 Row = Mapping[Hashable, Any]
 Simulate = Callable[[Overheads], Floats]
@@ -86,14 +85,14 @@ def replays(db: Database, folder: Path) -> Iterator[Case]:
         requests = pd.read_csv(path.with_suffix(".csv.gz")).drop(columns=list(MEANS))
         fields = SimulateFields.parse(about["deployment"] | {"requests": requests})
         workload = workload_of(fields)
-        cluster = cluster_of(db.catalog.now(), db.models, fields, workload)
-        simulate = partial(_replay_ms, cluster, workload, about["warm_up"])
+        deployment = deployment_of(db.catalog.now(), db.models, fields, workload)
+        simulate = partial(_replay_ms, deployment, workload, about["warm_up"])
         figures = ("ttft_p50_ms", "ttft_p90_ms", "tpot_ms")
         measured_ms, peer_ms = (
             np.array([about[side][name] for name in figures]) for side in ("measured", "peer")
         )
         group = path.stem.rsplit("-", 2)[0]
-        yield Case("replays", group, cluster.framework, figures, measured_ms, peer_ms, simulate, simulate)
+        yield Case("replays", group, deployment.framework, figures, measured_ms, peer_ms, simulate, simulate)
 
 
 def _closed_loop_case(
@@ -102,7 +101,9 @@ def _closed_loop_case(
     def simulator(more: dict[str, Any]) -> Simulate:
         named = {"device": row["system"], "framework": row["backend"]} | {name: row[name] for name in SIZES}
         fields = EstimateFields.parse(named | query | more)
-        return partial(_closed_loop_ms, fitting_cluster(db.catalog.now(), db.models, fields, None)[0], fields)
+        return partial(
+            _closed_loop_ms, fitting_deployment(db.catalog.now(), db.models, fields, None)[0], fields
+        )
 
     measured_ms = np.array([row[name] for name in MEANS])
     peer_ms = np.array([row.get(f"peer_{name}", np.nan) for name in MEANS])
@@ -111,15 +112,15 @@ def _closed_loop_case(
     return Case(source, group, row["backend"], MEANS, measured_ms, peer_ms, plain, as_run)
 
 
-def _closed_loop_ms(cluster: Cluster, fields: EstimateFields, overheads: Overheads) -> Floats:
+def _closed_loop_ms(deployment: Deployment, fields: EstimateFields, overheads: Overheads) -> Floats:
     load = (fields.isl, fields.osl, fields.batch_size, fields.range_ratio)
-    found = closed_loop(replace(cluster, overheads=overheads), *load)
+    found = closed_loop(deployment.with_overheads(overheads), *load)
     return np.array([found.ttft_ms, found.tpot_ms])
 
 
-def _replay_ms(cluster: Cluster, workload: Workload, warm_up: int, overheads: Overheads) -> Floats:
-    outcome = run(replace(cluster, overheads=overheads), workload)
-    return np.array([figure.of(getattr(outcome, figure.latency)[warm_up:]) for figure in FIGURES])
+def _replay_ms(deployment: Deployment, workload: Workload, warm_up: int, overheads: Overheads) -> Floats:
+    outcome = run(deployment.with_overheads(overheads), workload)
+    return np.array([figure.of(getattr(outcome, figure.latency)[warm_up:]) for figure in METRICS])
 
 
 def _checkpoint(wheel: Path, name: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from perfdb.cli.output import note, printable, show, show_rows
 from perfdb.core.capacity import Calibration, Estimate, Latency, Part, Simulation
-from perfdb.core.plans import Deployment, Plan, cells_of, rounded
+from perfdb.core.plans import Option, Plan, cells_of, rounded
 
 WIDEST = 110  # columns; longer lines of prose are hard to read
 
@@ -109,7 +109,7 @@ def _part_row(part: Part) -> dict[str, Any]:
     }
 
 
-def _front_row(deployment: Deployment, names_device: bool) -> dict[str, Any]:
+def _front_row(deployment: Option, names_device: bool) -> dict[str, Any]:
     return {
         "TPOT ms": rounded(deployment.tpot_ms),
         "TTFT ms": rounded(deployment.ttft_ms),

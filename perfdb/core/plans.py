@@ -54,7 +54,7 @@ class Statistic:
 
 
 @dataclass(frozen=True)
-class Deployment:
+class Option:
     """One way to serve a workload. `validated` is true if real runs checked its GPU, engine and mode."""
 
     mode: Mode
@@ -101,17 +101,15 @@ class Plan(Readable):
     """
 
     answer: str = field(default="", kw_only=True)
-    options: list[Deployment] = field(default_factory=list, kw_only=True)
-    front: list[Deployment]
-    fewest_gpus: list[Deployment]
+    options: list[Option] = field(default_factory=list, kw_only=True)
+    front: list[Option]
+    fewest_gpus: list[Option]
     warnings: list[str]
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
         lists = (name for name in ("options", "front", "fewest_gpus") if name in body)
-        return result_of(
-            cls, {**body, **{name: list(map(Deployment.from_json, body[name])) for name in lists}}
-        )
+        return result_of(cls, {**body, **{name: list(map(Option.from_json, body[name])) for name in lists}})
 
     def _repr_html_(self) -> str:
         import pandas as pd
@@ -126,30 +124,30 @@ class Plan(Readable):
         )
 
 
-def cells_of(deployment: Deployment) -> dict[str, str]:
+def cells_of(option: Option) -> dict[str, str]:
     """It has no cost without a price."""
-    types = dict.fromkeys(filter(None, (deployment.gemm_dtype, deployment.moe_dtype)))
+    types = dict.fromkeys(filter(None, (option.gemm_dtype, option.moe_dtype)))
     cells = {
-        "GPUs": f"{deployment.gpus} x {deployment.device}",
-        "replicas": deployment.layout,
-        "engine": engine_of(deployment),
-        "types": f"{' and '.join(types)} weights, {deployment.kv_cache_dtype} cache",
-        "tokens/s/GPU": rounded(deployment.tokens_per_s_per_gpu),
+        "GPUs": f"{option.gpus} x {option.device}",
+        "replicas": option.layout,
+        "engine": engine_of(option),
+        "types": f"{' and '.join(types)} weights, {option.kv_cache_dtype} cache",
+        "tokens/s/GPU": rounded(option.tokens_per_s_per_gpu),
     }
-    if deployment.cost_per_million_tokens is not None:
-        cells["cost/M tokens"] = rounded(deployment.cost_per_million_tokens)
-    for each in deployment.latencies:
+    if option.cost_per_million_tokens is not None:
+        cells["cost/M tokens"] = rounded(option.cost_per_million_tokens)
+    for each in option.latencies:
         cells[each.name] = (
             f"{rounded(each.latency_ms)} ms ({rounded(each.low_ms)} to {rounded(each.high_ms)})"
         )
     return cells | {
-        "extrapolated": f"{deployment.extrapolated_share:.0%}",
-        "validated": "yes" if deployment.validated else "no: borrowed" if deployment.borrowed else "no",
+        "extrapolated": f"{option.extrapolated_share:.0%}",
+        "validated": "yes" if option.validated else "no: borrowed" if option.borrowed else "no",
     }
 
 
-def engine_of(deployment: Deployment) -> str:
-    return " ".join(filter(None, (deployment.framework, deployment.version)))
+def engine_of(option: Option) -> str:
+    return " ".join(filter(None, (option.framework, option.version)))
 
 
 def rounded(number: float) -> str:

@@ -4,13 +4,13 @@ import numpy as np
 
 from perfdb import PerfDBError
 from perfdb.core.devices import find_device
-from perfdb.model.serving.architectures import architecture_of
-from perfdb.model.serving.architectures.builtin import BUILT_IN
-from perfdb.model.serving.checkpoints import read_checkpoint
-from perfdb.model.serving.cost.calls import Timings
-from perfdb.model.serving.parallelism import Parallelism
-from perfdb.model.serving.replica import Replica
 from perfdb.ops import find_op
+from perfdb.serving.cost.calls import Timings
+from perfdb.serving.models.architectures.builtin import BUILT_IN
+from perfdb.serving.models.architectures.reading import architecture_of
+from perfdb.serving.models.checkpoints.checkpoint import read_checkpoint
+from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.replica import Replica
 from tests.support import made_up
 
 LLAMA, DEEPSEEK = "meta-llama/Llama-3.1-8B", "deepseek-ai/DeepSeek-V3"

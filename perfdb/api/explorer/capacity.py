@@ -12,12 +12,12 @@ from perfdb.core.names import is_dtype, match_key, standard
 from perfdb.core.records import Series
 from perfdb.formats.simulations import summary_json
 from perfdb.formats.traces import Trace
-from perfdb.model.serving.architectures.builtin import BUILT_IN, built_in_name
 from perfdb.plot.simulations import LATENCIES, distribution_figure, timeline_figure
 from perfdb.plot.style import Json
 from perfdb.service.capacity.fields import EstimateFields, Fields, PlanFields, SimulateFields
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import newest_first
+from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name
 
 WEIGHTS = "gemm_dtype"  # every model needs tables with this label
 

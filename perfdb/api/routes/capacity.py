@@ -14,8 +14,8 @@ from perfdb.api.work import Report, slow
 from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.plans import Plan
 from perfdb.formats.simulations import FRAMES, simulation_bytes
-from perfdb.model.serving.architectures.builtin import BUILT_IN
 from perfdb.service.capacity.fields import CalibrateFields, EstimateFields, Fields, PlanFields, SimulateFields
+from perfdb.serving.models.architectures.builtin import BUILT_IN
 
 router = APIRouter(prefix="/v1", tags=["capacity"])
 

@@ -10,10 +10,6 @@ from perfdb.core.records import Series
 from perfdb.model.arrays import Floats
 from perfdb.model.borrowing.arithmetic import arithmetic_of, has_hardware
 from perfdb.model.borrowing.blend import ENOUGH_SHAPES
-from perfdb.model.serving.cost.calls import Table, Timings
-from perfdb.model.serving.cost.costs import NO_SERIES
-from perfdb.model.serving.cost.steps import needed_tables, stand_in_warnings
-from perfdb.model.serving.replica import Replica
 from perfdb.ops import op_of
 from perfdb.service.borrowing.borrower import Borrower
 from perfdb.service.borrowing.lenders import SOFTWARE_FIELDS, by_device, lendable, nearest_lenders
@@ -25,6 +21,10 @@ from perfdb.service.query.answers import Refused
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice
+from perfdb.serving.cost.calls import Table, Timings
+from perfdb.serving.cost.costs import NO_SERIES
+from perfdb.serving.cost.steps import needed_tables, stand_in_warnings
+from perfdb.serving.models.replica import Replica
 
 SPARSE = 4  # a table of few rows borrows if its nearest lender has this many times as many
 

@@ -7,15 +7,15 @@ import numpy as np
 from perfdb.core.capacity import Calibration, Comparison
 from perfdb.core.errors import PerfDBError
 from perfdb.model.arrays import Floats
-from perfdb.model.serving.simulation.calibration import FIGURES, MEAN_TTFT, MEDIAN_TPOT, SPREADS, calibrated
-from perfdb.model.serving.simulation.loop import Progress
-from perfdb.model.serving.workloads.workload import Figure, MeasuredRun
-from perfdb.service.capacity.clusters import cluster_of
+from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.describing import POOR_FIT, calibrated_description, does_not_fit
 from perfdb.service.capacity.fields import CalibrateFields, Query
 from perfdb.service.capacity.measured_runs import measured_runs
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.calibration.fit import MEAN_TTFT, MEDIAN_TPOT, METRICS, SPREADS, calibrated
+from perfdb.serving.simulator.loop import Progress
+from perfdb.serving.workloads.workload import MeasuredRun, Metric
 
 MOST_REQUESTS = 8000  # of all results after their warm-ups; a fit replays them some thirty times
 POOR_FIT_PCT = 15
@@ -29,18 +29,18 @@ def calibrate(
     fields = CalibrateFields.parse(query)
     whole_runs = measured_runs(fields)
     runs = [_shortened(run, MOST_REQUESTS // len(whole_runs)) for run in whole_runs]
-    clusters = [cluster_of(snapshot, models, _fields_of(run, fields), run.workload) for run in runs]
-    for cluster, run in zip(clusters, runs, strict=True):
-        if not any(run.measured(figure) > 0 for figure in (*FIGURES, MEAN_TTFT, MEDIAN_TPOT)):
+    deployments = [deployment_of(snapshot, models, _fields_of(run, fields), run.workload) for run in runs]
+    for deployment, run in zip(deployments, runs, strict=True):
+        if not any(run.measured(metric) > 0 for metric in (*METRICS, MEAN_TTFT, MEDIAN_TPOT)):
             raise PerfDBError(f"{run.name} has no measured ttft_ms or tpot_ms after its warm-up")
         longest = int((run.workload.isl + run.workload.osl).max())
-        for group in cluster.groups:
+        for group in deployment.groups:
             if not group.capacity(longest):
                 raise does_not_fit(group, longest)
 
-    fit = calibrated(clusters, runs, progress)
+    fit = calibrated(deployments, runs, progress)
     comparisons = [
-        Comparison(runs[target.run].name, _named(target.figure), target.measured_ms, before_ms, after_ms)
+        Comparison(runs[target.run].name, _named(target.metric), target.measured_ms, before_ms, after_ms)
         for target, before_ms, after_ms in zip(
             fit.targets, fit.before_ms.tolist(), fit.after_ms.tolist(), strict=True
         )
@@ -61,7 +61,7 @@ def calibrate(
     return Calibration(
         name=fields.name,
         constants=constants,
-        default_constants={name: getattr(clusters[0].overheads, name) for name in SPREADS},
+        default_constants={name: getattr(deployments[0].overheads, name) for name in SPREADS},
         error_before_pct=float(
             np.mean([100 * abs(each.before_ms / each.measured_ms - 1) for each in comparisons])
         ),
@@ -69,7 +69,7 @@ def calibrate(
         ttft_range=list(fit.accuracy.ttft),
         tpot_range=list(fit.accuracy.tpot),
         comparisons=comparisons,
-        deployment=calibrated_description(clusters[0]),
+        deployment=calibrated_description(deployments[0]),
         warnings=[*warnings, POOR_FIT] if _is_poor(constants, error_after_pct) else warnings,
     )
 
@@ -104,11 +104,11 @@ def _shortened(run: MeasuredRun, most: int) -> MeasuredRun:
     )
 
 
-def _named(figure: Figure) -> str:
+def _named(metric: Metric) -> str:
     return (
-        figure.latency
-        if figure.percentile is None
-        else figure.latency.replace("_", f"_p{figure.percentile:g}_")
+        metric.latency
+        if metric.percentile is None
+        else metric.latency.replace("_", f"_p{metric.percentile:g}_")
     )
 
 

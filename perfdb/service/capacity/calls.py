@@ -7,15 +7,15 @@ from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.plans import Plan
-from perfdb.model.serving.simulation.loop import Progress
 from perfdb.service.capacity.calibrating import calibrate
 from perfdb.service.capacity.estimating import estimate
 from perfdb.service.capacity.fields import Query
-from perfdb.service.capacity.planning import plan
+from perfdb.service.capacity.planning.planning import plan
 from perfdb.service.capacity.simulating import simulate
 from perfdb.service.query.catalog import Catalog
 from perfdb.service.query.frames import stated
 from perfdb.service.query.models import Models
+from perfdb.serving.simulator.loop import Progress
 from perfdb.store.store import Store
 
 

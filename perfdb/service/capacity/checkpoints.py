@@ -10,9 +10,10 @@ from typing import Any
 from perfdb.core.errors import PerfDBError
 from perfdb.formats.files import parse_json
 from perfdb.formats.folders import read_bytes
-from perfdb.model.serving.architectures.builtin import BUILT_IN, built_in_name, unknown_model
-from perfdb.model.serving.checkpoints import CONFIG_FILE, SIDE_FILES, UNQUANTIZED, Checkpoint, read_checkpoint
-from perfdb.model.serving.replica import Replica
+from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name, unknown_model
+from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, SIDE_FILES, Checkpoint, read_checkpoint
+from perfdb.serving.models.checkpoints.weight_formats import UNQUANTIZED
+from perfdb.serving.models.replica import Replica
 
 MAX_CONFIG_BYTES = 2**24  # a list of every expert's format takes a few megabytes
 CACHED_CHECKPOINTS = 16  # a plan asks for its checkpoint once a layout

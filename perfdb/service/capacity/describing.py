@@ -6,11 +6,11 @@ from typing import Any
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.model.latency.model import EXTRAPOLATED
-from perfdb.model.serving.engines.disaggregated import DISAGGREGATED_WARNING
-from perfdb.model.serving.engines.overheads import Accuracy, ErrorRange
-from perfdb.model.serving.replica import GIB
-from perfdb.model.serving.simulation.breakdown import MeanStep
-from perfdb.model.serving.simulation.cluster import Cluster, ReplicaGroup
+from perfdb.serving.cost.overheads import Accuracy, ErrorRange
+from perfdb.serving.deployment import Deployment, ReplicaGroup
+from perfdb.serving.engines.disaggregated import DISAGGREGATED_WARNING
+from perfdb.serving.models.replica import GIB
+from perfdb.serving.simulator.breakdown import MeanStep
 
 Description = dict[str, str | int | float | bool]
 
@@ -45,16 +45,16 @@ KERNEL_FIELDS = (
 )
 
 
-def description(cluster: Cluster) -> Description:
-    main = cluster.main
+def description(deployment: Deployment) -> Description:
+    main = deployment.main
     replica = main.replica
     fields: Description = {
-        "model": cluster.model,
+        "model": deployment.model,
         "device": replica.device.name,
-        "framework": cluster.framework,
+        "framework": deployment.framework,
     }
-    if cluster.version:
-        fields["version"] = cluster.version
+    if deployment.version:
+        fields["version"] = deployment.version
     fields |= _sizes(main)
     fields["gemm_dtype"] = replica.main_dtype("dense")
     if replica.architecture.experts:
@@ -64,26 +64,26 @@ def description(cluster: Cluster) -> Description:
     fields["memory_fraction"] = main.memory.memory_fraction
     if main.kv_cache_tokens:
         fields["kv_cache_tokens"] = main.kv_cache_tokens
-    if cluster.is_borrowed:
+    if deployment.is_borrowed:
         fields["borrow"] = True
-    if cluster.calibration:
-        fields["calibration"] = cluster.calibration
-    if main.count > 1 or cluster.prefill:
-        fields |= {"replicas": main.count, "router": cluster.router}
-    if cluster.prefill:
-        fields["prefill_replicas"] = cluster.prefill.count
-        fields |= {f"prefill_{name}": size for name, size in _sizes(cluster.prefill).items()}
+    if deployment.calibration:
+        fields["calibration"] = deployment.calibration
+    if main.count > 1 or deployment.prefill:
+        fields |= {"replicas": main.count, "router": deployment.router}
+    if deployment.prefill:
+        fields["prefill_replicas"] = deployment.prefill.count
+        fields |= {f"prefill_{name}": size for name, size in _sizes(deployment.prefill).items()}
     return fields
 
 
-def calibrated_description(cluster: Cluster) -> Description:
+def calibrated_description(deployment: Deployment) -> Description:
     """All models that come as configs have one name, so their sizes tell them apart."""
-    return description(cluster) | {"parameters": cluster.main.replica.architecture.parameters}
+    return description(deployment) | {"parameters": deployment.main.replica.architecture.parameters}
 
 
-def differences(fitted_on: Mapping[str, Any], cluster: Cluster) -> str:
-    """The fields in which the cluster's kernels are not those that a calibration was fitted on."""
-    own = calibrated_description(cluster)
+def differences(fitted_on: Mapping[str, Any], deployment: Deployment) -> str:
+    """The fields in which the deployment's kernels are not those that a calibration was fitted on."""
+    own = calibrated_description(deployment)
     model_key = "parameters" if "parameters" in fitted_on else "model"
     changed = ["model"] if fitted_on.get(model_key) != own[model_key] else []
     return listing(changed + [name for name in KERNEL_FIELDS if fitted_on.get(name) != own.get(name)])
@@ -105,7 +105,7 @@ def does_not_fit(group: ReplicaGroup, length: int) -> PerfDBError:
     )
 
 
-def accuracy_with_tables(cluster: Cluster, steps: list[MeanStep]) -> Accuracy:
+def accuracy_with_tables(deployment: Deployment, steps: list[MeanStep]) -> Accuracy:
     """The error seen on real runs and that of the tables, as independent errors in log space.
 
     A calibration has measured the tables' error, but for the shapes that lie beyond them.
@@ -115,28 +115,28 @@ def accuracy_with_tables(cluster: Cluster, steps: list[MeanStep]) -> Accuracy:
         margin = math.log1p(step.costs.margin_ms[0] / step.costs.gpu_ms[0])
         if step.pool.group.borrowed:
             margin = math.asinh(step.costs.borrowed_margin_ms[0] / step.costs.gpu_ms[0])
-        unchecked = float(step.costs.extrapolated_share[0]) if cluster.is_calibrated else 1
+        unchecked = float(step.costs.extrapolated_share[0]) if deployment.is_calibrated else 1
         margins[step.phase] = max(margins[step.phase], unchecked * margin)
-    ttft, tpot = cluster.accuracy
+    ttft, tpot = deployment.accuracy
     return Accuracy(_widened(ttft, margins["prefill"]), _widened(tpot, margins["decode"]))
 
 
-def pricing_warnings(cluster: Cluster, steps: list[MeanStep]) -> list[str]:
-    return list(dict.fromkeys(_pricing_warnings(cluster, steps)))
+def pricing_warnings(deployment: Deployment, steps: list[MeanStep]) -> list[str]:
+    return list(dict.fromkeys(_pricing_warnings(deployment, steps)))
 
 
-def _pricing_warnings(cluster: Cluster, steps: list[MeanStep]) -> Iterator[str]:
-    if cluster.prefill and not cluster.is_calibrated:
+def _pricing_warnings(deployment: Deployment, steps: list[MeanStep]) -> Iterator[str]:
+    if deployment.prefill and not deployment.is_calibrated:
         yield DISAGGREGATED_WARNING
-    if cluster.measured and not cluster.is_calibrated:
-        yield f"the calibration's runs were {cluster.measured.mode}, so the intervals are not narrowed"
+    if deployment.measured and not deployment.is_calibrated:
+        yield f"the calibration's runs were {deployment.measured.mode}, so the intervals are not narrowed"
     for step in steps:
         yield from step.costs.warnings
         beyond = [part for part in step.costs.parts if part.source[0] == EXTRAPOLATED]
         if (share := sum(part.latency_ms[0] for part in beyond) / step.costs.gpu_ms[0]) > NOTABLE_SHARE:
             names = listing(part.name for part in beyond)
             yield f"{share:.0%} of a {step.phase} step lies beyond the measured shapes: {names}"
-    if any(group.replica.joined_gpus > group.replica.device.link_domain_gpus for group in cluster.groups):
+    if any(group.replica.joined_gpus > group.replica.device.link_domain_gpus for group in deployment.groups):
         yield MULTI_HOST
 
 

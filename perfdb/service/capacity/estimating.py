@@ -6,13 +6,7 @@ from typing import Any, cast
 
 from perfdb.core.capacity import Calibration, Estimate, Memory, Part
 from perfdb.core.results import PREDICTION_SOURCES
-from perfdb.model.serving.replica import GIB
-from perfdb.model.serving.simulation.breakdown import MeanStep, mean_steps
-from perfdb.model.serving.simulation.closed_loop import ClosedLoop, closed_loop, running_capacity
-from perfdb.model.serving.simulation.cluster import Cluster
-from perfdb.model.serving.simulation.steady import Steady
-from perfdb.model.serving.workloads.made_up import made_up
-from perfdb.service.capacity.clusters import cluster_of
+from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.describing import (
     Description,
     accuracy_with_tables,
@@ -24,6 +18,12 @@ from perfdb.service.capacity.fields import DeploymentFields, EstimateFields, Que
 from perfdb.service.capacity.tables import DeviceTables
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.models.replica import GIB
+from perfdb.serving.simulator.breakdown import MeanStep, mean_steps
+from perfdb.serving.simulator.closed_loop import ClosedLoop, closed_loop, running_capacity
+from perfdb.serving.simulator.steady import Steady
+from perfdb.serving.workloads.synthetic import synthetic
 
 CAPACITY_DOUBT = 0.2  # an engine's memory settings move the cache's size by about this share
 LOCKSTEP_FACTOR = 4  # of the shortest TTFT; requests that are spread out seldom wait so long on average
@@ -34,22 +34,22 @@ def estimate(
     snapshot: Snapshot, models: Models, query: Query, calibration: Calibration | None = None
 ) -> Estimate:
     fields = EstimateFields.parse(query)
-    cluster, warnings = fitting_cluster(snapshot, models, fields, calibration)
-    found = closed_loop(cluster, fields.isl, fields.osl, fields.batch_size, fields.range_ratio)
+    deployment, warnings = fitting_deployment(snapshot, models, fields, calibration)
+    found = closed_loop(deployment, fields.isl, fields.osl, fields.batch_size, fields.range_ratio)
     tpot_ms = found.tpot_ms
     if math.isnan(tpot_ms):  # what a second token would take
-        tpot_ms = Steady(cluster.main, cluster.overheads).token_ms(found.running, fields.isl + 1)
+        tpot_ms = Steady(deployment.main).token_ms(found.running, fields.isl + 1)
     e2e_ms = found.ttft_ms + (found.mean_osl - 1) * tpot_ms
-    requests_per_s = 1000 * fields.batch_size * cluster.main.replica.parallelism.attention_dp_size / e2e_ms
+    requests_per_s = 1000 * fields.batch_size * deployment.main.replica.parallelism.attention_dp_size / e2e_ms
 
     steps = mean_steps(found.outcome.pools)
-    ttft, tpot = accuracy_with_tables(cluster, steps)
-    capacity = running_capacity(cluster, fields.isl, fields.osl, fields.range_ratio)
+    ttft, tpot = accuracy_with_tables(deployment, steps)
+    capacity = running_capacity(deployment, fields.isl, fields.osl, fields.range_ratio)
     doubt = 0 if fields.kv_cache_tokens or fields.memory_fraction else CAPACITY_DOUBT
 
     def queued_ms(room: float) -> float:
         """The part of TTFT that is a wait for room, if the cache is this much of its reckoned size."""
-        running = max(1, min(room * capacity, cluster.main.settings.max_num_seqs))
+        running = max(1, min(room * capacity, deployment.main.settings.max_num_seqs))
         return max(0, fields.batch_size / running - 1) * e2e_ms * found.running / fields.batch_size
 
     unqueued_ms = max(found.ttft_ms - queued_ms(1), min(found.outcome.ttft_ms))
@@ -61,55 +61,53 @@ def estimate(
         tpot_ms=tpot_ms,
         tpot_low_ms=tpot_ms * tpot.low,
         tpot_high_ms=tpot_ms * tpot.high,
-        tokens_per_s_per_gpu=requests_per_s * found.mean_osl / cluster.gpus,
+        tokens_per_s_per_gpu=requests_per_s * found.mean_osl / deployment.gpus,
         requests_per_s=requests_per_s,
-        gpus=cluster.gpus,
+        gpus=deployment.gpus,
         running_batch_size=found.running,
-        memory=_memory(cluster, fields, found),
-        deployment=_deployment(cluster, fields),
-        breakdown=[part for step in steps for part in _parts(step, cluster.overheads.gap_ms)],
+        memory=_memory(deployment, fields, found),
+        deployment=_deployment(deployment, fields),
+        breakdown=[part for step in steps for part in _parts(step)],
         warnings=[
-            *cluster.warnings,
+            *deployment.warnings,
             *warnings,
-            *_cache_warnings(cluster, fields, capacity),
+            *_cache_warnings(deployment, fields, capacity),
             *_lockstep_warnings(fields, found),
-            *pricing_warnings(cluster, steps),
+            *pricing_warnings(deployment, steps),
         ],
     )
 
 
-def fitting_cluster(
+def fitting_deployment(
     snapshot: Snapshot, models: Models, fields: EstimateFields, calibration: Calibration | None
-) -> tuple[Cluster, list[str]]:
+) -> tuple[Deployment, list[str]]:
     """One with room for a request, and a warning if that takes more memory than the engine's default."""
-    deployment = DeploymentFields.model_construct(
-        **fields.model_dump(include=set(DeploymentFields.model_fields))
-    )
+    given = DeploymentFields.model_construct(**fields.model_dump(include=set(DeploymentFields.model_fields)))
     longest, length = (
-        made_up(fields.isl, fields.osl, 1),
+        synthetic(fields.isl, fields.osl, 1),
         fields.isl + fields.osl + (fields.speculative_tokens or 0),
     )
-    cluster = cluster_of(snapshot, models, deployment, longest, calibration)
-    if cluster.main.capacity(length):
-        return cluster, []
+    deployment = deployment_of(snapshot, models, given, longest, calibration)
+    if deployment.main.capacity(length):
+        return deployment, []
     if not fields.memory_fraction:
-        deployment = deployment.model_copy(update={"memory_fraction": 1.0})
-        cluster = cluster_of(snapshot, models, deployment, longest, calibration)
-        if cluster.main.capacity(length):
-            return cluster, [ALL_MEMORY]
-    raise does_not_fit(cluster.main, length)
+        given = given.model_copy(update={"memory_fraction": 1.0})
+        deployment = deployment_of(snapshot, models, given, longest, calibration)
+        if deployment.main.capacity(length):
+            return deployment, [ALL_MEMORY]
+    raise does_not_fit(deployment.main, length)
 
 
-def _deployment(cluster: Cluster, fields: EstimateFields) -> Description:
+def _deployment(deployment: Deployment, fields: EstimateFields) -> Description:
     """It may be passed back with another length or engine, so it leaves out defaults that would bar those."""
     omitted = {"version", "chunked_prefill", "mixed_chunk"} - fields.model_fields_set
-    kept = {name: value for name, value in description(cluster).items() if name not in omitted}
+    kept = {name: value for name, value in description(deployment).items() if name not in omitted}
     return kept | fields.model_dump(include={"isl", "osl", "batch_size", "range_ratio"})
 
 
-def _memory(cluster: Cluster, fields: EstimateFields, found: ClosedLoop) -> Memory:
-    budget = cluster.main.memory
-    held_gib = found.running * cluster.main.replica.state_bytes(fields.isl + fields.osl) / GIB
+def _memory(deployment: Deployment, fields: EstimateFields, found: ClosedLoop) -> Memory:
+    budget = deployment.main.memory
+    held_gib = found.running * deployment.main.replica.state_bytes(fields.isl + fields.osl) / GIB
     room_gib = budget.cache_room_gib
     if fields.kv_cache_tokens:
         layout = found.outcome.pools[0].layout
@@ -121,11 +119,12 @@ def _memory(cluster: Cluster, fields: EstimateFields, found: ClosedLoop) -> Memo
     return Memory(budget.weights_gib, cache_gib, budget.workspace_gib, total_gib, budget.usable_gib, room_gib)
 
 
-def _parts(step: MeanStep, gap_ms: float) -> Iterator[Part]:
+def _parts(step: MeanStep) -> Iterator[Part]:
     """They add up to the simulated mean step. A prompt that is split counts with all its steps."""
-    totals, tables = step.totals, cast("DeviceTables", step.pool.group.cost.tables)
+    totals, model = step.totals, step.pool.group.step_model
+    tables, gap_ms = cast("DeviceTables", model.tables), model.overheads.gap_ms
     repeats = max(1, totals.steps / totals.prompts) if totals.prompts else 1
-    gpu_ms, sync_ms = totals.gpu_ms / totals.steps, step.pool.timer.sync_ms
+    gpu_ms, sync_ms = totals.gpu_ms / totals.steps, model.sync_ms
     scale = repeats * (gpu_ms - sync_ms - gap_ms) / float(step.costs.gpu_ms[0])
     for part in step.costs.parts:
         if latency_ms := scale * float(part.latency_ms[0]):
@@ -142,13 +141,13 @@ def _parts(step: MeanStep, gap_ms: float) -> Iterator[Part]:
             yield Part(step.phase, name, None, repeats * wait_ms, "formula", None)
 
 
-def _cache_warnings(cluster: Cluster, fields: EstimateFields, capacity: int) -> Iterator[str]:
-    batch_size, most_running = fields.batch_size, cluster.main.settings.max_num_seqs
+def _cache_warnings(deployment: Deployment, fields: EstimateFields, capacity: int) -> Iterator[str]:
+    batch_size, most_running = fields.batch_size, deployment.main.settings.max_num_seqs
     if capacity < min(batch_size, most_running):
         yield f"the KV cache holds only {capacity} of the {batch_size} requests; the others queue"
     elif most_running < batch_size:
         yield f"max_num_seqs admits only {most_running} of the {batch_size} requests; the others queue"
-    elif batch_size > (1 - CAPACITY_DOUBT) * cluster.main.capacity(fields.isl + fields.osl):
+    elif batch_size > (1 - CAPACITY_DOUBT) * deployment.main.capacity(fields.isl + fields.osl):
         yield "the KV cache is nearly full; with a little less memory, requests wait and TTFT jumps"
 
 

@@ -9,8 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validat
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.plans import Mode
-from perfdb.model.serving.simulation.cluster import Router
-from perfdb.model.serving.workloads.workload import Figure
 from perfdb.service.capacity.values import (
     Count,
     CountOrZero,
@@ -32,6 +30,8 @@ from perfdb.service.capacity.values import (
     whole,
 )
 from perfdb.service.query.frames import stated
+from perfdb.serving.deployment import Router
+from perfdb.serving.workloads.workload import Metric
 
 Query = Mapping[str, Any]
 
@@ -240,13 +240,13 @@ class LoadFields(Fields):
         return super().takes(name) or bool(_LIMIT.fullmatch(str(name)))
 
     @property
-    def limits(self) -> dict[Figure, float]:
+    def limits(self) -> dict[Metric, float]:
         """In ms. A limit that names no percentile has None for it."""
         found = {}
         for name, value in self:
             if value is not None and (parts := _LIMIT.fullmatch(name)):
                 percentile = float(parts["percentile"].replace("_", ".")) if parts["percentile"] else None
-                found[Figure(f"{parts['latency']}_ms", percentile)] = number(name, value)
+                found[Metric(f"{parts['latency']}_ms", percentile)] = number(name, value)
         return found
 
     @model_validator(mode="after")

@@ -10,10 +10,10 @@ from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.fields import MAX_SIZE
 from perfdb.formats.benchmarks import STATISTIC, Benchmark, benchmarks_of, is_benchmark
 from perfdb.formats.traces import MEASURED, Trace, as_trace, check_count
-from perfdb.model.serving.workloads.made_up import arrivals, made_up
-from perfdb.model.serving.workloads.workload import Figure, MeasuredRun
 from perfdb.service.capacity.fields import CalibrateFields
 from perfdb.service.capacity.workloads import check_tokens, workload_of_trace
+from perfdb.serving.workloads.synthetic import arrivals, synthetic
+from perfdb.serving.workloads.workload import MeasuredRun, Metric
 
 
 def measured_runs(fields: CalibrateFields) -> list[MeasuredRun]:
@@ -58,7 +58,7 @@ def _benchmark_run(benchmark: Benchmark, fields: CalibrateFields) -> MeasuredRun
         ratio = fields.range_ratio if stated else benchmark.random_range_ratio or 0
         totals = (benchmark.total_input_tokens, benchmark.total_output_tokens)
         isl, osl = (min(MAX_SIZE, max(1, round(2 * t / benchmark.completed / (1 + ratio)))) for t in totals)
-        workload = made_up(isl, osl, benchmark.completed, range_ratio=ratio)
+        workload = synthetic(isl, osl, benchmark.completed, range_ratio=ratio)
     else:
         workload = workload_of_trace(trace)
     has_times = trace is not None and "arrival_s" in trace.requests
@@ -80,15 +80,15 @@ def _benchmark_run(benchmark: Benchmark, fields: CalibrateFields) -> MeasuredRun
         run, ttft_ms=trace.requests["ttft_ms"].to_numpy(), tpot_ms=trace.requests["tpot_ms"].to_numpy()
     )
     if is_paced and not has_times:  # under made-up arrivals, only the statistics correspond
-        figures = [Figure(latency, percentile) for latency in MEASURED for percentile in (None, 50, 90, 99)]
+        figures = [Metric(latency, percentile) for latency in MEASURED for percentile in (None, 50, 90, 99)]
         return replace(run, ttft_ms=None, tpot_ms=None, summary={f: run.measured(f) for f in figures})
     return run
 
 
-def _summary(benchmark: Benchmark) -> dict[Figure, float]:
+def _summary(benchmark: Benchmark) -> dict[Metric, float]:
     summary = {}
     for name, value in benchmark.statistics_ms.items():
         if value and (parts := STATISTIC.fullmatch(name)):
             percentile = None if name.startswith("mean") else float(parts["percentile"] or 50)
-            summary[Figure(parts["latency"], percentile)] = value
+            summary[Metric(parts["latency"], percentile)] = value
     return summary

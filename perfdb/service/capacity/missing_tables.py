@@ -7,10 +7,10 @@ from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.names import match_key
 from perfdb.core.records import Series
-from perfdb.model.serving.cost.calls import Table
 from perfdb.ops import declared_ops
 from perfdb.service.capacity.table_choice import candidates
 from perfdb.service.query.resolve import matching
+from perfdb.serving.cost.calls import Table
 
 WHEEL_FILE = "gemm_perf.parquet"  # every device of the wheel has one
 IMPORT_WHEEL = (

@@ -8,14 +8,7 @@ import pandas as pd
 from perfdb.core.capacity import Calibration, Latency, Simulation
 from perfdb.core.plans import rounded
 from perfdb.model.arrays import Floats
-from perfdb.model.serving.engines.overheads import ErrorRange
-from perfdb.model.serving.simulation.breakdown import extrapolated_share, mean_steps
-from perfdb.model.serving.simulation.cluster import Cluster
-from perfdb.model.serving.simulation.loop import Outcome, Progress, run
-from perfdb.model.serving.simulation.overload import is_overloaded, is_unsettled
-from perfdb.model.serving.simulation.step_log import StepRow
-from perfdb.model.serving.workloads.workload import Figure, Workload
-from perfdb.service.capacity.clusters import cluster_of
+from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.describing import (
     accuracy_with_tables,
     description,
@@ -26,6 +19,13 @@ from perfdb.service.capacity.fields import Query, SimulateFields
 from perfdb.service.capacity.workloads import workload_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.cost.overheads import ErrorRange
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
+from perfdb.serving.simulator.loop import Outcome, Progress, run
+from perfdb.serving.simulator.overload import is_overloaded, is_unsettled
+from perfdb.serving.simulator.step_log import StepRow
+from perfdb.serving.workloads.workload import Metric, Workload
 
 
 def simulate(
@@ -37,33 +37,35 @@ def simulate(
 ) -> Simulation:
     fields = SimulateFields.parse(query)
     workload = workload_of(fields)
-    cluster = cluster_of(snapshot, models, fields, workload, calibration)
-    check_weights_fit(cluster, workload)
-    return summarize(cluster, workload, run(cluster, workload, fields.record_steps, progress), fields.limits)
+    deployment = deployment_of(snapshot, models, fields, workload, calibration)
+    check_weights_fit(deployment, workload)
+    return summarize(
+        deployment, workload, run(deployment, workload, fields.record_steps, progress), fields.limits
+    )
 
 
-def check_weights_fit(cluster: Cluster, workload: Workload) -> None:
-    for group in cluster.groups:
+def check_weights_fit(deployment: Deployment, workload: Workload) -> None:
+    for group in deployment.groups:
         if not group.holds_weights:
             raise does_not_fit(group, int((workload.isl + workload.osl).min()))
 
 
 def summarize(
-    cluster: Cluster, workload: Workload, outcome: Outcome, limits: Mapping[Figure, float]
+    deployment: Deployment, workload: Workload, outcome: Outcome, limits: Mapping[Metric, float]
 ) -> Simulation:
     """Goodput counts the requests that meet the tightest limit on each latency."""
     served = ~np.isnan(outcome.e2e_ms)
     if not served.any():
         shortest = int((workload.isl + workload.osl).min())
-        raise does_not_fit(min(cluster.groups, key=lambda group: group.capacity(shortest)), shortest)
+        raise does_not_fit(min(deployment.groups, key=lambda group: group.capacity(shortest)), shortest)
     good = served.copy()
-    for figure, limit_ms in limits.items():
-        good &= ~(getattr(outcome, figure.latency) > limit_ms)
+    for metric, limit_ms in limits.items():
+        good &= ~(getattr(outcome, metric.latency) > limit_ms)
     duration_s = float(np.nanmax(outcome.sent_ms + outcome.e2e_ms)) / 1000
     tokens_per_s = float(workload.osl[served].sum()) / duration_s
     caches = [rank.cache for pool in outcome.pools for rank in pool.ranks]
     steps = mean_steps(outcome.pools)
-    accuracy = accuracy_with_tables(cluster, steps)
+    accuracy = accuracy_with_tables(deployment, steps)
     ttft_share = float(np.nansum(outcome.ttft_ms) / np.nansum(outcome.e2e_ms))
     overloaded = is_overloaded(workload, outcome)
     return Simulation(
@@ -72,7 +74,7 @@ def summarize(
         e2e=_latency(outcome.e2e_ms, accuracy.end_to_end(ttft_share)),
         requests_per_s=int(served.sum()) / duration_s,
         tokens_per_s=tokens_per_s,
-        tokens_per_s_per_gpu=tokens_per_s / cluster.gpus,
+        tokens_per_s_per_gpu=tokens_per_s / deployment.gpus,
         goodput_requests_per_s=int(good.sum()) / duration_s,
         share_within_limits=float(good.mean()),
         duration_s=duration_s,
@@ -83,15 +85,15 @@ def summarize(
         peak_cache_use=max(1 - cache.least_free / max(1, cache.capacity) for cache in caches),
         cache_hit_rate=float(outcome.cached_tokens.sum() / workload.isl[served].sum()),
         overloaded=overloaded,
-        gpus=cluster.gpus,
-        validated=cluster.validated,
+        gpus=deployment.gpus,
+        validated=deployment.validated,
         extrapolated_share=extrapolated_share(steps),
-        deployment=description(cluster),
+        deployment=description(deployment),
         warnings=[
             *_load_warnings(workload, outcome, overloaded, duration_s),
             *workload.warnings,
-            *cluster.warnings,
-            *pricing_warnings(cluster, steps),
+            *deployment.warnings,
+            *pricing_warnings(deployment, steps),
         ],
         requests=_requests(workload, outcome),
         timeline=_in_seconds(pd.DataFrame(outcome.timeline), "time"),

@@ -10,10 +10,10 @@ import pandas as pd
 from perfdb.core.names import STEP_TIMINGS
 from perfdb.core.records import Series
 from perfdb.core.versions import newness
-from perfdb.model.serving.cost.calls import Table
 from perfdb.ops import declared_ops, op_of
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import matching, newest_first, values_of
+from perfdb.serving.cost.calls import Table
 
 
 class MeasuredShapes:

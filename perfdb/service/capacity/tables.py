@@ -12,7 +12,6 @@ from perfdb.core.names import BORROW_HINT
 from perfdb.core.op import Op
 from perfdb.core.records import Series
 from perfdb.model.arrays import Floats
-from perfdb.model.serving.cost.calls import Amount, Table, Timings
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import lendable
 from perfdb.service.capacity.missing_tables import Scope, described, refusal
@@ -24,6 +23,7 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice, matching
 from perfdb.service.query.strays import passed_over
+from perfdb.serving.cost.calls import Amount, Table, Timings
 
 CACHED_ENGINES = 64
 MAX_CHOICES = 4096  # of one engine; clients' own configs could otherwise add to them without end

@@ -9,22 +9,22 @@ from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
 from perfdb.formats.traces import Trace, as_trace, check_count
-from perfdb.model.serving.workloads.made_up import REQUESTS_A_CLIENT, arrivals, made_up
-from perfdb.model.serving.workloads.workload import (
+from perfdb.service.capacity.fields import LoadFields
+from perfdb.serving.workloads.synthetic import REQUESTS_A_CLIENT, arrivals, synthetic
+from perfdb.serving.workloads.workload import (
     HASH_BLOCK_TOKENS,
     Prefix,
     Workload,
     shared_start,
 )
-from perfdb.service.capacity.fields import LoadFields
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
-MADE_UP_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes"}
+SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes"}
 
 
 def workload_of(fields: LoadFields) -> Workload:
     """The trace in `requests`, or else a made-up load."""
-    workload = _made_up(fields) if fields.requests is None else _replayed(fields)
+    workload = _synthetic(fields) if fields.requests is None else _replayed(fields)
     if fields.rate_multiplier:
         workload = workload.faster(fields.rate_multiplier)
     if np.ptp(workload.arrival_s) > MAX_ARRIVAL_S:  # beyond this, a clock's rounding hides whole steps
@@ -42,7 +42,7 @@ def check_tokens(output_tokens: int) -> None:
         )
 
 
-def _made_up(fields: LoadFields) -> Workload:
+def _synthetic(fields: LoadFields) -> Workload:
     if not (fields.isl and fields.osl):
         raise PerfDBError("give a trace as requests, or isl and osl for a made-up load")
     if not (fields.requests_per_s or fields.concurrency):
@@ -61,12 +61,12 @@ def _made_up(fields: LoadFields) -> Workload:
         "num_prefixes",
         "seed",
     }
-    return made_up(fields.isl, fields.osl, count, **fields.model_dump(include=shape, exclude_none=True))
+    return synthetic(fields.isl, fields.osl, count, **fields.model_dump(include=shape, exclude_none=True))
 
 
 def _replayed(fields: LoadFields) -> Workload:
     """`requests_per_s` rescales a trace's own times, and `concurrency` sets them aside."""
-    if unused := list(fields.model_dump(include=MADE_UP_ONLY, exclude_defaults=True)):
+    if unused := list(fields.model_dump(include=SYNTHETIC_ONLY, exclude_defaults=True)):
         raise PerfDBError(f"{listing(unused)} is for a made-up load; leave it out, or leave out requests")
     trace = as_trace(fields.requests, "requests")
     workload = replace(workload_of_trace(trace), concurrency=fields.concurrency)

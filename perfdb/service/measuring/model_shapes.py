@@ -6,11 +6,11 @@ from typing import Any
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.fields import Size
 from perfdb.core.op import Op
-from perfdb.model.serving.architectures import architecture_of
-from perfdb.model.serving.architectures.blocks.experts import Experts
-from perfdb.model.serving.parallelism import Parallelism
 from perfdb.ops.shared.fields import grid
 from perfdb.service.capacity.checkpoints import checkpoint_of, model_read
+from perfdb.serving.models.architectures.blocks.experts import Experts
+from perfdb.serving.models.architectures.reading import architecture_of
+from perfdb.serving.models.parallelism import Parallelism
 
 Fields = Mapping[str, Sequence[Any]]  # each field's values
 DEPLOYMENT = ("model", "tp_size", "moe_ep_size")

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from perfdb.model.serving.architectures.builtin import BUILT_IN
+from perfdb.serving.models.architectures.builtin import BUILT_IN
 from tests.support.browser import HOSTILE, PHONE
 
 H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"

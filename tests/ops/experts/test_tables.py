@@ -13,12 +13,12 @@ from perfdb.core.devices import find_device
 from perfdb.core.records import Record, Run, SeriesKey
 from perfdb.formats.records import dump_record
 from perfdb.kernels.moe.config import SETTINGS
-from perfdb.model.serving.cost.calls import Table
 from perfdb.ops import declared_ops, find_op
 from perfdb.ops.experts import bench, lookup
 from perfdb.ops.shared.fields import gpu_of
 from perfdb.service.capacity.table_choice import MeasuredShapes, choose
 from perfdb.service.measuring.sweeps import choose_points
+from perfdb.serving.cost.calls import Table
 from tests.support.peers import VLLM_TABLES, needs_peers, with_peers
 
 H200 = find_device("H200")

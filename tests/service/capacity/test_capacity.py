@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfdb import PerfDBError
-from perfdb.model.serving.architectures.builtin import BUILT_IN
+from perfdb.serving.models.architectures.builtin import BUILT_IN
 from tests.support import made_up
 
 SETTING = {"model": "Qwen/Qwen3-32B", "device": "H200", "framework": "vllm", "isl": 2000, "osl": 500}

@@ -10,9 +10,9 @@ import pytest
 import perfdb
 from perfdb import PerfDBError
 from perfdb.formats.simulations import simulation_json
-from perfdb.model.serving.architectures.builtin import BUILT_IN
 from perfdb.service.capacity import fields
 from perfdb.service.connection import Connection
+from perfdb.serving.models.architectures.builtin import BUILT_IN
 from tests.support import made_up
 from tests.support.samples import ROOT, TOKEN
 from tests.support.servers import serving_in_thread

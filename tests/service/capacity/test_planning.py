@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import perfdb
 from perfdb import PerfDBError
 from perfdb.core.plans import Pool
-from perfdb.model.serving.architectures.builtin import BUILT_IN
-from perfdb.model.serving.launch import command_of
-from perfdb.model.serving.planning.front import pareto
-from perfdb.model.serving.workloads.made_up import made_up as made_up_load
-from perfdb.service.capacity.clusters import cluster_of
+from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import DeploymentFields
+from perfdb.serving.engines.commands import command_of
+from perfdb.serving.models.architectures.builtin import BUILT_IN
+from perfdb.serving.planner.front import pareto
+from perfdb.serving.workloads.synthetic import synthetic
 from tests.support import made_up
 
 SERVER = {"model": "Qwen/Qwen3-32B", "device": "H200", "framework": "vllm"}
@@ -246,9 +246,9 @@ def test_each_engine_spells_attention_ranks_its_own_way(tables, tmp_path, framew
         "max_num_seqs": 32,
     }
     fields = DeploymentFields.model_validate(SERVER | query | {"framework": framework})
-    cluster = cluster_of(tables.catalog.now(), tables.models, fields, made_up_load(100, 10, 1))
+    deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
     pools = [Pool("both", 1, 1, 16, 1, 16, 8, 100.0)]
-    command = command_of(replace(cluster, version=version), pools, "-odd", None, 0)
+    command = command_of(replace(deployment, version=version), pools, "-odd", None, 0)
     words = arguments_of(command, tmp_path)
     assert expected in shlex.join(words) and "./-odd" in words
     if framework == "trtllm":
@@ -257,8 +257,8 @@ def test_each_engine_spells_attention_ranks_its_own_way(tables, tmp_path, framew
 
 def command_for(tables, **query):
     fields = DeploymentFields.model_validate(SERVER | {"tp_size": 8} | query)
-    cluster = cluster_of(tables.catalog.now(), tables.models, fields, made_up_load(100, 10, 1))
-    return command_of(cluster, [Pool("both", 1, 8, 1, None, None, 8, 100.0)], "model", None, 32768)
+    deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
+    return command_of(deployment, [Pool("both", 1, 8, 1, None, None, 8, 100.0)], "model", None, 32768)
 
 
 @pytest.mark.parametrize("framework", ["vllm", "sglang", "trtllm"])

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from perfdb import PerfDBError
 from perfdb.core.capacity import Calibration
-from perfdb.model.serving.engines.overheads import overheads_of
-from perfdb.model.serving.schedulers.scheduler import Scheduler
 from perfdb.service.capacity import calibrating, simulating
+from perfdb.serving.cost.overheads import overheads_of
+from perfdb.serving.engines.scheduling.scheduler import Scheduler
 
 DEPLOYMENT = {"model": "Llama-3.1-8B", "device": "H200", "framework": "vllm"}
 LOAD = {"isl": 1000, "osl": 50, "num_requests": 120}

@@ -4,9 +4,9 @@ import pytest
 import perfdb
 from perfdb import PerfDBError
 from perfdb.core.devices import find_device
-from perfdb.model.serving.cost.steps import price_decodes, price_tokens
 from perfdb.ops.shared.fields import grid
 from perfdb.service.capacity.tables import device_tables
+from perfdb.serving.cost.steps import price_decodes, price_tokens
 from tests.support import made_up
 from tests.support.replicas import DEEPSEEK, LLAMA, replica_of
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from perfdb import PerfDBError
 from perfdb.formats import load_files, traces, wire
-from perfdb.model.serving.workloads.workload import Figure, Prefix
 from perfdb.service.capacity.fields import CalibrateFields, SimulateFields
 from perfdb.service.capacity.files import to_json, with_files_read
 from perfdb.service.capacity.measured_runs import measured_runs
 from perfdb.service.capacity.workloads import workload_of
+from perfdb.serving.workloads.workload import Metric, Prefix
 from tests.support.samples import ROOT
 
 SERVER = {"model": "Llama-3.1-8B", "device": "H100", "framework": "vllm"}
@@ -223,7 +223,7 @@ def test_each_line_of_sglang_s_file_is_a_run(saved):
     closed = SUMMARY | DETAILS | {"request_rate": float("inf"), "max_concurrency": 2, "accept_length": 2.5}
     looped, paced = runs(saved("sglang.jsonl", f"{json.dumps(closed)}\n{json.dumps(SUMMARY | DETAILS)}\n"))
     assert (looped.workload.concurrency, looped.acceptance_length, len(looped.ttft_ms)) == (2, 2.5, 3)
-    assert paced.ttft_ms is None and paced.measured(Figure("tpot_ms", None)) == pytest.approx(15)
+    assert paced.ttft_ms is None and paced.measured(Metric("tpot_ms", None)) == pytest.approx(15)
 
 
 def test_guidellm_s_tpot_is_its_inter_token_latency():
@@ -251,7 +251,7 @@ def test_guidellm_s_tpot_is_its_inter_token_latency():
 
 def test_a_warm_up_is_not_measured():
     frame = pd.DataFrame(MAPPINGS).assign(ttft_ms=[900, 20, 40], tpot_ms=5.0, warm_up=[True, False, False])
-    assert runs(frame)[0].measured(Figure("ttft_ms", None)) == 30
+    assert runs(frame)[0].measured(Metric("ttft_ms", None)) == 30
 
 
 @pytest.mark.parametrize(

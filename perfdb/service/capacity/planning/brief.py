@@ -9,15 +9,15 @@ from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_PLAN_REQUESTS, MAX_REQUESTS
 from perfdb.core.names import match_key
-from perfdb.model.serving.checkpoints import Checkpoint
-from perfdb.model.serving.planning.demand import Demand, demand_of, enough_requests
-from perfdb.model.serving.workloads.made_up import made_up
-from perfdb.model.serving.workloads.workload import Workload
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import PlanFields
 from perfdb.service.capacity.workloads import DEFAULT_REQUESTS, workload_of
 from perfdb.service.query.catalog import Snapshot
+from perfdb.serving.models.checkpoints.checkpoint import Checkpoint
+from perfdb.serving.planner.demand import Demand, demand_of, enough_requests
+from perfdb.serving.workloads.synthetic import synthetic
+from perfdb.serving.workloads.workload import Workload
 
 # A made-up load lasts this many times a request's life, so that most requests meet a server that has filled.
 LIFETIMES = 8
@@ -93,7 +93,7 @@ def _workload(fields: PlanFields) -> Workload:
     if not has_load(fields):
         if names := _beyond_estimates(fields):
             raise PerfDBError(f"{listing(names)} needs a load: give requests_per_s, concurrency or requests")
-        return made_up(fields.isl or 1, fields.osl or 1, DEFAULT_REQUESTS, range_ratio=fields.range_ratio)
+        return synthetic(fields.isl or 1, fields.osl or 1, DEFAULT_REQUESTS, range_ratio=fields.range_ratio)
     if fields.num_requests or fields.concurrency:
         return workload_of(fields)
     count = max(2, min(DEFAULT_REQUESTS, MAX_OUTPUT_TOKENS // (fields.osl or 1)))

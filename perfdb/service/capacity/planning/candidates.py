@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.plans import Role
-from perfdb.model.serving.architectures import architecture_of
-from perfdb.model.serving.launch import can_run
-from perfdb.model.serving.parallelism import Parallelism
-from perfdb.model.serving.planning.screening import Candidate, candidate_of
-from perfdb.model.serving.planning.search import designs
-from perfdb.model.serving.planning.sizing import Design
-from perfdb.model.serving.simulation.cluster import Cluster
-from perfdb.model.serving.splits import parallelisms
 from perfdb.service.capacity.fields import DeploymentFields
 from perfdb.service.capacity.planning.brief import Brief, Platform
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.engines.commands import can_run
+from perfdb.serving.models.architectures.reading import architecture_of
+from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.splits import parallelisms
+from perfdb.serving.planner.screening import Candidate, candidate_of
+from perfdb.serving.planner.search import designs
+from perfdb.serving.planner.sizing import Design
 
-ClusterOf = Callable[[DeploymentFields], Cluster]
+DeploymentOf = Callable[[DeploymentFields], Deployment]
 
 MAX_REPLICA_GPUS = 64
 ROLES: dict[str | None, tuple[Role, ...]] = {
@@ -35,26 +35,26 @@ class Screened(NamedTuple):
     refusal: PerfDBError | None = None  # if every replica that fits lacks a table
 
 
-def screened(brief: Brief, platform: Platform, cluster_of: ClusterOf) -> Screened:
+def screened(brief: Brief, platform: Platform, deployment_of: DeploymentOf) -> Screened:
     """A replica that lacks a table is passed over with a warning."""
-    clusters = _clusters(brief, platform, cluster_of)
+    deployments = _deployments(brief, platform, deployment_of)
     longest = int((brief.workload.isl + brief.workload.osl).max()) + (brief.fields.speculative_tokens or 0)
-    fitting = [each for each in clusters if each.main.capacity(longest) and not each.main.overflow_gib]
+    fitting = [each for each in deployments if each.main.capacity(longest) and not each.main.overflow_gib]
     if not fitting:
-        most = max(cluster.gpus for cluster in clusters)
+        most = max(deployment.gpus for deployment in deployments)
         where = f"the memory of {most} GPUs of {platform.device.name}"
         stated = brief.fields.kv_cache_tokens
         held = f"one request of {longest} tokens" + (f", in a cache of {stated} tokens," if stated else "")
         return Screened(platform, [], [], [f"the model and {held} do not fit in {where}"])
-    unstaged = [cluster for cluster in fitting if cluster.main.replica.parallelism.pp_size == 1]
-    if any(cluster.gpus <= platform.device.link_domain_gpus for cluster in unstaged):
+    unstaged = [deployment for deployment in fitting if deployment.main.replica.parallelism.pp_size == 1]
+    if any(deployment.gpus <= platform.device.link_domain_gpus for deployment in unstaged):
         fitting = unstaged  # a pipeline is for a model that outgrows the fast links
 
     found: list[Candidate] = []
     missing: list[PerfDBError] = []
-    for cluster in fitting:
+    for deployment in fitting:
         try:
-            found += [candidate_of(cluster, role, brief.demand) for role in ROLES[brief.fields.mode]]
+            found += [candidate_of(deployment, role, brief.demand) for role in ROLES[brief.fields.mode]]
         except PerfDBError as error:
             if error.code != "not_found":
                 raise
@@ -68,7 +68,7 @@ def screened(brief: Brief, platform: Platform, cluster_of: ClusterOf) -> Screene
     return Screened(platform, found, designed, warnings, was_searched=True)
 
 
-def _clusters(brief: Brief, platform: Platform, cluster_of: ClusterOf) -> list[Cluster]:
+def _deployments(brief: Brief, platform: Platform, deployment_of: DeploymentOf) -> list[Deployment]:
     """Sizes that the query gives are kept to, even if a search would not try them."""
     fields, architecture = brief.fields, architecture_of(brief.checkpoint.config)
     shared = {name: value for name, value in fields if name in DeploymentFields.model_fields}
@@ -81,9 +81,11 @@ def _clusters(brief: Brief, platform: Platform, cluster_of: ClusterOf) -> list[C
         for split in parallelisms(architecture, brief.checkpoint.quantization, platform.device, most)
         if can_run(platform.framework, split) and given.items() <= split._asdict().items()
     ]
-    clusters = [cluster_of(DeploymentFields.model_construct(**shared | split)) for split in splits or [given]]
-    if clusters[0].gpus > fields.max_gpus:
+    deployments = [
+        deployment_of(DeploymentFields.model_construct(**shared | split)) for split in splits or [given]
+    ]
+    if deployments[0].gpus > fields.max_gpus:
         raise PerfDBError(
-            f"with {listing(given)} as given, a replica has {clusters[0].gpus} GPUs, over max_gpus"
+            f"with {listing(given)} as given, a replica has {deployments[0].gpus} GPUs, over max_gpus"
         )
-    return clusters
+    return deployments

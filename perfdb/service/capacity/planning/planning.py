@@ -6,21 +6,21 @@ from itertools import count
 from typing import NamedTuple
 
 from perfdb.core.capacity import Calibration
-from perfdb.core.plans import Deployment, Plan
-from perfdb.model.serving.planning.demand import MOST_REQUESTS
-from perfdb.model.serving.planning.search import finalists, is_within
-from perfdb.model.serving.planning.sizing import Sizer
-from perfdb.model.serving.planning.trials import Trial
-from perfdb.model.serving.simulation.loop import Progress
-from perfdb.service.capacity.clusters import cluster_of
+from perfdb.core.plans import Option, Plan
+from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import PlanFields, Query
 from perfdb.service.capacity.planning.brief import Brief, Platform, brief_of
 from perfdb.service.capacity.planning.candidates import Screened, screened
-from perfdb.service.capacity.planning.deployments import Proposal, proposal_of, result_of
 from perfdb.service.capacity.planning.full_load import front_of, saturated
+from perfdb.service.capacity.planning.options import Proposal, proposal_of, result_of
 from perfdb.service.capacity.planning.wording import answer_of, borrowings, caveats, shortfalls
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.planner.demand import MOST_REQUESTS
+from perfdb.serving.planner.search import finalists, is_within
+from perfdb.serving.planner.sizing import Sizer
+from perfdb.serving.planner.trials import Trial
+from perfdb.serving.simulator.loop import Progress
 
 MOST_OPTIONS = 8
 
@@ -34,9 +34,9 @@ class Finalist(NamedTuple):
     @property
     def rank(self) -> tuple[float, bool, bool, float]:
         """The cheapest first. Of equals: one pool, then a validated kind, then the most headroom."""
-        cluster = self.trial.cluster
-        cost = cluster.gpus * (self.platform.price_per_gpu_hour or 1)
-        return cost, bool(cluster.prefill), not cluster.validated, self.trial.worst_excess
+        deployment = self.trial.deployment
+        cost = deployment.gpus * (self.platform.price_per_gpu_hour or 1)
+        return cost, bool(deployment.prefill), not deployment.validated, self.trial.worst_excess
 
 
 def plan(
@@ -57,7 +57,7 @@ def plan(
     searches = []
     for platform in brief.platforms:
         fitted = _calibration_for(platform, brief, calibration)
-        build = partial(cluster_of, snapshot, models, workload=brief.workload, calibration=fitted)
+        build = partial(deployment_of, snapshot, models, workload=brief.workload, calibration=fitted)
         searches.append(screened(brief, platform, build))
         advance()
     if searches[0].refusal and all(search.refusal for search in searches):
@@ -81,8 +81,8 @@ def _plan_of(tried: Sequence[Finalist], searches: Sequence[Screened], brief: Bri
     sized = [proposal_of(result_of(each.trial, {}), brief, each.platform) for each in found]
     front = front_of(searches, brief) if brief.has_front else []
     ranked = sized if brief.has_load else sorted(front, key=_cost_of_a_token)
-    options, fewest = [each.deployment for each in ranked], _fewest(found, sized, brief)
-    points = [each.deployment for each in front]
+    options, fewest = [each.option for each in ranked], _fewest(found, sized, brief)
+    points = [each.option for each in front]
 
     warnings = [warning for search in searches for warning in search.warnings]
     warnings += shortfalls(brief, searches, options, [each.trial for each in tried if not each.trial.passes])
@@ -94,7 +94,7 @@ def _plan_of(tried: Sequence[Finalist], searches: Sequence[Screened], brief: Bri
 
 
 def _calibration_for(platform: Platform, brief: Brief, calibration: Calibration | None) -> Calibration | None:
-    """It is for its own engine. If that is not searched at all, building a cluster refuses it."""
+    """It is for its own engine. If that is not searched at all, building a deployment refuses it."""
     own = calibration and calibration.deployment["framework"]
     is_for_another = own != platform.framework and any(each.framework == own for each in brief.platforms)
     return None if is_for_another else calibration
@@ -119,21 +119,21 @@ def _confirmed(found: list[Finalist], brief: Brief) -> list[Finalist]:
     return found
 
 
-def _fewest(found: Sequence[Finalist], sized: Sequence[Proposal], brief: Brief) -> list[Deployment]:
+def _fewest(found: Sequence[Finalist], sized: Sequence[Proposal], brief: Brief) -> list[Option]:
     """Where `estimate` could be asked the same, an aggregated one is given at full load, with its figures."""
-    by_kind: dict[tuple[str, str], Deployment] = {}
+    by_kind: dict[tuple[str, str], Option] = {}
     for finalist, proposal in sorted(
-        zip(found, sized, strict=True), key=lambda pair: pair[0].trial.cluster.gpus
+        zip(found, sized, strict=True), key=lambda pair: pair[0].trial.deployment.gpus
     ):
-        cluster, kind = finalist.trial.cluster, (proposal.deployment.device, proposal.deployment.mode)
-        if kind in by_kind and by_kind[kind].gpus <= cluster.gpus:
+        deployment, kind = finalist.trial.deployment, (proposal.option.device, proposal.option.mode)
+        if kind in by_kind and by_kind[kind].gpus <= deployment.gpus:
             continue
-        if brief.has_front and brief.fields.requests_per_s and not cluster.prefill:
-            proposal = saturated(cluster, finalist.platform, brief) or proposal
-        if kind not in by_kind or proposal.deployment.gpus < by_kind[kind].gpus:
-            by_kind[kind] = proposal.deployment
+        if brief.has_front and brief.fields.requests_per_s and not deployment.prefill:
+            proposal = saturated(deployment, finalist.platform, brief) or proposal
+        if kind not in by_kind or proposal.option.gpus < by_kind[kind].gpus:
+            by_kind[kind] = proposal.option
     return sorted(by_kind.values(), key=lambda each: (each.gpus, each.mode))
 
 
 def _cost_of_a_token(proposal: Proposal) -> float:
-    return proposal.deployment.cost_per_million_tokens or 1 / proposal.deployment.tokens_per_s_per_gpu
+    return proposal.option.cost_per_million_tokens or 1 / proposal.option.tokens_per_s_per_gpu

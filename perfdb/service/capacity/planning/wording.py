@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from perfdb.core.errors import listing
-from perfdb.core.plans import Deployment, engine_of, rounded
-from perfdb.model.serving.checkpoints import CONFIG_FILE
-from perfdb.model.serving.planning.pruning import out_of_reach, within_limits
-from perfdb.model.serving.planning.trials import Trial
-from perfdb.model.serving.workloads.workload import Figure
+from perfdb.core.plans import Option, engine_of, rounded
 from perfdb.service.capacity.planning.brief import Brief
 from perfdb.service.capacity.planning.candidates import Screened
+from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
+from perfdb.serving.planner.pruning import out_of_reach, within_limits
+from perfdb.serving.planner.trials import Trial
+from perfdb.serving.workloads.workload import Metric
 
 
-def answer_of(brief: Brief, best: Deployment | None, reasons: Sequence[str]) -> str:
+def answer_of(brief: Brief, best: Option | None, reasons: Sequence[str]) -> str:
     if best is None:
         why = listing(reasons, 2, "; ") or "no deployment meets the limits"
         return f"{why[0].upper()}{why[1:]}."
@@ -38,7 +38,7 @@ def answer_of(brief: Brief, best: Deployment | None, reasons: Sequence[str]) -> 
 
 
 def shortfalls(
-    brief: Brief, searches: Sequence[Screened], found: Sequence[Deployment], failed: Sequence[Trial]
+    brief: Brief, searches: Sequence[Screened], found: Sequence[Option], failed: Sequence[Trial]
 ) -> Iterator[str]:
     """Why a device and engine has no deployment of some mode, if its screening has not said so."""
     max_gpus = brief.fields.max_gpus
@@ -46,14 +46,16 @@ def shortfalls(
         device, framework = search.platform.device, search.platform.framework
         where = f"{device.name} with {framework}" if len(brief.fields.framework) > 1 else device.name
         modes = {each.mode for each in found if (each.device, each.framework) == (device.name, framework)}
-        needs = {design.cluster.mode: design.gpus(design.guess) for design in reversed(search.designs)}
+        needs = {design.deployment.mode: design.gpus(design.guess) for design in reversed(search.designs)}
         too_large = [mode for mode in sorted(needs) if needs[mode] > max_gpus and mode not in modes]
         for mode in too_large:
             gpus = f"{needs[mode]:,.0f} GPUs of {where}"
             yield f"the load needs about {gpus} when {mode}, over max_gpus of {max_gpus}"
 
         own = [
-            t for t in failed if (t.cluster.main.replica.device, t.cluster.framework) == (device, framework)
+            t
+            for t in failed
+            if (t.deployment.main.replica.device, t.deployment.framework) == (device, framework)
         ]
         unmet = f"deployment on at most {max_gpus} GPUs of {where} meets the limits"
         # With no load, another platform may only have crowded this one off the front.
@@ -61,42 +63,42 @@ def shortfalls(
         if not (modes or too_large or is_outdone):
             yield f"no {unmet}{_how_near(search, own, brief)}"
         elif brief.has_load and not brief.fields.mode and "aggregated" not in (*modes, *too_large):
-            aggregated = [trial for trial in own if not trial.cluster.prefill]
+            aggregated = [trial for trial in own if not trial.deployment.prefill]
             yield f"no aggregated {unmet}{_how_near(search, aggregated, brief)}"
 
 
 def _how_near(search: Screened, failed: Sequence[Trial], brief: Brief) -> str:
     if least := out_of_reach(search.candidates, brief.demand):
-        return f": even a nearly idle replica has about {_in_words(map(_figure, least, least.values()))}"
+        return f": even a nearly idle replica has about {_in_words(map(_metric, least, least.values()))}"
     if not failed:
         return ""
     nearest = min(failed, key=lambda trial: trial.worst_excess)
     missed = [
-        _figure(figure, nearest.latency_ms(figure)) for figure, ratio in nearest.excess.items() if ratio > 1
+        _metric(metric, nearest.latency_ms(metric)) for metric, ratio in nearest.excess.items() if ratio > 1
     ]
     fault = _in_words(missed) if missed else "a queue that only grows"
-    return f": the nearest, on {nearest.cluster.gpus} GPUs, has {fault}"
+    return f": the nearest, on {nearest.deployment.gpus} GPUs, has {fault}"
 
 
-def _figure(figure: Figure, latency_ms: float) -> str:
-    return f"{figure.name} {rounded(latency_ms)} ms"
+def _metric(metric: Metric, latency_ms: float) -> str:
+    return f"{metric.name} {rounded(latency_ms)} ms"
 
 
-def _kind(deployment: Deployment) -> str:
+def _kind(option: Option) -> str:
     """What decides whether it is validated."""
-    gpus = deployment.gpus // deployment.pools[0].workers
-    size = f" ({gpus} GPUs a replica)" if deployment.mode == "aggregated" and gpus > 1 else ""
-    return f"{deployment.mode} {deployment.framework} on {deployment.device}{size}"
+    gpus = option.gpus // option.pools[0].workers
+    size = f" ({gpus} GPUs a replica)" if option.mode == "aggregated" and gpus > 1 else ""
+    return f"{option.mode} {option.framework} on {option.device}{size}"
 
 
 def borrowings(searches: Sequence[Screened]) -> Iterator[str]:
     """For each device and engine that borrows, what the replica that borrows most does."""
     for search in searches:
-        if most := max((each.cluster.main.borrowed for each in search.candidates), key=len, default=""):
+        if most := max((each.deployment.main.borrowed for each in search.candidates), key=len, default=""):
             yield most
 
 
-def caveats(brief: Brief, options: Sequence[Deployment], others: Sequence[Deployment]) -> Iterator[str]:
+def caveats(brief: Brief, options: Sequence[Option], others: Sequence[Option]) -> Iterator[str]:
     unchecked = [each for each in (*options, *others) if not each.validated]
     if unchecked:
         kinds = listing(map(_kind, unchecked), 4)

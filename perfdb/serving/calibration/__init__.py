@@ -1,0 +1,1 @@
+"""Fitting the cost of a step to measured runs."""

@@ -1,0 +1,1 @@
+"""How an engine divides a GPU's memory among weights, workspace and cache."""

@@ -1,0 +1,80 @@
+"""What one GPU of a replica holds besides its cache."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfdb.serving.models.replica import GIB, Replica
+
+ACTIVATION_BYTES = 2
+
+# The next three are from the start-up logs of vLLM 0.19 on H100s.
+LIBRARIES_GIB = 0.25  # kernels and handles that cuBLAS and the attention library load
+COMMUNICATION_GIB = 1.85  # buffers of NCCL and of the engine's own all-reduce, for two GPUs or more
+STEP_BUFFERS_GIB = 0.12  # inputs, block tables and cuBLAS's workspace
+
+CONTEXT_GIB = 0.5  # CUDA's own, taken before an engine starts to count
+ALL_TO_ALL_GIB = 2.0  # DeepEP's buffers, as SGLang reserves for them
+GRAPHS_GIB_A_LAYER = 1 / 64  # over all captured batch sizes; public logs give 0.3 to 1.7 GiB a model
+LIVE_HIDDEN_STATES = 4  # while an MLP runs: the residual, its norm, and a layer's input and output
+MXFP4_HIDDEN_TILE, MXFP4_WIDTH_TILE = 256, 128  # the kernels for such experts pad them to whole tiles
+
+
+@dataclass(frozen=True)
+class Footprint:
+    replica: Replica
+    tokens: int  # the most in one step of an attention rank
+    sequences: int
+
+    @property
+    def memory_gib(self) -> float:
+        return self.replica.device.memory_gib or 0
+
+    @cached_property
+    def weights_gib(self) -> float:
+        held = 0.0
+        for weight, stored in self.replica.weights():
+            is_padded = weight.role == "experts" and "mxfp4" in stored.dtype
+            copies = weight.matrices * (self._mxfp4_padding if is_padded else 1)
+            held += copies * stored.bytes(weight.n, weight.k)
+        return held / GIB
+
+    @property
+    def libraries_gib(self) -> float:
+        """What libraries allocate for themselves, unseen by PyTorch."""
+        is_joined = self.replica.joined_gpus > 1 or self.replica.parallelism.pp_size > 1
+        all_to_all_gib = ALL_TO_ALL_GIB if self.replica.uses_all_to_all else 0
+        return LIBRARIES_GIB + (COMMUNICATION_GIB if is_joined else 0) + all_to_all_gib
+
+    @property
+    def graphs_gib(self) -> float:
+        return GRAPHS_GIB_A_LAYER * self.replica.layers / self.replica.parallelism.pp_size
+
+    def activations_gib(self, sampled: int, bytes_a_logit: int) -> float:
+        """The peak of a full step. It comes in an MLP or in the sampler, which never run together."""
+        model = self.replica.architecture
+        hidden_state = self.tokens * model.hidden * ACTIVATION_BYTES
+        mlp_state = self.tokens * model.mlp_width / self.replica.parallelism.tp_size * ACTIVATION_BYTES
+        in_mlp = LIVE_HIDDEN_STATES * hidden_state + 3 * mlp_state  # the gate, the input and their product
+        in_sampler = hidden_state + min(sampled, self.tokens) * model.vocabulary * bytes_a_logit
+        return STEP_BUFFERS_GIB + (max(in_mlp, in_sampler) + self._expert_buffer_bytes) / GIB
+
+    @property
+    def _expert_width(self) -> float:
+        experts = self.replica.architecture.experts
+        return experts.width / self.replica.parallelism.moe_tp_size if experts else 0
+
+    @property
+    def _expert_buffer_bytes(self) -> float:
+        """Fused experts keep two buffers, with a row for each token and expert that it goes to."""
+        model = self.replica.architecture
+        row = max(2 * self._expert_width, model.hidden) + max(self._expert_width, model.hidden)
+        return self.tokens * model.experts.topk * row * ACTIVATION_BYTES if model.experts else 0
+
+    @property
+    def _mxfp4_padding(self) -> float:
+        sides = (
+            (self.replica.architecture.hidden, MXFP4_HIDDEN_TILE),
+            (self._expert_width, MXFP4_WIDTH_TILE),
+        )
+        return math.prod(math.ceil(size / tile) * tile / size for size, tile in sides)

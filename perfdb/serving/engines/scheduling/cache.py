@@ -1,0 +1,125 @@
+"""A paged cache that keeps freed blocks for later prompts, and evicts the least recently freed.
+
+Blocks are counted, not listed. A run of blocks that requests hold and free together is one `Segment`. A
+request frees its last block first, so a segment is evicted from its end, and a count describes what is left.
+"""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from perfdb.serving.engines.scheduling.request import Request, Span
+
+
+@dataclass(slots=True, eq=False)
+class Segment:
+    key: Span | Request  # shared blocks, or those of a single request that follow its shared ones
+    blocks: int = 0
+    users: int = 0
+
+
+class BlockCache:
+    def __init__(self, capacity: int, block_size: int, prefix_caching: bool) -> None:
+        self.capacity, self.block_size, self._prefix_caching = capacity, block_size, prefix_caching
+        self.free = capacity  # blocks that no request holds; `idle` of them still have contents
+        self.idle = 0
+        self.least_free = capacity
+        self.reused = 0  # the blocks that requests hold, added up request by request, less the distinct ones
+        self._segments: dict[Span | Request, Segment] = {}
+        self._idle: OrderedDict[Segment, None] = OrderedDict()  # in the order of eviction
+        self._shared_blocks: dict[Request, int] = {}  # how many of a request's blocks lie in shared segments
+
+    def blocks_for(self, tokens: int) -> int:
+        return -(-tokens // self.block_size)
+
+    def lookup(self, request: Request) -> tuple[int, int]:
+        """How many of its first blocks are cached, and how many of those other requests hold."""
+        found = held = 0
+        for span in request.shared:
+            if not (segment := self._segments.get(span)):
+                return found, held
+            found += segment.blocks
+            held += segment.blocks if segment.users else 0
+            if found < span.end:
+                return found, held
+        own = self._segments.get(request)
+        return found + (own.blocks if own else 0), held
+
+    def attach(self, request: Request, blocks: int) -> None:
+        """Hold the blocks that `lookup` found, and those of its fixed state."""
+        shared = 0
+        for span in request.shared:
+            if span.start >= blocks:
+                break
+            self._hold(self._segments[span])
+            shared = min(span.end, blocks)
+        if shared:
+            self.reused += shared
+            self._shared_blocks[request] = shared
+        if own := self._segments.pop(request, None):
+            del self._idle[own]
+            self.idle -= own.blocks
+        self.take(blocks - shared + request.fixed_blocks)
+
+    def take(self, blocks: int) -> None:
+        self.free -= blocks
+        if self.free < self.least_free:
+            self.least_free = self.free
+        if self.idle > self.free:
+            self.evict(self.idle - self.free)
+
+    def evict(self, blocks: int) -> None:
+        while blocks > 0:
+            oldest = next(iter(self._idle))
+            evicted = min(blocks, oldest.blocks)
+            oldest.blocks -= evicted
+            self.idle -= evicted
+            blocks -= evicted
+            if not oldest.blocks:
+                del self._idle[oldest], self._segments[oldest.key]
+
+    def share(self, request: Request) -> None:
+        """Let other prompts find the whole blocks of its shared start that it has computed."""
+        before = self._shared_blocks.get(request, 0)
+        after = min(request.computed // self.block_size, request.shared[-1].end)
+        if after == before:
+            return
+        self._shared_blocks[request] = after
+        for span in request.shared:
+            if span.end <= before or span.start >= after:
+                continue
+            segment = self._segments.setdefault(span, Segment(span))
+            if span.start >= before:
+                self._hold(segment)
+            computed = min(span.end, after) - max(span.start, before)
+            new = max(0, min(span.end, after) - span.start - segment.blocks)
+            segment.blocks += new
+            self.free += computed - new  # another request has computed these meanwhile
+            self.reused += computed - new
+
+    def release(self, request: Request) -> None:
+        shared = self._shared_blocks.pop(request, 0)
+        self.free += self.blocks_for(request.computed) - shared + request.fixed_blocks
+        self.reused -= shared
+        if self._prefix_caching and (whole := request.computed // self.block_size - shared):
+            own = self._segments[request] = Segment(request, whole)
+            self._idle[own] = None
+            self.idle += whole
+        for span in reversed(request.shared):
+            if span.start < shared:
+                self._let_go(self._segments[span])
+
+    def _hold(self, segment: Segment) -> None:
+        if segment.blocks and not segment.users:
+            del self._idle[segment]
+            self.idle -= segment.blocks
+            self.free -= segment.blocks
+            self.reused -= segment.blocks
+        segment.users += 1
+
+    def _let_go(self, segment: Segment) -> None:
+        segment.users -= 1
+        if not segment.users:
+            self._idle[segment] = None
+            self.idle += segment.blocks
+            self.free += segment.blocks
+            self.reused += segment.blocks

@@ -1,0 +1,167 @@
+"""What the engines' schedulers have in common: a token budget, a queue in order of arrival, and a cache."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+
+from perfdb.serving.engines.scheduling.cache import BlockCache
+from perfdb.serving.engines.scheduling.decoding import Decoding
+from perfdb.serving.engines.scheduling.request import Batch, Request
+from perfdb.serving.engines.settings import EngineSettings
+
+
+class Scheduler(ABC):
+    """Of one attention rank. Calls to `schedule` and `complete` alternate."""
+
+    RESERVES_OUTPUTS = True  # it admits a request only with room for what that will generate
+
+    def __init__(self, settings: EngineSettings, cache_blocks: int) -> None:
+        self.settings = settings
+        self.cache = BlockCache(cache_blocks, settings.block_size, settings.prefix_caching)
+        self.decoding = Decoding(settings.block_size, settings.acceptance_length)
+        self.waiting: deque[Request] = deque()
+        self.chunked: Request | None = None  # partly prefilled; it took the last of a step's budget
+        self.running = 0
+        self._query_tokens = settings.speculative_tokens + 1
+        self._most_running = min(settings.max_num_seqs, settings.max_num_batched_tokens // self._query_tokens)
+        self._batch = Batch()
+        self._budget = 0
+        self._decode_blocks: int | None = None  # taken for this step's decodes, if it has any
+
+    @abstractmethod
+    def _has_room(self, request: Request, shared_blocks: int) -> bool:
+        """Whether to admit it. Running requests already hold `shared_blocks` of its blocks."""
+
+    def schedule(self) -> Batch:
+        """Form the next batch, and take its blocks."""
+        batch = self._batch = Batch()
+        self._budget = self.settings.max_num_batched_tokens
+        self._decode_blocks = None
+        self._fill()
+        return batch
+
+    def repeatable_steps(self) -> int:
+        """How many times in a row a batch of decodes alone can run, if no request arrives."""
+        return self.decoding.steps_within(self.cache.free + (self._decode_blocks or 0))
+
+    def complete(self, steps: int = 1) -> tuple[list[Request], list[Request]]:
+        """The batch ran `steps` times. Returns the requests that got their first token, and their last."""
+        started, finished = [], []
+        if self._decode_blocks is not None:
+            if steps > 1:
+                self.cache.take(self.decoding.blocks_for(steps) - self._decode_blocks)
+            finished = self.decoding.advance(steps)
+        for request in self._batch.starting:
+            request.generated += 1
+            if request.generated == 1:
+                started.append(request)
+            if request.generated < request.osl:
+                self.decoding.add(request)
+            else:
+                finished.append(request)
+        for request in finished:
+            self._release(request)
+        return started, finished
+
+    def full_blocks(self, request: Request) -> int:
+        """What it holds in its last step. Its last token is never cached, but rejected drafts are."""
+        tokens = request.isl + request.osl - 1 + self.settings.speculative_tokens
+        return self.cache.blocks_for(tokens) + request.fixed_blocks
+
+    def _fill(self) -> None:
+        """Running requests go first, and waiting ones take the rest. A step that preempts admits nobody."""
+        if self.decoding.joined_at:
+            self._add_decodes()
+        if self.chunked:
+            self._continue_prompt(self.chunked)
+        if self.waiting and not self._batch.has_preempted:
+            self._admit_waiting()
+
+    def _victim(self) -> Request:
+        """The decoding request to preempt."""
+        return next(reversed(self.decoding.joined_at))
+
+    def _release(self, request: Request) -> None:
+        self.cache.release(request)
+        self.running -= 1
+
+    def _add_decodes(self) -> None:
+        while (blocks := self.decoding.blocks_for(1)) > self.cache.free:
+            self.cache.evict(self.cache.idle)  # the requests ahead have taken every free block
+            self._preempt(self.chunked or self._victim())
+        self.cache.take(blocks)
+        self._decode_blocks = blocks
+        decodes = len(self.decoding.joined_at)
+        self._batch.decodes += decodes
+        self._batch.context_tokens += self.decoding.context_tokens()
+        self._budget -= decodes * self._query_tokens
+
+    def _preempt(self, request: Request) -> None:
+        """It goes to the head of the queue, to compute its prompt and its outputs so far again."""
+        if request is self.chunked:
+            self.chunked = None
+        else:
+            self.decoding.remove(request)
+        self._release(request)
+        request.computed = 0
+        request.preemptions += 1
+        self.waiting.appendleft(request)
+        self._batch.has_preempted = True
+
+    def _continue_prompt(self, request: Request) -> None:
+        after = min(request.isl + request.generated, request.computed + self._budget)
+        if self.cache.blocks_for(after) - self.cache.blocks_for(request.computed) > self.cache.free:
+            self._preempt(request)
+        else:
+            self._add_chunk(request)
+
+    def _admit_waiting(self) -> None:
+        """The first request that cannot be admitted holds up those behind it."""
+        settings, waiting = self.settings, self.waiting
+        while waiting and self._budget >= 1 and self.running < self._most_running:
+            request = waiting[0]
+            cached_blocks, shared_blocks = self.cache.lookup(request)
+            cached_tokens = cached_blocks * settings.block_size
+            new_tokens = request.isl + request.generated - cached_tokens
+            must_wait = not settings.chunked_prefill and not request.is_transferred
+            if must_wait and self._budget < new_tokens <= settings.max_num_batched_tokens:
+                return
+            if not self._has_room(request, shared_blocks):
+                return
+            waiting.popleft()
+            self.cache.attach(request, cached_blocks)
+            request.computed = cached_tokens
+            if request.cached_tokens is None:
+                request.cached_tokens = cached_tokens
+            self._admit(request)
+
+    def _admit(self, request: Request) -> None:
+        self.running += 1
+        if not request.is_transferred:
+            self._add_chunk(request)
+            return
+        # Its cache has arrived. One step over its last token, like any decode, gives the first output.
+        request.is_transferred = False
+        self._compute(request, request.isl - request.computed)
+        self._batch.decodes += 1
+        self._batch.context_tokens += request.isl
+        self._batch.starting.append(request)
+        self._budget -= self._query_tokens
+
+    def _add_chunk(self, request: Request) -> None:
+        remaining = request.isl + request.generated - request.computed
+        tokens = min(remaining, self._budget)
+        self._batch.chunks.append((tokens, request.computed))
+        self._batch.prompt_tokens += tokens
+        self._budget -= tokens
+        self._compute(request, tokens)
+        self.chunked = request if tokens < remaining else None
+        if tokens == remaining:
+            self._batch.starting.append(request)
+
+    def _compute(self, request: Request, tokens: int) -> None:
+        """Blocks count as cached once they are scheduled, so the next request in this step can use them."""
+        cache = self.cache
+        cache.take(cache.blocks_for(request.computed + tokens) - cache.blocks_for(request.computed))
+        request.computed += tokens
+        if request.shared:
+            cache.share(request)

@@ -1,0 +1,74 @@
+"""`trtllm-serve`. The flags and options are those in TensorRT-LLM's source and reference for 1.3 and 1.4."""
+
+import json
+import shlex
+from typing import Any
+
+from perfdb.serving.engines.launch import Launch, above_one, shell
+from perfdb.serving.models.parallelism import Parallelism
+
+CACHE_DTYPES = {"bfloat16": "auto", "float16": "auto"}
+# The simulation gives every batch a CUDA graph. Graphs take memory, so they stop well above the mean batch.
+USUAL_GRAPH_BATCH, BATCH_HEADROOM = 128, 2
+
+
+def can_run(parallelism: Parallelism) -> bool:
+    """Under attention DP, every GPU is a rank."""
+    return 1 in (parallelism.tp_size, parallelism.attention_dp_size)
+
+
+def lines(launch: Launch) -> list[str]:
+    """What has no flag goes into a file of options, as JSON, which is YAML too."""
+    settings, split = launch.group.settings, launch.group.replica.parallelism
+    file = "trtllm.yaml" if launch.role == "both" else f"trtllm-{launch.role}.yaml"
+    flags = {
+        "--tp_size": split.stage_gpus,
+        "--pp_size": above_one(split.pp_size),
+        "--ep_size": above_one(split.moe_ep_size),
+        "--max_num_tokens": settings.max_num_batched_tokens,
+        "--max_batch_size": settings.max_num_seqs,
+        "--extra_llm_api_options": file,
+    }
+    program = ["trtllm-serve", launch.model_argument]
+    if launch.hosts > 1:  # one process a GPU, under Slurm
+        tasks = [f"--nodes={launch.hosts}", f"--ntasks={split.gpus}", "--mpi=pmix"]
+        program = ["srun", *tasks, "trtllm-llmapi-launch", *program]
+    text = shlex.quote(json.dumps(_options(launch), indent=2))
+    return [*launch.notes(), f"printf '%s\\n' {text} > {file}", shell(program, flags)]
+
+
+def _options(launch: Launch) -> dict[str, Any]:
+    group, settings = launch.group, launch.group.settings
+    cache = {
+        "free_gpu_memory_fraction": launch.memory_share,
+        "dtype": CACHE_DTYPES.get(group.replica.kv_cache_dtype, group.replica.kv_cache_dtype),
+        "enable_block_reuse": settings.prefix_caching,
+    }
+    if launch.block_size:
+        cache["tokens_per_block"] = launch.block_size
+    if group.kv_cache_tokens:
+        cache["max_tokens"] = group.kv_cache_tokens
+    largest = max(USUAL_GRAPH_BATCH, 2 ** (BATCH_HEADROOM * launch.pool.batch_size).bit_length())
+    graphs = {
+        "max_batch_size": min(largest, settings.max_graph_tokens, settings.max_num_seqs),
+        "enable_padding": True,
+    }
+    options: dict[str, Any] = {
+        "kv_cache_config": cache,
+        "cuda_graph_config": graphs if settings.max_graph_tokens else None,
+        "enable_chunked_prefill": settings.chunked_prefill,
+        "enable_attention_dp": group.replica.parallelism.attention_dp_size > 1,
+        "disable_overlap_scheduler": not settings.overlap_scheduling,
+    }
+    if launch.draft_model:
+        options["speculative_config"] = {
+            "decoding_type": "Eagle",
+            "max_draft_len": settings.speculative_tokens,
+            "speculative_model_dir": launch.draft_model,
+        }
+    elif settings.speculative_tokens:
+        drafts = "num_nextn_predict_layers" if launch.is_before("1.3") else "max_draft_len"
+        options["speculative_config"] = {"decoding_type": "MTP", drafts: settings.speculative_tokens}
+    if launch.role != "both":
+        options["cache_transceiver_config"] = {"backend": "DEFAULT"}
+    return options

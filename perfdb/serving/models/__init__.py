@@ -1,0 +1,1 @@
+"""What is served: architectures, checkpoints, and one copy of a model on its GPUs."""

@@ -1,0 +1,127 @@
+"""Multi-head latent attention (MLA): the cache holds one low-rank latent a token, for all heads."""
+
+from dataclasses import dataclass
+
+from perfdb.core.names import DEFAULT_DTYPE
+from perfdb.model.arrays import Floats
+from perfdb.ops.mla.modules import DEEPSEEK, DEEPSEEK_CLASS, MlaWidths
+from perfdb.ops.shared.fields import element_bytes
+from perfdb.serving.cost.calls import Call, Decodes, Phase, Prompts, Shape, Table
+from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
+from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
+from perfdb.serving.models.architectures.blocks.whole_layers import WholeLayer, whole_layer
+from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.parallelism import Parallelism
+
+COMPUTE_BOUND_HEADS = 128  # from about this many queries a latent, decode waits for FLOPs and not memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentAttention(Block):
+    module: str = "self_attn"
+    heads: int
+    widths: MlaWidths
+    gates_output: bool = False
+
+    mixes_tokens = True
+    limits_block_size = True
+
+    def matrices(self, split: Parallelism) -> list[Matrix]:
+        heads, (hidden, query_rank, latent, nope, rope, value) = self.heads // split.tp_size, self.widths
+        query = "q_b_proj" if query_rank else "q_proj"
+        gate = [self.dense("attention_gate", "g_proj", heads * value, hidden)] if self.gates_output else []
+        return [
+            self.dense("latent_down", "kv_a_proj_with_mqa", query_rank + latent + rope, hidden),
+            self.dense("query_up", query, heads * (nope + rope), query_rank or hidden),
+            self._latent_up(split),
+            self.dense("attention_out", "o_proj", hidden, heads * value),
+            *gate,
+        ]
+
+    def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
+        return length * (self.widths.latent + self.widths.rope) * element_bytes(kv_cache_dtype)
+
+    def split_fault(self, split: Parallelism) -> str | None:
+        return uneven(self.heads, "heads", split)
+
+    def transform_calls(self, site: Site, tokens: Floats, phase: Phase) -> Calls:
+        if not self.whole_layer(site):
+            yield from super().transform_calls(site, tokens, phase)
+            # The two latents' norms, and rotary embedding with the cache write.
+            rotated = (self.heads // site.parallelism.tp_size + 1) * self.widths.rope
+            width = self.widths.query_rank + 2 * self.widths.latent + rotated
+            yield site.elementwise(2 * width * tokens, kernels=3)
+
+    def prompt_calls(self, site: Site, prompts: Prompts) -> Calls:
+        """Prefill expands the latents, cached ones too, into each head's keys and values."""
+        if whole := self.whole_layer(site):
+            yield from whole.prompt_calls(site, prompts)
+            return
+        heads, widths = self.heads // site.parallelism.tp_size, self.widths
+        yield site.gemm(self._latent_up(site.parallelism), prompts.number * prompts.length)
+        if (widths.nope, widths.rope, widths.value) == (DEEPSEEK.nope, DEEPSEEK.rope, DEEPSEEK.value):
+            table = _core_table(site, "context_mla")
+            yield from site.prefill("prefill_attention", table, prompts, num_heads=heads)
+            return
+        # This is plain attention, whose two products have the FLOPs of a head of their mean width.
+        head_dim = (widths.nope + widths.rope + widths.value) // 2
+        sizes = {"num_heads": heads, "num_key_value_heads": heads, "head_dim": head_dim, "window_size": 0}
+        labels = (("kv_cache_dtype", DEFAULT_DTYPE),)
+        table = Table("context_attention", labels, (("attn_dtype", DEFAULT_DTYPE),), tuple(sizes.items()))
+        yield from site.prefill("prefill_attention", table, prompts, **sizes)
+
+    def decode_calls(self, site: Site, decodes: Decodes) -> Calls:
+        """Decode takes each head's query into the latent space instead, and its output back."""
+        heads, widths = self.heads // site.parallelism.tp_size, self.widths
+        if whole := self.whole_layer(site):
+            # A sequence's queries share one reading of its cache, until their FLOPs take longer than that.
+            share_read = max(1 / decodes.queries, min(1, heads / COMPUTE_BOUND_HEADS))
+            yield from whole.decode_calls(decodes, share_read)
+            return
+        yield from self.absorb_calls(site, decodes.tokens)
+        if (widths.latent, widths.rope) == (DEEPSEEK.latent, DEEPSEEK.rope):
+            shape: Shape = {"batch_size": decodes.number, "isl": 1, "step": decodes.length - 1}
+            table = _core_table(site, "generation_mla")
+            yield Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries})
+            return
+        cached = decodes.number * decodes.length
+        flops = 2 * cached * decodes.queries * heads * (2 * widths.latent + widths.rope)
+        read = cached * self.state_bytes(site.parallelism, site.kv_cache_dtype, 1)
+        yield site.guess("decode_attention", flops, read, f"MLA decode with a latent of {widths.latent}")
+
+    def absorb_calls(self, site: Site, tokens: Floats) -> Calls:
+        heads, latent = self.heads // site.parallelism.tp_size, self.widths.latent
+        for name, op_name, width in (
+            ("absorb_query", "mla_gen_pre", self.widths.nope),
+            ("absorb_output", "mla_gen_post", self.widths.value),
+        ):
+            table = Table(op_name, preferred=(("bmm_dtype", DEFAULT_DTYPE),), owner="any_engine")
+            if (latent, width) == (DEEPSEEK.latent, DEEPSEEK.nope) and site.tables.has(table):
+                yield Call(name, table, {"num_tokens": tokens, "num_heads": heads})
+                continue
+            moved = ACTIVATION_BYTES * heads * (width * latent + tokens * (width + latent))
+            yield site.guess(
+                name, 2 * tokens * heads * width * latent, moved, "MLA's absorption of these widths"
+            )
+
+    def whole_layer(self, site: Site) -> WholeLayer | None:
+        """Only with DeepSeek-V3's very widths, and only where the engine has no rows of the kernel alone."""
+        has_kernel = site.tables.has(Table("generation_mla", (("kv_cache_dtype", site.kv_cache_dtype),)))
+        if has_kernel or self.widths != DEEPSEEK or self.gates_output:
+            return None
+        heads = self.heads // site.parallelism.tp_size
+        named = ((("architecture", name),) for name in (DEEPSEEK_CLASS, "none"))
+        layers = (whole_layer(site, "mla_{}_module", labels, {"num_heads": heads}) for labels in named)
+        return next((layer for layer in layers if layer.has_rows(site)), None)
+
+    def _latent_up(self, split: Parallelism) -> Matrix:
+        n = self.heads // split.tp_size * (self.widths.nope + self.widths.value)
+        return self.dense("latent_up", "kv_b_proj", n, self.widths.latent)._replace(
+            is_applied_to_tokens=False
+        )
+
+
+def _core_table(site: Site, op_name: str) -> Table:
+    """Engines take these kernels from the same few libraries, so another's rows may stand in."""
+    labels = (("kv_cache_dtype", site.kv_cache_dtype),)
+    return Table(op_name, labels, (("mla_dtype", DEFAULT_DTYPE),), owner="any_engine")

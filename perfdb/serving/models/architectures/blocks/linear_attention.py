@@ -1,0 +1,97 @@
+"""Linear attention by the gated delta rule (GDN), and Kimi's variant (KDA). Their state does not grow."""
+
+from dataclasses import dataclass
+
+from perfdb.model.arrays import Floats
+from perfdb.ops.recurrent.kernels import CONVOLUTION
+from perfdb.serving.cost.calls import Amount, Call, Decodes, Phase, Prompts, Table
+from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
+from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
+from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.parallelism import Parallelism
+
+STATE_BYTES = 4  # engines keep the recurrent state in float32
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatedDeltaNet(Block):
+    module: str = "linear_attn"
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    conv_width: int
+
+    mixes_tokens = True
+    limits_block_size = True
+    op_name = "gdn"
+
+    def channels(self, split: Parallelism) -> int:
+        """Of the convolution: the queries, keys and values."""
+        return (2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim) // split.tp_size
+
+    def matrices(self, split: Parallelism) -> list[Matrix]:
+        heads = self.value_heads // split.tp_size
+        outputs = heads * self.value_dim
+        return [
+            self.dense("linear_attention_in", "in_proj_qkv", self.channels(split) + outputs, self.hidden),
+            Matrix("linear_attention_gates", "plain", f"{self.module}.in_proj_a", 2 * heads, self.hidden),
+            self.dense("linear_attention_out", "out_proj", self.hidden, outputs),
+        ]
+
+    def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
+        recurrent = self.value_heads // split.tp_size * self.key_dim * self.value_dim
+        return STATE_BYTES * recurrent + ACTIVATION_BYTES * (self.conv_width - 1) * self.channels(split)
+
+    def split_fault(self, split: Parallelism) -> str | None:
+        heads = (uneven(n, "linear-attention heads", split) for n in (self.key_heads, self.value_heads))
+        return next(filter(None, heads), None)
+
+    def transform_calls(self, site: Site, tokens: Floats, phase: Phase) -> Calls:
+        yield from super().transform_calls(site, tokens, phase)
+        outputs = self.value_heads // site.parallelism.tp_size * self.value_dim
+        yield site.elementwise(3 * tokens * outputs)  # the gated norm
+
+    def prompt_calls(self, site: Site, prompts: Prompts) -> Calls:
+        return self._calls(site, "prefill", self._tables(site, "context", ""), prompts.number, prompts.new)
+
+    def decode_calls(self, site: Site, decodes: Decodes) -> Calls:
+        """A state is written for each draft token, in case it is the last accepted: each costs a decode."""
+        return self._calls(site, "decode", self._tables(site, "generation", "recurrent"), decodes.tokens, 1)
+
+    def _calls(self, site: Site, step: str, tables: list[Table], batch: Floats, length: Amount) -> Calls:
+        shape = {"batch_size": batch, "seq_len": length, "num_tokens": batch * length, "d_model": self.hidden}
+        for name, table in zip(("convolution", "linear_attention"), tables, strict=True):
+            yield Call(f"{step}_{name}", table, shape | dict(table.dimensions))
+
+    def _tables(self, site: Site, phase: str, kernel: str) -> list[Table]:
+        """Engines take these kernels from the same few libraries, so another's rows may stand in."""
+        sizes = {
+            "num_k_heads": self.key_heads // site.parallelism.tp_size,
+            "num_v_heads": self.value_heads // site.parallelism.tp_size,
+            "head_k_dim": self.key_dim,
+            "head_v_dim": self.value_dim,
+            "d_conv": self.conv_width,
+        }
+        table = Table(self.op_name, (("phase", phase),), dimensions=tuple(sizes.items()), owner="any_engine")
+        return [table._replace(kernel=CONVOLUTION), table._replace(kernel=kernel, not_kernel=CONVOLUTION)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KimiDeltaAttention(GatedDeltaNet):
+    """Each channel decays at a rate of its own, from a low-rank projection."""
+
+    module: str = "self_attn"
+    has_full_rank_gate: bool
+
+    op_name = "kda"
+
+    def matrices(self, split: Parallelism) -> list[Matrix]:
+        heads = self.value_heads // split.tp_size
+        outputs, low_ranks = heads * self.value_dim, 1 if self.has_full_rank_gate else 2
+        inputs = self.channels(split) + outputs * self.has_full_rank_gate + low_ranks * self.key_dim + heads
+        return [
+            self.dense("linear_attention_in", "q_proj", inputs, self.hidden),
+            self.dense("linear_attention_gates", "f_b_proj", low_ranks * outputs, self.key_dim),
+            self.dense("linear_attention_out", "o_proj", self.hidden, outputs),
+        ]

@@ -1,0 +1,1 @@
+"""What a checkpoint's files say of how it is stored."""

@@ -1,0 +1,82 @@
+"""The mean latencies of a benchmark whose clients each send ten requests, one after another."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from perfdb.model.arrays import Floats
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.simulator.loop import Outcome, run
+from perfdb.serving.simulator.server import SCHEDULERS
+from perfdb.serving.workloads.synthetic import REQUESTS_A_CLIENT, synthetic
+
+# Past these, part of the benchmark is simulated and stands for the rest.
+MOST_REQUESTS = 768  # but each client sends at least two, or three if lengths vary
+MOST_CLIENTS = 1.5  # for each request that can run; further ones only lengthen the queue
+MOST_RANKS = 16  # waiting for the slowest of more hardly takes longer
+TYPICAL_ROUND = 5  # where lengths vary, TPOT rises from round to round, and this one's stands for the rest
+WIDEST_OPENING = 0.5  # as a range_ratio; shorter outputs would have a TPOT unlike the others'
+
+
+class ClosedLoop(NamedTuple):
+    ttft_ms: float
+    tpot_ms: float  # NaN if outputs have one token
+    running: int  # the requests that one attention rank has room for, if it has as many clients
+    mean_osl: float
+    outcome: Outcome
+
+
+def running_capacity(deployment: Deployment, isl: int, osl: int, range_ratio: float) -> int:
+    """An output that is not reserved in advance is half there, on average."""
+    group = deployment.main
+    reserves = SCHEDULERS[group.settings.engine].RESERVES_OUTPUTS
+    length = round((1 + range_ratio) / 2 * (isl + (osl if reserves else osl / 2)))
+    return max(1, group.capacity(max(1, length)))
+
+
+def closed_loop(
+    deployment: Deployment, isl: int, osl: int, batch_size: int, range_ratio: float
+) -> ClosedLoop:
+    """Of one replica with `batch_size` clients for each attention rank."""
+    group = deployment.main
+    running = min(
+        batch_size, group.settings.max_num_seqs, running_capacity(deployment, isl, osl, range_ratio)
+    )
+    ranks = group.replica.parallelism.attention_dp_size if group.replica.architecture.experts else 1
+    ranks = min(ranks, MOST_RANKS)
+    clients = min(batch_size, max(int(MOST_CLIENTS * running) + 1, MOST_REQUESTS // REQUESTS_A_CLIENT))
+    concurrency = clients * ranks
+    affordable = int(MOST_REQUESTS / math.sqrt(ranks))  # every rank has work to do in each event
+    rounds = min(max(affordable // concurrency, 2 if range_ratio == 1 else 3), REQUESTS_A_CLIENT)
+    workload = synthetic(isl, osl, rounds * concurrency, concurrency=concurrency, range_ratio=range_ratio)
+    opening = synthetic(isl, osl, concurrency, range_ratio=_opening_range_ratio(range_ratio, rounds))
+    drifted = replace(workload, osl=np.append(opening.osl, workload.osl[concurrency:]))
+    outcome = run(replace(deployment, main=replace(group, simulated_ranks=ranks)), drifted)
+
+    # The rounds left out are like the last. No prompts follow that, so its TPOT is not theirs.
+    ttft_ms = _mean(outcome.ttft_ms.reshape(rounds, -1), repeated=-1)
+    tpot_ms = _mean(outcome.tpot_ms.reshape(rounds, -1), repeated=-2)
+    if batch_size > clients:  # Little's law: a request waits for the service of each further client's
+        service_ms = float(np.max(outcome.sent_ms + outcome.e2e_ms)) / (rounds * clients)
+        ttft_ms += (batch_size - clients) * service_ms * (1 - 0.5 / REQUESTS_A_CLIENT)
+    return ClosedLoop(ttft_ms, tpot_ms, running, float(workload.osl.mean()), outcome)
+
+
+def _opening_range_ratio(range_ratio: float, rounds: int) -> float:
+    """For the first outputs, so that the last round but one finds the clients as far apart as is typical.
+
+    Clients that have drifted apart put their prompts in different steps, each of which slows all the others.
+    """
+    rounds_of_drift = max(1, TYPICAL_ROUND - (rounds - 2))
+    widened = 1 - (1 - range_ratio) * math.sqrt(rounds_of_drift)
+    return min(range_ratio, max(widened, WIDEST_OPENING))
+
+
+def _mean(by_round: Floats, repeated: int) -> float:
+    """Over all ten rounds, of the requests that have this latency."""
+    left_out = np.tile(by_round[repeated], REQUESTS_A_CLIENT - len(by_round))
+    values = np.append(by_round, left_out)
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else math.nan

@@ -1,0 +1,173 @@
+"""The event loop: clients send requests, and servers wake to form their next batch."""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from perfdb.core.errors import PerfDBError
+from perfdb.core.limits import MAX_PROMPT_STEPS
+from perfdb.model.arrays import Floats
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.engines.scheduling.request import Request
+from perfdb.serving.simulator.pool import ServerPool
+from perfdb.serving.simulator.server import Delivery, Server
+from perfdb.serving.simulator.timeline import Sample, Timeline
+from perfdb.serving.simulator.transfer import transfer_ms
+from perfdb.serving.workloads.workload import Ints, Workload
+
+Progress = Callable[[int, int], None]  # told the requests done, and how many there are
+
+PROGRESS_EVERY = 1024  # requests
+SEND, WAKE = 0, 1  # a request that is sent at the instant when a server wakes goes first
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Arrays have an entry a request, in the workload's order. Times count from its first arrival.
+
+    A request that can never fit has NaN for its latencies, as one of a single token has for its TPOT.
+    """
+
+    sent_ms: Floats
+    ttft_ms: Floats
+    tpot_ms: Floats
+    e2e_ms: Floats
+    cached_tokens: Ints
+    preemptions: Ints
+    replica: Ints  # that gave its last token, or -1
+    pools: list[ServerPool]
+    timeline: list[Sample]
+
+
+def run(
+    deployment: Deployment, workload: Workload, record_steps: bool = False, progress: Progress | None = None
+) -> Outcome:
+    budget = deployment.groups[0].settings.max_num_batched_tokens
+    loop = _Loop(deployment, workload, record_steps, progress)
+    cache_tokens = loop.pools[0].layout.blocks * deployment.groups[0].settings.block_size
+    steps = int(workload.isl[workload.isl <= cache_tokens].sum()) // budget
+    if steps > MAX_PROMPT_STEPS:
+        raise PerfDBError(
+            f"the prompts take {steps:,} steps of {budget:,} tokens, which does not fit the limit of "
+            f"{MAX_PROMPT_STEPS:,}; give fewer requests, or a larger max_num_batched_tokens",
+            "too_large",
+        )
+    return loop.run()
+
+
+class _Loop:
+    def __init__(
+        self, deployment: Deployment, workload: Workload, record_steps: bool, progress: Progress | None
+    ) -> None:
+        self._deployment, self._workload, self._progress = deployment, workload, progress
+        self.pools = [ServerPool(deployment, group, workload, record_steps) for group in deployment.groups]
+        self._timeline = Timeline([rank for pool in self.pools for rank in pool.ranks])
+        self._events: list[tuple[float, int, int, Server | None, ServerPool | None]] = []
+        self._serial = count()
+
+        size = len(workload)
+        self._isl, self._osl = workload.isl.tolist(), workload.osl.tolist()
+        self._arrival_ms = (1000 * (workload.arrival_s - workload.arrival_s.min())).tolist()
+        order = (
+            range(size) if workload.concurrency else np.argsort(workload.arrival_s, kind="stable").tolist()
+        )
+        self._unsent = iter(order)
+        self._sent_ms, self._first_ms, self._last_ms = ([math.nan] * size for _ in range(3))
+        self._cached_tokens, self._preemptions, self._replica = [0] * size, [0] * size, [-1] * size
+        self._to_decode: dict[int, Request] = {}  # of each request that is in the prefill pool
+        self._done = 0
+
+    def run(self) -> Outcome:
+        for _ in range(min(self._workload.concurrency or 1, len(self._workload))):
+            self._send_next(0)
+        events, timeline = self._events, self._timeline
+        while events:
+            now_ms, _, index, server, pool = heapq.heappop(events)
+            if now_ms >= timeline.next_ms:
+                timeline.sample_until(now_ms)
+            if server is None or pool is None:
+                self._send(index, now_ms)
+            elif server.wake_ms == now_ms:  # else a request has since moved its waking
+                delivery = server.wake()
+                self._expect(server, pool)
+                if delivery.started or delivery.finished:
+                    self._deliver(delivery, server, pool)
+        return self._outcome()
+
+    def _send_next(self, earliest_ms: float) -> None:
+        if (index := next(self._unsent, None)) is not None:
+            heapq.heappush(self._events, (max(earliest_ms, self._arrival_ms[index]), SEND, index, None, None))
+
+    def _send(self, index: int, now_ms: float) -> None:
+        self._sent_ms[index] = now_ms
+        if not self._workload.concurrency:
+            self._send_next(now_ms)
+        isl, osl, pool = self._isl[index], self._osl[index], self.pools[0]
+        request = pool.request(index, isl, osl)
+        if request and self._deployment.prefill and osl > 1:
+            if decoding := self.pools[1].request(index, isl, osl):
+                self._to_decode[index] = decoding
+            else:
+                request = None
+        if request:
+            server = pool.route(request)
+            wake_ms = server.wake_ms
+            server.receive(request, now_ms, is_batched=not self._workload.concurrency)
+            if server.wake_ms != wake_ms:
+                self._expect(server, pool)
+        else:
+            self._answer(now_ms)
+
+    def _expect(self, server: Server, pool: ServerPool) -> None:
+        if server.wake_ms < math.inf:
+            heapq.heappush(self._events, (server.wake_ms, WAKE, next(self._serial), server, pool))
+
+    def _deliver(self, delivery: Delivery, server: Server, pool: ServerPool) -> None:
+        """A disaggregated request's first token reaches its client from the replica that decodes it."""
+        for request in delivery.started:
+            self._first_ms[request.index] = delivery.time_ms
+        for request in delivery.finished:
+            index = request.index
+            self._preemptions[index] += request.preemptions
+            if pool is self.pools[0]:
+                self._cached_tokens[index] = request.cached_tokens or 0
+            if decoding := self._to_decode.pop(index, None):
+                self._transfer(decoding, delivery.time_ms)
+            else:
+                # Tokens that the host reads together are still sent one after another.
+                sending_ms = (request.osl - 1) * self._deployment.overheads.sequence_us / 1000
+                self._last_ms[index] = max(delivery.time_ms, self._first_ms[index] + sending_ms)
+                self._replica[index] = server.number
+                self._answer(self._last_ms[index])
+
+    def _transfer(self, request: Request, now_ms: float) -> None:
+        request.is_transferred = True
+        server = self.pools[1].route(request)
+        server.enqueue(request, now_ms + transfer_ms(self._deployment, request.isl))
+        self._expect(server, self.pools[1])
+
+    def _answer(self, now_ms: float) -> None:
+        if self._workload.concurrency:
+            self._send_next(now_ms)
+        self._done += 1
+        if self._progress and (self._done % PROGRESS_EVERY == 0 or self._done == len(self._isl)):
+            self._progress(self._done, len(self._isl))
+
+    def _outcome(self) -> Outcome:
+        sent_ms, first_ms, last_ms = map(np.array, (self._sent_ms, self._first_ms, self._last_ms))
+        later_tokens = np.where(self._workload.osl > 1, self._workload.osl - 1, np.nan)
+        return Outcome(
+            sent_ms,
+            first_ms - sent_ms,
+            (last_ms - first_ms) / later_tokens,
+            last_ms - sent_ms,
+            np.array(self._cached_tokens),
+            np.array(self._preemptions),
+            np.array(self._replica),
+            self.pools,
+            self._timeline.samples,
+        )

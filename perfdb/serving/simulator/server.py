@@ -1,0 +1,128 @@
+"""Attention ranks that step together, with the front end that feeds them."""
+
+import heapq
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from perfdb.serving.cost.step_model import StepModel
+from perfdb.serving.deployment import ReplicaGroup
+from perfdb.serving.engines.scheduling.request import Batch, Request
+from perfdb.serving.engines.scheduling.scheduler import Scheduler
+from perfdb.serving.engines.sglang.scheduler import SglangScheduler
+from perfdb.serving.engines.trtllm.scheduler import TrtllmScheduler
+from perfdb.serving.engines.vllm.scheduler import VllmScheduler
+from perfdb.serving.simulator.runs import PromptStep, StepRun
+from perfdb.serving.simulator.step_log import StepLog
+
+SCHEDULERS: dict[str, type[Scheduler]] = {
+    "vllm": VllmScheduler,
+    "sglang": SglangScheduler,
+    "trtllm": TrtllmScheduler,
+}
+
+
+class Delivery(NamedTuple):
+    """The requests whose first token, and whose last, leave the engine at this time."""
+
+    time_ms: float
+    started: list[Request]
+    finished: list[Request]
+
+
+def scheduler_of(group: ReplicaGroup, cache_blocks: int) -> Scheduler:
+    """Each stage of a pipeline works on a microbatch of its own, so a turn has a token budget for each."""
+    budget = group.settings.max_num_batched_tokens * group.replica.parallelism.pp_size
+    settings = replace(group.settings, max_num_batched_tokens=budget)
+    return SCHEDULERS[settings.engine](settings, cache_blocks)
+
+
+class Server:
+    """It runs one batch, or one run of like batches, from each call of `wake` to the next."""
+
+    def __init__(self, number: int, ranks: list[Scheduler], step_model: StepModel, log: StepLog) -> None:
+        self.number, self.ranks = number, ranks
+        self.wake_ms = math.inf
+        self.load = 0  # requests that it has been sent and has not finished
+        self.received = 0
+        self._step_model, self._overheads, self._log = step_model, step_model.overheads, log
+        self._overlap = ranks[0].settings.overlap_scheduling
+        self._inbox: list[tuple[float, int, Request]] = []  # a heap, by when the scheduler can see each
+        self._last_sent_ms = self._tokenized_ms = self._visible_ms = -math.inf
+        self._gpu_free_ms = self._delivered_ms = -math.inf
+        self._run: StepRun | None = None
+        self._busy: list[Scheduler] = []
+        self._batches: list[Batch] = []
+
+    def receive(self, request: Request, sent_ms: float, is_batched: bool) -> None:
+        """A client's request, which first passes the front end.
+
+        With `is_batched`, requests sent at one instant are one call, and reach the scheduler together.
+        """
+        overheads = self._overheads
+        self._tokenized_ms = max(self._tokenized_ms, sent_ms) + request.isl * overheads.tokenize_us / 1000
+        if not (is_batched and sent_ms == self._last_sent_ms):
+            self._last_sent_ms, self._visible_ms = sent_ms, self._tokenized_ms + overheads.request_ms
+        self.enqueue(request, self._visible_ms)
+
+    def enqueue(self, request: Request, visible_ms: float) -> None:
+        self.load += 1
+        self.received += 1
+        heapq.heappush(self._inbox, (visible_ms, self.received, request))
+        if run := self._run:
+            run.cut(visible_ms)
+            self.wake_ms = run.ready_ms(run.steps)
+        else:
+            self.wake_ms = max(self._gpu_free_ms, self._inbox[0][0])
+
+    def wake(self) -> Delivery:
+        """Complete the last run, and begin the next."""
+        now_ms = self.wake_ms
+        last = self._run
+        started, finished = self._complete(last) if last else ([], [])
+        while self._inbox and self._inbox[0][0] <= now_ms:
+            self._least_loaded_rank().waiting.append(heapq.heappop(self._inbox)[2])
+        self._busy = [rank for rank in self.ranks if rank.running or rank.waiting]
+        read_ms = self._gpu_free_ms
+        if self._busy:
+            run = self._run = self._begin(now_ms)
+            self.wake_ms = run.ready_ms(run.steps)
+            if self._overlap:  # the host reads a step's tokens only once it has launched the next
+                read_ms = max(read_ms, run.launched_ms)
+        else:
+            self._run = None
+            self.wake_ms = max(self._gpu_free_ms, self._inbox[0][0]) if self._inbox else math.inf
+        if last:  # they are then detokenised and sent, one request after another
+            sending_ms = last.time.host_ms - self._overheads.step_ms
+            self._delivered_ms = max(self._delivered_ms, read_ms + sending_ms)
+        return Delivery(self._delivered_ms, started, finished)
+
+    def _begin(self, now_ms: float) -> StepRun:
+        batches = self._batches = [rank.schedule() for rank in self._busy]
+        time = self._step_model.time(batches)
+        repeats = True
+        for batch in batches:
+            if batch.chunks:
+                return PromptStep(time, now_ms, self._gpu_free_ms, self._overlap)
+            repeats = repeats and batch.repeats
+        steps = min([rank.repeatable_steps() for rank in self._busy]) if repeats else 1
+        run = StepRun(time, now_ms, self._gpu_free_ms, self._overlap, steps)
+        if self._inbox:
+            run.cut(self._inbox[0][0])
+        return run
+
+    def _complete(self, run: StepRun) -> tuple[list[Request], list[Request]]:
+        self._gpu_free_ms = run.end_ms(run.steps)
+        self._log.add(self.number, run, self._gpu_free_ms, self._batches)
+        started, finished = self._busy[0].complete(run.steps)
+        for rank in self._busy[1:]:
+            more_started, more_finished = rank.complete(run.steps)
+            started += more_started
+            finished += more_finished
+        self.load -= len(finished)
+        return started, finished
+
+    def _least_loaded_rank(self) -> Scheduler:
+        if len(self.ranks) == 1:
+            return self.ranks[0]
+        return min(self.ranks, key=lambda rank: rank.running + len(rank.waiting))
