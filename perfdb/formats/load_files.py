@@ -18,7 +18,15 @@ from perfdb.formats.delimited import decode
 from perfdb.formats.parquet import read_parquet
 from perfdb.formats.sections import HEADER_SEARCH_LINES
 from perfdb.formats.tables import WORKBOOKS, read_tables
-from perfdb.formats.traces import COLUMNS, Trace, as_trace, check_count, frame_of_objects, trace_of
+from perfdb.formats.traces import (
+    COLUMNS,
+    Trace,
+    as_trace,
+    check_count,
+    frame_of_objects,
+    logged_run,
+    trace_of,
+)
 from perfdb.formats.unpacking import (
     check_bytes,
     check_json,
@@ -58,6 +66,8 @@ def read_results(data: bytes, name: str) -> list[Trace | Benchmark]:
     if not _JSON_START.match(plain):
         return [read_trace(data, name)]
     objects, source = _json_objects(plain, name)
+    if all(isinstance(each.get("requests"), list | dict) for each in objects.values()) and objects:
+        return [logged_run(each, name) for each in objects.values()]
     if not any(map(is_benchmark, objects.values())):
         return [_trace_of_objects(objects, source)]
     names = {place: f"{name}, {source.unit} {place}" if len(objects) > 1 else name for place in objects}

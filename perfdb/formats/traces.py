@@ -57,13 +57,22 @@ class Trace(NamedTuple):
 
     requests: pd.DataFrame
     warnings: list[str]
+    concurrency: int | None = None  # the clients of the closed loop that a measured run was
 
-    def to_json(self) -> dict[str, list[Any]]:
+    def to_json(self) -> dict[str, Any]:
         """By column, which is a third the size. `as_trace` reads it back."""
         columns = {str(name): column.tolist() for name, column in self.requests.items()}
         if "prefix_id" in columns:
             columns["prefix_id"] = [code if code >= 0 else None for code in columns["prefix_id"]]
-        return columns | {"warnings": self.warnings}
+        columns["warnings"] = self.warnings
+        return {"requests": columns, "concurrency": self.concurrency} if self.concurrency else columns
+
+
+def logged_run(result: Mapping[str, Any], name: str) -> Trace:
+    """Reads `{"requests": ..., "concurrency": 16}`."""
+    clients = result.get("concurrency")
+    concurrency = None if clients is None else Size(f"the concurrency of {name}").parse(clients)
+    return as_trace(result["requests"], name)._replace(concurrency=concurrency)
 
 
 def as_trace(requests: object, name: str) -> Trace:

@@ -1,12 +1,10 @@
 """A deployment as the fields that would give it again, and what to tell of its simulation."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.model.latency.model import EXTRAPOLATED
-from perfdb.serving.cost.overheads import Accuracy, ErrorRange
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.disaggregated import DISAGGREGATED_WARNING
 from perfdb.serving.models.replica import GIB
@@ -105,22 +103,6 @@ def does_not_fit(group: ReplicaGroup, length: int) -> PerfDBError:
     )
 
 
-def accuracy_with_tables(deployment: Deployment, steps: list[MeanStep]) -> Accuracy:
-    """The error seen on real runs and that of the tables, as independent errors in log space.
-
-    A calibration has measured the tables' error, but for the shapes that lie beyond them.
-    """
-    margins = {"prefill": 0.0, "decode": 0.0}
-    for step in steps:
-        margin = math.log1p(step.costs.margin_ms[0] / step.costs.gpu_ms[0])
-        if step.pool.group.borrowed:
-            margin = math.asinh(step.costs.borrowed_margin_ms[0] / step.costs.gpu_ms[0])
-        unchecked = float(step.costs.extrapolated_share[0]) if deployment.is_calibrated else 1
-        margins[step.phase] = max(margins[step.phase], unchecked * margin)
-    ttft, tpot = deployment.accuracy
-    return Accuracy(_widened(ttft, margins["prefill"]), _widened(tpot, margins["decode"]))
-
-
 def pricing_warnings(deployment: Deployment, steps: list[MeanStep]) -> list[str]:
     return list(dict.fromkeys(_pricing_warnings(deployment, steps)))
 
@@ -144,8 +126,3 @@ def _sizes(group: ReplicaGroup) -> dict[str, int]:
     sizes = group.replica.parallelism._asdict()
     has_experts = bool(group.replica.architecture.experts)
     return {name: size for name, size in sizes.items() if has_experts or not name.startswith("moe")}
-
-
-def _widened(ratios: ErrorRange, margin: float) -> ErrorRange:
-    below, above = (math.hypot(math.log(ratio), margin) for ratio in ratios)
-    return ErrorRange(math.exp(-below), math.exp(above))

@@ -9,7 +9,6 @@ from perfdb.core.results import PREDICTION_SOURCES
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.describing import (
     Description,
-    accuracy_with_tables,
     description,
     does_not_fit,
     pricing_warnings,
@@ -18,6 +17,7 @@ from perfdb.service.capacity.fields import DeploymentFields, EstimateFields, Que
 from perfdb.service.capacity.tables import DeviceTables
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.accuracy import accuracy_with_tables
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.models.replica import GIB
 from perfdb.serving.simulator.breakdown import MeanStep, mean_steps

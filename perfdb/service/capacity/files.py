@@ -65,6 +65,8 @@ def _trace(requests: object, wanted: int | None) -> Trace:
 def _runs(result: object, number: int) -> list[Trace | Benchmark]:
     if isinstance(result, str | os.PathLike):
         return read_results(_contents(result), str(result))
+    if isinstance(result, dict) and isinstance(result.get("requests"), str | os.PathLike):
+        result = result | {"requests": _trace(result["requests"], None)}
     return runs_in(result, number)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.fields import MAX_SIZE
 from perfdb.formats.benchmarks import STATISTIC, Benchmark, benchmarks_of, is_benchmark
-from perfdb.formats.traces import MEASURED, Trace, as_trace, check_count
+from perfdb.formats.traces import MEASURED, Trace, as_trace, check_count, logged_run
 from perfdb.service.capacity.fields import CalibrateFields
 from perfdb.service.capacity.workloads import check_tokens, workload_of_trace
 from perfdb.serving.workloads.synthetic import arrivals, synthetic
@@ -32,21 +32,29 @@ def runs_in(result: object, number: int) -> list[Trace | Benchmark]:
         return [result]
     if isinstance(result, Mapping) and is_benchmark(result):
         return [*benchmarks_of(result, f"result {number}")]
+    if isinstance(result, Mapping) and "requests" in result:
+        return [logged_run(result, f"result {number}")]
     return [as_trace(result, f"result {number}")]
 
 
 def _logged_run(trace: Trace, name: str) -> MeasuredRun:
     table = trace.requests
-    if missing := [column for column in ("arrival_s", *MEASURED) if column not in table]:
+    needed = MEASURED if trace.concurrency else ("arrival_s", *MEASURED)
+    if trace.concurrency and "arrival_s" in table:  # a closed loop sends its requests in their order
+        table = table.sort_values("arrival_s", kind="stable", ignore_index=True)
+    if missing := [column for column in needed if column not in table]:
         raise PerfDBError(
             f"{name} has no {listing(missing)}; each request needs its time and its measured latencies"
         )
     warm_up = table["warm_up"].to_numpy() if "warm_up" in table else np.zeros(len(table), bool)
     if table.loc[~warm_up, list(MEASURED)].isna().all(axis=None):
         raise PerfDBError(f"{name} has no measured request outside its warm_up")
-    return MeasuredRun(
-        name, workload_of_trace(trace), warm_up, table["ttft_ms"].to_numpy(), table["tpot_ms"].to_numpy()
-    )
+    workload, sent_s = workload_of_trace(trace._replace(requests=table)), None
+    if trace.concurrency:  # each start was set by an earlier answer
+        sent_s = workload.arrival_s if "arrival_s" in table else None
+        workload = replace(workload, arrival_s=np.zeros(len(table)), concurrency=trace.concurrency)
+    ttft_ms, tpot_ms = (table[latency].to_numpy() for latency in MEASURED)
+    return MeasuredRun(name, workload, warm_up, ttft_ms, tpot_ms, sent_s=sent_s)
 
 
 def _benchmark_run(benchmark: Benchmark, fields: CalibrateFields) -> MeasuredRun:

@@ -10,7 +10,6 @@ from perfdb.core.plans import rounded
 from perfdb.model.arrays import Floats
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.describing import (
-    accuracy_with_tables,
     description,
     does_not_fit,
     pricing_warnings,
@@ -19,6 +18,7 @@ from perfdb.service.capacity.fields import Query, SimulateFields
 from perfdb.service.capacity.workloads import workload_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.accuracy import accuracy_with_tables
 from perfdb.serving.cost.overheads import ErrorRange
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps

@@ -101,6 +101,7 @@ class MeasuredRun:
     tpot_ms: Floats | None = None
     summary: Mapping[Metric, float] = field(default_factory=dict)
     acceptance_length: float | None = None  # where the benchmark reports speculative decoding's
+    sent_s: Floats | None = None  # when a closed loop's clients really sent each request, if that is known
 
     def measured(self, metric: Metric) -> float:
         """Over the requests after the warm-up. NaN if the run does not tell."""

@@ -249,6 +249,17 @@ def test_guidellm_s_tpot_is_its_inter_token_latency():
     assert (looped.workload.concurrency, looped.tpot_ms) == (2, pytest.approx([9] * 3))
 
 
+def test_a_closed_loop_is_replayed_in_the_order_of_sending(saved):
+    frame = pd.DataFrame(MAPPINGS[::-1]).assign(ttft_ms=[30, 20, 10], tpot_ms=5.0)
+    as_json = json.dumps({"requests": frame.to_dict("records"), "concurrency": 2})
+    for requests in (frame, saved("log.csv", frame.to_csv(index=False))):
+        for run in runs({"requests": requests, "concurrency": 2}, saved("run.json", as_json)):
+            assert (run.workload.concurrency, run.workload.arrival_s.any()) == (2, False)
+            assert (run.sent_s.tolist(), run.ttft_ms.tolist()) == ([0, 1.5, 4.25], [10, 20, 30])
+    [untimed] = runs({"requests": frame.drop(columns="arrival_s"), "concurrency": 2})
+    assert (untimed.sent_s, untimed.ttft_ms.tolist()) == (None, [30, 20, 10])
+
+
 def test_a_warm_up_is_not_measured():
     frame = pd.DataFrame(MAPPINGS).assign(ttft_ms=[900, 20, 40], tpot_ms=5.0, warm_up=[True, False, False])
     assert runs(frame)[0].measured(Metric("ttft_ms", None)) == 30

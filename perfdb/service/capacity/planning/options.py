@@ -9,10 +9,11 @@ import numpy as np
 from perfdb.core.errors import PerfDBError
 from perfdb.core.plans import Option, Pool, Role, Statistic
 from perfdb.service.capacity.checkpoints import checkpoint_of
-from perfdb.service.capacity.describing import accuracy_with_tables, description, pricing_warnings
+from perfdb.service.capacity.describing import description, pricing_warnings
 from perfdb.service.capacity.fields import SimulateFields
 from perfdb.service.capacity.planning.brief import Brief, Platform
 from perfdb.service.query.frames import stated
+from perfdb.serving.accuracy import accuracy_with_tables
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.commands import command_of
