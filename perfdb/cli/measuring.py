@@ -1,11 +1,18 @@
-"""The options that `collect` and `tune` share."""
+"""The options and the destination that `collect` and `tune` share."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import perfdb
 from perfdb.cli.arguments import fields_of
+from perfdb.cli.output import note
+
+if TYPE_CHECKING:
+    from perfdb.service.measuring.sinks import Sink
 
 OpName = Annotated[str, typer.Argument(metavar="OP", help="An op's name, or a .py file that implements one.")]
 Sweep = Annotated[str | None, typer.Option(help="A sweep's name, or a CSV or JSON file of shapes.")]
@@ -35,3 +42,16 @@ def options_of(context: typer.Context) -> dict[str, Any]:
         name: value for name, value in context.params.items() if name not in ("op_name", "out", "as_json")
     }
     return options | fields_of(context.args)
+
+
+@contextmanager
+def open_sink(url: str | None, out: Path | None) -> Iterator["Sink"]:
+    """The file `out` if there is one, else the database or server at `url`."""
+    from perfdb.service.measuring.sinks import FileSink
+
+    if out:
+        with closing(FileSink(out)) as file:
+            yield file
+    else:
+        with perfdb.connect(url) as db, db._sink(note) as sink:
+            yield sink

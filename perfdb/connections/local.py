@@ -2,29 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from perfdb.connections.sinks import sink_of
 from perfdb.core.errors import PerfDBError
-from perfdb.core.results import ConfigTable, ImportReport, Prediction, Recommendation, RunReport
+from perfdb.core.results import ConfigTable, ImportReport, Prediction, Progress, Recommendation, RunReport
 from perfdb.formats.files import read_frame
 from perfdb.formats.queries import near_misses
 from perfdb.service.connection import (
     CALIBRATION_COLUMNS,
     RUN_COLUMNS,
     Connection,
-    Progress,
     with_device_read,
     with_files_read,
 )
 from perfdb.service.data import correcting, importing
 from perfdb.service.data.exporting import Selection
-from perfdb.service.measuring.sinks import Sink
+from perfdb.service.measuring.sinks import ConnectionSink, Sink
 from perfdb.service.query import listing, predict
 from perfdb.service.query.catalog import Catalog
 from perfdb.service.query.frames import series_frame, warned
@@ -94,8 +92,12 @@ class Database(Connection):
     def export_configs(self, /, **query: Any) -> ConfigTable:
         return config_table(self.recommender, self.catalog.now(), query)
 
-    def _sink(self, warn: Callable[[str], None]) -> AbstractContextManager[Sink]:
-        return sink_of(self, warn)
+    @contextmanager
+    def _sink(self, warn: Callable[[str], None]) -> Iterator[Sink]:
+        sink = ConnectionSink(self)
+        yield sink
+        for warning in sink.closing_warnings():
+            warn(warning)
 
     def evaluate(self, *, progress: Progress | None = None, **filters: Any) -> pd.DataFrame:
         from perfdb.service.quality.evaluating import evaluate

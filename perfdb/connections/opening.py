@@ -1,12 +1,10 @@
 """Choosing what `perfdb.connect` connects to."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from perfdb.core.errors import PerfDBError
+from perfdb.core.paths import data_folder
 from perfdb.service.connection import Connection
 
 if TYPE_CHECKING:
@@ -38,10 +36,3 @@ def open_database(url: str | None) -> "Database":
     if not isinstance(connection, Database):
         raise PerfDBError("this needs a database's URL, not a server's", "unsupported")
     return connection
-
-
-def data_folder() -> Path:
-    try:
-        return platformdirs.user_data_path("perfdb", ensure_exists=True)
-    except OSError as error:
-        raise PerfDBError(f"cannot create {error.filename}: {error.strerror}; set XDG_DATA_HOME") from None

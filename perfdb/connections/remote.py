@@ -3,7 +3,7 @@
 import gzip
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,15 +11,23 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from perfdb.connections.sinks import sink_of
 from perfdb.connections.transport import Transport
 from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.errors import PerfDBError
 from perfdb.core.fields import parse_text
 from perfdb.core.lengths import LISTS
 from perfdb.core.limits import MAX_BODY_BYTES, MAX_PAGE
+from perfdb.core.paths import data_folder
 from perfdb.core.plans import Plan
-from perfdb.core.results import ConfigTable, ImportReport, Prediction, Recommendation, RunReport, result_of
+from perfdb.core.results import (
+    ConfigTable,
+    ImportReport,
+    Prediction,
+    Progress,
+    Recommendation,
+    RunReport,
+    result_of,
+)
 from perfdb.formats import wire
 from perfdb.formats.cells import joined
 from perfdb.formats.folders import members
@@ -29,11 +37,11 @@ from perfdb.service.connection import (
     CALIBRATION_COLUMNS,
     RUN_COLUMNS,
     Connection,
-    Progress,
     with_device_read,
     with_files_read,
 )
 from perfdb.service.measuring.sinks import Sink
+from perfdb.service.measuring.spool import SpoolingSink
 from perfdb.service.quality.sides import SIDES, side_text
 from perfdb.service.query.filter_values import filter_texts
 from perfdb.service.query.frames import (
@@ -93,22 +101,21 @@ class Client(Connection):
     def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:
         if taken := [name for name in PAGING if name in filters]:
             raise PerfDBError(f"no op has a field {taken[0]!r}")
-        rows, start = [], {"offset": 0}
-        while None not in start.values():
-            params = filter_texts(filters) | {"details": details, "limit": MAX_PAGE} | start
+        rows, cursor = [], "0"
+        while cursor is not None:
+            params = filter_texts(filters) | {"details": details, "limit": MAX_PAGE, "cursor": cursor}
             page = self._call("GET", "/v1/measurements", params=params)
             if not details and any(row["latency"] is None for row in page["rows"]):  # JSON has no infinity
                 csv = self._send("GET", "/v1/measurements", params=params | {"format": "csv"}).content
                 for row, latency in zip(page["rows"], wire.latencies_in(csv), strict=False):
                     row["latency"] = latency
             rows += page["rows"]
-            way = "cursor" if "next_cursor" in page else "offset"  # older servers have no cursor
-            start = {way: page[f"next_{way}"]}
-        return warned(wire.frame_of(rows, page["columns"]), page.get("warnings", ()))
+            cursor = page["next_cursor"]
+        return warned(wire.frame_of(rows, page["columns"]), page["warnings"])
 
     def series(self, **filters: Any) -> pd.DataFrame:
         body = self._call("GET", "/v1/series", params=filter_texts(filters))
-        return warned(series_frame(body["series"]), body.get("warnings", ()))
+        return warned(series_frame(body["series"]), body["warnings"])
 
     def predict(self, /, **query: Any) -> Prediction:
         return result_of(Prediction, self._call("POST", "/v1/predict", json=_plain(with_device_read(query))))
@@ -129,8 +136,11 @@ class Client(Connection):
     def export_configs(self, /, **query: Any) -> ConfigTable:
         return result_of(ConfigTable, self._call("GET", "/v1/configs", params=filter_texts(query)))
 
-    def _sink(self, warn: Callable[[str], None]) -> AbstractContextManager[Sink]:
-        return sink_of(self, warn)
+    @contextmanager
+    def _sink(self, warn: Callable[[str], None]) -> Iterator[Sink]:
+        with closing(SpoolingSink(self, data_folder() / "spool", warn)) as spool:
+            yield spool
+            spool.drain()
 
     def evaluate(self, *, progress: Progress | None = None, **filters: Any) -> pd.DataFrame:
         return warned(self._table("/v1/evaluate", filters, progress))
@@ -189,7 +199,7 @@ class Client(Connection):
         given = stated(fields)
         lists = {name: joined(LISTS[name].parse(given[name])) for name in LISTS if name in given}
         body = self._call("GET", route, progress, params=filter_texts(given | lists))
-        return with_warnings(wire.frame_of(body["rows"], body["columns"]), body.get("warnings", ()))
+        return with_warnings(wire.frame_of(body["rows"], body["columns"]), body["warnings"])
 
     def close(self) -> None:
         self._transport.close()
@@ -201,10 +211,7 @@ class Client(Connection):
             limit = f"a server takes at most {MAX_BODY_BYTES // 2**20} MiB at once"
             raise PerfDBError(f"{name}: {limit}; split it, or import it into the database", "too_large")
         params = stated({"name": name, "device": device})
-        headers = {"content-type": "application/octet-stream"}  # or the reply would not list its runs
-        return result_of(
-            ImportReport, self._call("POST", "/v1/measurements", content=data, params=params, headers=headers)
-        )
+        return result_of(ImportReport, self._call("POST", "/v1/measurements", content=data, params=params))
 
 
 def _plain(query: Mapping[str, Any]) -> dict[str, Any]:

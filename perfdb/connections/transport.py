@@ -11,8 +11,8 @@ import httpx
 
 from perfdb.connections.http_clients import HttpClients
 from perfdb.core.errors import PerfDBError
+from perfdb.core.results import Progress
 from perfdb.formats import wire
-from perfdb.service.connection import Progress
 
 BUSY_WAIT_S = 60.0  # in all, for a server that answers with Retry-After
 BUSY_STATUSES = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
@@ -87,11 +87,7 @@ class Transport:
     def _refusal(self, response: httpx.Response) -> PerfDBError:
         status = response.status_code
         with suppress(ValueError, LookupError, TypeError):
-            error = PerfDBError(**response.json()["error"])
-            # Older servers give their faults the code of an outage.
-            return (
-                PerfDBError(str(error), "internal") if status == httpx.codes.INTERNAL_SERVER_ERROR else error
-            )
+            return PerfDBError(**response.json()["error"])
         if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             return PerfDBError(f"a proxy before {self.name} refuses a body this large", "too_large")
         return PerfDBError(f"{self._no_perfdb} (HTTP {status})", "unavailable")

@@ -1,6 +1,6 @@
 """What perfdb answers with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Result = TypeVar("Result", bound="DataclassInstance")
+Progress = Callable[[int, int], None]  # is told how much of the work is done, and the total
 
 PredictionSource = Literal["measured", "interpolated", "extrapolated", "borrowed"]
 PREDICTION_SOURCES: tuple[PredictionSource, ...] = get_args(PredictionSource)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import Size, parse_text
-from perfdb.formats.delimited import column_name, unescape_formula
+from perfdb.formats.delimited import unescape_formula
+from perfdb.formats.sections import column_name
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "<na>")
 _FLOAT = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"

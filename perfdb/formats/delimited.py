@@ -11,7 +11,6 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.limits import MAX_FILE_COLUMNS
 from perfdb.formats.sections import HEADER_SEARCH_LINES, count_names, find_header, sections_of
-from perfdb.formats.sections import column_name as column_name
 from perfdb.formats.unpacking import check_table, count_lines
 
 DELIMITERS = ",;\t|"

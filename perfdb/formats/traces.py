@@ -14,7 +14,7 @@ from perfdb.core.fields import Size
 from perfdb.core.limits import MAX_REQUESTS
 from perfdb.formats.arrivals import NAMES_WITHOUT_UNIT, arrival_seconds
 from perfdb.formats.cells import Source, floats, is_blank, map_cells, refuse_first, sizes, with_plain_header
-from perfdb.formats.delimited import column_name
+from perfdb.formats.sections import column_name
 
 
 class Dialect(NamedTuple):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from perfdb.core.names import BORROW
-from perfdb.core.results import ConfigTable, ImportReport, Prediction, Recommendation, RunReport
+from perfdb.core.results import ConfigTable, ImportReport, Prediction, Progress, Recommendation, RunReport
 
 if TYPE_CHECKING:
     from perfdb.collect.own.finding import Measurable
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from perfdb.core.plans import Plan
     from perfdb.service.measuring.sinks import Sink
 
-Progress = Callable[[int, int], None]
 RUN_COLUMNS = (
     *("run", "stored_at", "rows", "active", "unconfirmed", "superseded"),
     *("retracted", "confirmed", "supersedes", "provenance"),

@@ -56,10 +56,3 @@ def test_a_run_s_id_is_only_text(server):
         assert remote.retract(run).deactivated == 1
         with pytest.raises(perfdb.PerfDBError, match="run"):
             remote.retract("")
-
-
-def test_the_released_client_gets_only_the_keys_that_it_knows(server):
-    sent = {"content": to_csv(sample_rows(2)), "params": {"name": "rows.csv"}, "headers": AUTHORIZED}
-    reply = httpx.post(f"{server}/v1/measurements", **sent)
-    assert list(reply.json()) == ["added", "already_stored", "warnings", "skipped"]
-    assert reply.headers["PerfDB-Run"]

@@ -50,7 +50,6 @@ def pauses(monkeypatch):
     ("status", "body", "code"),
     [
         (500, refusal("internal"), "internal"),
-        (500, refusal("unavailable"), "internal"),
         (503, refusal("unavailable"), "unavailable"),
         (502, "<h1>Bad Gateway</h1>", "unavailable"),
         (413, "<h1>Too Large</h1>", "too_large"),

@@ -158,7 +158,4 @@ async def post_measurements(
 
     body = asdict(await anyio.to_thread.run_sync(store, limiter=request.app.state.uploads))
     headers = {"PerfDB-Run": quote(body["runs"][0], safe="")} if len(body["runs"]) == 1 else {}
-    # The client of release 0.1.0 fails on a key that it does not know. It is told by these three marks.
-    if name and not kind and request.headers.get("user-agent", "").startswith("python-httpx"):
-        del body["runs"]
     return JSONResponse(body, headers=headers)

@@ -17,7 +17,7 @@ from fastapi import Request
 from perfdb.api.work.pool import Job, Pool
 from perfdb.api.work.waiting import attending
 from perfdb.connections.local import Database
-from perfdb.service.connection import Progress
+from perfdb.core.results import Progress
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.fits import Fit
 

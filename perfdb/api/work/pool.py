@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from perfdb.api.errors import Busy
 from perfdb.api.metrics import POOL_EVENTS
 from perfdb.connections.local import Database
-from perfdb.service.connection import Progress
+from perfdb.core.results import Progress
 
 # A job goes on for so long without a client. One that is nearly done then leaves its process warm, and a
 # page that is reloaded finds its job again.

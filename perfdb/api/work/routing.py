@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 from perfdb.api.inputs import Body, Db, JsonObject, json_object
 from perfdb.api.work.waiting import JobResponse
 from perfdb.connections.local import Database
+from perfdb.core.results import Progress
 from perfdb.formats.wire import JSON_LINES
-from perfdb.service.connection import Progress
 
 Report = Annotated[Progress, "given by the pool"]
 Endpoint = Callable[..., Awaitable[Response]]

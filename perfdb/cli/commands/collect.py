@@ -53,7 +53,6 @@ def collect(
 
     A field may list values: --batch-size 1,2,4.
     """
-    from perfdb.connections.sinks import open_sink
     from perfdb.service.measuring import collecting
     from perfdb.service.measuring.monitor import Monitor
     from perfdb.service.measuring.options import CollectOptions
@@ -62,7 +61,7 @@ def collect(
         raise PerfDBError("--check-only does not go with --out")
     changes = [json_object("--config", text) for text in config or ()]
     options = CollectOptions.of(measuring.options_of(context) | {"config": changes})
-    sink = partial(open_sink, context.obj, out, note)
+    sink = partial(measuring.open_sink, context.obj, out)
     report = collecting.run(op_name, options, sink, Monitor(note, progress_bar))
     if report.cases and not as_json:
         show_rows(report.cases, as_json)

@@ -36,12 +36,14 @@ def tune(
 
     For moe, --model NAME --tp-size N gives the shapes.
     """
-    from perfdb.connections.sinks import open_sink
     from perfdb.service.measuring import tuning
     from perfdb.service.measuring.monitor import Monitor
     from perfdb.service.measuring.options import TuneOptions
 
-    options, sink = TuneOptions.of(measuring.options_of(context)), partial(open_sink, context.obj, out, note)
+    options, sink = (
+        TuneOptions.of(measuring.options_of(context)),
+        partial(measuring.open_sink, context.obj, out),
+    )
     report, results = tuning.run(op_name, options, sink, Monitor(note, progress_bar))
     shapes = [{**dict(first.series.labels), **first.shape, **result._asdict()} for first, result in results]
     if as_json:

@@ -1,13 +1,13 @@
 """Importing files, folders, frames and the bundled data. Each call is one transaction."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from perfdb.core.errors import Code, PerfDBError, listing
 from perfdb.core.paths import shipped
-from perfdb.core.results import ImportReport
+from perfdb.core.results import ImportReport, Progress
 from perfdb.core.tables import Contents, TunedTable
 from perfdb.formats.files import read_file
 from perfdb.formats.folders import members
@@ -18,7 +18,6 @@ from perfdb.service.data.standings import settle
 from perfdb.store.store import Store
 from perfdb.store.writer import Writer
 
-Progress = Callable[[int, int], None]  # (done, total)
 BUNDLED_PATTERNS = ("*_perf.csv", "measured/*.jsonl.gz")
 OUT_OF_MEMORY = "the import ran out of memory, so nothing was stored; split the file"
 

@@ -19,10 +19,9 @@ from perfdb.core.names import BORROW
 from perfdb.core.op import Columns, Op
 from perfdb.model.latency.adaptive import Forecast, rounds
 from perfdb.ops import op_in
-from perfdb.service.connection import Connection
 from perfdb.service.measuring.monitor import Monitor, Observer
 from perfdb.service.measuring.running import CollectReport, Request, earlier_records
-from perfdb.service.measuring.sinks import Sink
+from perfdb.service.measuring.sinks import Destination, Sink
 
 
 @dataclass
@@ -93,7 +92,7 @@ def measure_in_rounds(
 
 
 def _borrowed(
-    connection: Connection | None, op: Op, columns: Columns, report: AdaptiveReport
+    connection: Destination | None, op: Op, columns: Columns, report: AdaptiveReport
 ) -> Forecast | None:
     """What `predict` answers with `borrow`, by the rows stored so far. A sweep outlasts a server's outage."""
     if connection is None:

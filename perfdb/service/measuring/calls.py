@@ -11,7 +11,7 @@ import pandas as pd
 from perfdb.collect.own.finding import Measurable
 from perfdb.core.ragged import SPREAD_NAMES
 from perfdb.core.records import Record
-from perfdb.service.connection import Progress
+from perfdb.core.results import Progress
 from perfdb.service.measuring import collecting, tuning
 from perfdb.service.measuring.monitor import Monitor
 from perfdb.service.measuring.options import CollectOptions, TuneOptions

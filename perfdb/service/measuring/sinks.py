@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -14,19 +14,30 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import Op
 from perfdb.core.records import Record, Run, SeriesKey
-from perfdb.core.results import PerfDBWarning
+from perfdb.core.results import ConfigTable, ImportReport, PerfDBWarning
 from perfdb.formats.records import FORMAT_KEY, dump_record, load_records
-
-if TYPE_CHECKING:  # a collector that writes to a file loads none of the query service
-    from perfdb.service.connection import Connection
 
 UPLOAD_NAME = "records.jsonl"
 SetAside = Callable[[bytes, PerfDBError], None]  # takes a line, and why it cannot be used
 
 
+class Destination(Protocol):
+    """What measuring needs of a connection to a database or a server."""
+
+    def import_bytes(self, data: bytes, name: str) -> ImportReport: ...
+
+    def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame: ...
+
+    def export_configs(self, /, **query: Any) -> ConfigTable: ...
+
+    def predict_frame(self, queries: pd.DataFrame) -> pd.DataFrame: ...
+
+    def close(self) -> None: ...
+
+
 class Sink(Protocol):
     @property
-    def connection(self) -> "Connection | None":
+    def connection(self) -> Destination | None:
         """The database or server that the records reach, if any."""
 
     def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
@@ -132,7 +143,7 @@ class NoSink:
 class ConnectionSink:
     """Writes to a database or a server."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Destination) -> None:
         self.connection = connection
         self._last_warnings: dict[SeriesKey, list[str]] = {}
 
@@ -145,7 +156,7 @@ class ConnectionSink:
     def tuned_entries(self, fields: Mapping[str, str]) -> list[dict[str, Any]]:
         try:
             return self.connection.export_configs(**fields).entries
-        except PerfDBError:  # there are none, or the server is down or older: a search can do without
+        except PerfDBError:  # there are none, or the server is down: a search can do without
             return []
 
     def add(self, record: Record) -> None:

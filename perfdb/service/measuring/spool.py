@@ -13,8 +13,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.op import Op
 from perfdb.core.records import Record
 from perfdb.formats.records import dump_record
-from perfdb.service.connection import Connection
-from perfdb.service.measuring.sinks import ConnectionSink, FileSink
+from perfdb.service.measuring.sinks import ConnectionSink, Destination, FileSink
 
 RECORDS_PER_UPLOAD = 5000  # about 5 MiB
 LONGEST_PAUSE_S = 10.0
@@ -30,7 +29,7 @@ class SpoolingSink:
     server will not take moves to a second file, so that those behind it get through.
     """
 
-    def __init__(self, connection: Connection, root: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, connection: Destination, root: Path, warn: Callable[[str], None]) -> None:
         self.connection, self._warn = connection, warn
         self._server = ConnectionSink(connection)
         folder = root / hashlib.sha256(repr(connection).encode()).hexdigest()[:16]

@@ -13,13 +13,13 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import Columns
 from perfdb.core.records import Series
+from perfdb.core.results import Progress
 from perfdb.formats.traces import parse_switch
 from perfdb.model.arrays import Floats, Mask
 from perfdb.model.latency.repeats import DISAGREEMENT, combine_repeats
 from perfdb.model.latency.roofline import beats_roofline, floor_ms
 from perfdb.model.siblings.contradictions import SOUND, Contradiction
 from perfdb.ops import op_of
-from perfdb.service.connection import Progress
 from perfdb.service.data.exporting import tidy
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.contradictions import RememberedRows

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.results import Progress
 from perfdb.ops import op_of
-from perfdb.service.connection import Progress
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.frames import with_warnings
 from perfdb.service.query.listing import series_to_model

@@ -12,9 +12,9 @@ from perfdb.core.errors import Code, PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.op import Op
 from perfdb.core.records import OK, Series
+from perfdb.core.results import Progress
 from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.ops import op_of
-from perfdb.service.connection import Progress
 from perfdb.service.quality.shape_tables import (
     THRESHOLD,
     ShapeTable,

@@ -12,7 +12,7 @@ from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.results import PREDICTION_SOURCES, PerfDBWarning, Prediction
 from perfdb.formats.cells import is_blank
-from perfdb.formats.delimited import column_name
+from perfdb.formats.sections import column_name
 
 NUMBER_COLUMNS = ("latency_ms", "low_ms", "high_ms")
 # How the gravest of a prediction's warnings begin. A frame of answers counts these, and drops the others.

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 import perfdb
-from perfdb.connections.sinks import sink_of
 from perfdb.core.records import Record, Run, SeriesKey
 from perfdb.formats.records import dump_record
 from perfdb.service.measuring import spool
@@ -84,7 +83,7 @@ def test_lines_that_cannot_be_read_do_not_strand_a_file_that_was_left(db, tmp_pa
 def test_a_run_ends_by_saying_that_latency_has_shifted(db, server, through_server):
     db.import_bytes(b"".join(map(dump_record, RECORDS)), "earlier.jsonl")
     warnings = []
-    with sink_of(perfdb.connect(server, token=TOKEN) if through_server else db, warnings.append) as sink:
+    with (perfdb.connect(server, token=TOKEN) if through_server else db)._sink(warnings.append) as sink:
         for record in RECORDS:
             sink.add(replace(record, id=f"new {record.id}", run=Run("new", {}), latency_ms=0.7))
     [warning] = [text for text in warnings if text.startswith("latency has shifted")]
@@ -94,7 +93,7 @@ def test_a_run_ends_by_saying_that_latency_has_shifted(db, server, through_serve
 def test_a_run_ends_by_naming_its_unconfirmed_rows_though_the_last_is_sound(db):
     db.import_bytes(b"".join(map(dump_record, RECORDS)), "earlier.jsonl")
     warnings = []
-    with sink_of(db, warnings.append) as sink:
+    with db._sink(warnings.append) as sink:
         for record, scale in zip(RECORDS, [1000, 1, 1], strict=False):
             sink.add(
                 replace(
