@@ -41,7 +41,7 @@ __all__ = [
     "implementation",
     "plot",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def connect(url: str | None = None, *, token: str | None = None) -> "Connection":
