@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import Size
 from perfdb.core.limits import MAX_REQUESTS
+from perfdb.core.values import parse_switch
 from perfdb.formats.arrivals import NAMES_WITHOUT_UNIT, arrival_seconds
 from perfdb.formats.cells import Source, floats, is_blank, map_cells, refuse_first, sizes, with_plain_header
 from perfdb.formats.sections import column_name
@@ -45,7 +46,6 @@ COLUMNS = dict.fromkeys(["arrival_s", *(name for d in DIALECTS for name in (d.is
 OPTIONAL = ("prefix_id", "prefix_len", "hash_ids", *MEASURED, "warm_up")
 
 _IDS = TypeAdapter(tuple[int, ...])
-_BOOLEAN = TypeAdapter(bool)
 
 
 class Trace(NamedTuple):
@@ -196,10 +196,3 @@ def _latencies(column: pd.Series, source: Source) -> NDArray[np.float64]:
     values = floats(column, source)
     refuse_first(column, (values < 0) | np.isinf(values), "a latency of 0 or more", source)
     return np.where(values > 0, values, np.nan)
-
-
-def parse_switch(name: str, value: object) -> bool:
-    try:
-        return _BOOLEAN.validate_python(value.strip() if isinstance(value, str) else value)
-    except ValueError:
-        raise PerfDBError(f"{name} is {shown(value)}; it must be true or false") from None

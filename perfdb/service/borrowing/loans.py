@@ -10,8 +10,8 @@ from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.names import BORROW, BORROW_HINT, TIMINGS, standard
 from perfdb.core.records import Series
+from perfdb.core.values import parse_switch
 from perfdb.formats.files import parse_json
-from perfdb.formats.traces import parse_switch
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import (
     SOFTWARE_FIELDS,

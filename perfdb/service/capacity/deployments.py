@@ -11,7 +11,7 @@ from perfdb.core.names import DEFAULT_DTYPE, match_key
 from perfdb.core.plans import Mode
 from perfdb.service.capacity.borrowed_tables import BorrowedTables
 from perfdb.service.capacity.checkpoints import checkpoint_of, checkpoint_warnings
-from perfdb.service.capacity.describing import POOR_FIT, SETTINGS, differences
+from perfdb.service.capacity.describing import POOR_FIT, differences
 from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import DeploymentFields
 from perfdb.service.capacity.missing_tables import Scope
@@ -126,8 +126,7 @@ def _parallelism(replica: Replica, fields: DeploymentFields, prefix: str) -> Par
 
 
 def _settings(defaults: EngineSettings, fields: DeploymentFields, workload: Workload) -> EngineSettings:
-    given = fields.model_dump(include=set(SETTINGS), exclude_none=True)
-    settings = replace(replace(defaults, ignore_eos=workload.is_benchmark), **given)
+    settings = defaults.changed(ignore_eos=workload.is_benchmark).changed(**fields.stated_settings())
     budget, drafts = settings.max_num_batched_tokens, settings.speculative_tokens
     if budget <= drafts:
         raise PerfDBError(
@@ -136,13 +135,13 @@ def _settings(defaults: EngineSettings, fields: DeploymentFields, workload: Work
     if not settings.mixed_chunk and settings.engine != "sglang":
         raise PerfDBError("only SGLang keeps prompts and decodes apart; leave out mixed_chunk")
     if settings.max_graph_tokens != defaults.max_graph_tokens and defaults.max_graph_prompt_tokens:
-        settings = replace(settings, max_graph_prompt_tokens=settings.max_graph_tokens)
+        settings = settings.changed(max_graph_prompt_tokens=settings.max_graph_tokens)
     if drafts and fields.acceptance_length is None:
-        settings = replace(settings, acceptance_length=sum(DRAFT_ACCEPTANCE**n for n in range(drafts + 1)))
+        settings = settings.changed(acceptance_length=sum(DRAFT_ACCEPTANCE**n for n in range(drafts + 1)))
     # Without chunks, an engine refuses a prompt over its budget, and one near it waits for decodes to end.
     is_tight = workload.isl.max() + settings.max_num_seqs * (drafts + 1) > budget
     if is_tight and fields.chunked_prefill is None:
-        settings = replace(settings, chunked_prefill=True)
+        settings = settings.changed(chunked_prefill=True)
     if not settings.chunked_prefill and workload.isl.max() > budget:
         raise PerfDBError(
             f"a prompt of {workload.isl.max()} tokens exceeds max_num_batched_tokens, which is {budget}; "

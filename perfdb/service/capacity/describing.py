@@ -18,19 +18,6 @@ POOR_FIT = (
     "speculative decoding, and that latencies are in ms"
 )
 NOTABLE_SHARE = 0.05  # of a step; less than this that is extrapolated gets no warning
-SETTINGS = (  # the fields that override an engine's settings
-    "max_num_batched_tokens",
-    "max_num_seqs",
-    "block_size",
-    "prefix_caching",
-    "overlap_scheduling",
-    "chunked_prefill",
-    "mixed_chunk",
-    "max_graph_tokens",
-    "ignore_eos",
-    "speculative_tokens",
-    "acceptance_length",
-)
 # With the model, these choose the kernels. A calibration's scales may not carry over to others.
 KERNEL_FIELDS = (
     "device",
@@ -58,10 +45,8 @@ def description(deployment: Deployment) -> Description:
     if replica.architecture.experts:
         fields["moe_dtype"] = replica.main_dtype("experts")
     fields["kv_cache_dtype"] = replica.kv_cache_dtype
-    fields |= {name: getattr(main.settings, name) for name in SETTINGS}
+    fields |= main.settings.stated_settings()
     fields["memory_fraction"] = main.memory.memory_fraction
-    if main.kv_cache_tokens:
-        fields["kv_cache_tokens"] = main.kv_cache_tokens
     if deployment.is_borrowed:
         fields["borrow"] = True
     if deployment.calibration:

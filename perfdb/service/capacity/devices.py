@@ -14,9 +14,9 @@ from perfdb.core.devices import DEVICES, GPU, Device, find_device
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.names import match_key
+from perfdb.core.values import Count, Gpus, Positive, Word
 from perfdb.formats.files import parse_json
 from perfdb.service.capacity.checkpoints import read_object
-from perfdb.service.capacity.values import Count, Gpus, Positive, Word
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.frames import stated
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validat
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.plans import Mode
-from perfdb.service.capacity.values import (
+from perfdb.core.values import (
     Count,
     CountOrZero,
     Described,
@@ -27,16 +27,14 @@ from perfdb.service.capacity.values import (
     checked,
     number,
     one_of,
-    whole,
 )
 from perfdb.service.query.frames import stated
 from perfdb.serving.deployment import Router
+from perfdb.serving.engines.settings import Settings
 from perfdb.serving.workloads.workload import Metric
 
 Query = Mapping[str, Any]
 
-MAX_SPECULATIVE_TOKENS = 32
-MAX_BLOCK_SIZE = 4096
 MAX_RESULTS = 64  # in one calibration
 _LIMIT = re.compile(
     r"max_(?P<latency>ttft|tpot|e2e)(_p(?P<percentile>\d{1,2}([._]\d{1,3})?|100))?_ms", re.ASCII
@@ -54,11 +52,8 @@ def _optional(title: str, description: str) -> Any:
     return Field(None, title=title, description=description)
 
 
-class Fields(BaseModel):
-    """What all four calls take, but for the device and the engine."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
-    call: ClassVar[str]
+class _ModelFields(BaseModel):
+    """The model, its types and how it is split. They come first in schemas and forms."""
 
     model: Described = Field(title="Model", description="A built-in name, or a checkpoint's folder or config")
     version: Text | None = _optional("Engine version", "Of the engine; by default that of its newest tables")
@@ -80,40 +75,13 @@ class Fields(BaseModel):
     )
     moe_ep_size: Gpus | None = _optional("Expert parallelism, GPUs", "GPUs that share the set of experts")
 
-    max_num_batched_tokens: Count | None = _optional("Most tokens a step", "The most tokens in a step")
-    max_num_seqs: Count | None = _optional("Most running requests", "The most running requests")
-    block_size: Annotated[int, whole(1, MAX_BLOCK_SIZE)] | None = _optional(
-        "Cache block, tokens", "Tokens in a block of the cache"
-    )
-    memory_fraction: Share | None = _optional(
-        "Share of GPU memory", "Of a GPU's memory, for weights, workspace and cache together"
-    )
-    kv_cache_tokens: Count | None = _optional(
-        "Cache size, tokens", "The cache of one attention rank, in place of the computed one"
-    )
-    prefix_caching: Switch | None = _optional("Prefix caching", "Whether prompts reuse cached prefixes")
-    overlap_scheduling: Switch | None = _optional(
-        "Overlapped scheduling", "Whether the host prepares a step while the GPU runs the last"
-    )
-    chunked_prefill: Switch | None = _optional(
-        "Chunked prefill", "Whether a prompt may be split to fill a step"
-    )
-    mixed_chunk: Switch | None = _optional(
-        "Mixed steps", "Whether SGLang runs prompts and decodes in the same step"
-    )
-    max_graph_tokens: CountOrZero | None = _optional(
-        "Largest CUDA graph, tokens", "The largest step under a CUDA graph; 0 for no graphs"
-    )
-    ignore_eos: Switch | None = _optional(
-        "Whole outputs",
-        "Whether requests ask for their whole output, as benchmarks do; by default, unless they are a trace",
-    )
-    speculative_tokens: Annotated[int, whole(0, MAX_SPECULATIVE_TOKENS)] | None = _optional(
-        "Draft tokens a step", "Draft tokens a step"
-    )
-    acceptance_length: Annotated[float, between(1, MAX_SPECULATIVE_TOKENS + 1)] | None = _optional(
-        "Accepted tokens a step", "The mean tokens that a step yields a request, with speculative_tokens"
-    )
+
+class Fields(Settings[None], _ModelFields):
+    """What all four calls take, but for the device and the engine."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+    call: ClassVar[str]
+
     borrow: Switch | None = _optional(
         "Borrow from other GPUs", "Whether other GPUs' rows stand in for tables that this one lacks"
     )
@@ -143,16 +111,6 @@ class Fields(BaseModel):
     @classmethod
     def takes(cls, name: str) -> bool:
         return name in cls.model_fields
-
-    @model_validator(mode="after")
-    def _check_acceptance(self) -> Self:
-        most = (self.speculative_tokens or 0) + 1
-        if (self.acceptance_length or 1) > most:
-            raise PerfDBError(
-                f"acceptance_length is {self.acceptance_length:g}, but with {most - 1} speculative_tokens "
-                f"a step yields at most {most}"
-            )
-        return self
 
 
 class ReplicaFields(Fields):

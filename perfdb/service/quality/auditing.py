@@ -14,7 +14,7 @@ from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import Columns
 from perfdb.core.records import Series
 from perfdb.core.results import Progress
-from perfdb.formats.traces import parse_switch
+from perfdb.core.values import parse_switch
 from perfdb.model.arrays import Floats, Mask
 from perfdb.model.latency.repeats import DISAGREEMENT, combine_repeats
 from perfdb.model.latency.roofline import beats_roofline, floor_ms

@@ -9,7 +9,7 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.records import Series
-from perfdb.formats.traces import parse_switch
+from perfdb.core.values import parse_switch
 from perfdb.service.data.exporting import tidy
 from perfdb.service.quality.gate import FAILED, FIXED, MISSING, gate_rows, left_out
 from perfdb.service.quality.pairing import RUN, Collection, file_collection, narrowed, pair_series

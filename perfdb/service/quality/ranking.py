@@ -13,8 +13,8 @@ from perfdb.core.fields import parse_text
 from perfdb.core.names import BORROW, DEFAULT_DTYPE, SERIES_FIELDS, TIMINGS, is_dtype, match_key, standard
 from perfdb.core.records import Series
 from perfdb.core.results import Prediction, Progress
+from perfdb.core.values import parse_switch
 from perfdb.formats.files import parse_json
-from perfdb.formats.traces import parse_switch
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.filters import filter_series, values_named, whole_series, with_rows
 from perfdb.service.query.frames import stated, with_warnings

@@ -1,14 +1,16 @@
 """An engine's scheduler settings, and their defaults by version and GPU."""
 
 import tomllib
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple, Never, Self, TypeVar
 
 from packaging.version import Version
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from perfdb.core.devices import Device
+from perfdb.core.errors import PerfDBError
+from perfdb.core.values import Count, CountOrZero, Share, Switch, between, whole
 from perfdb.serving.engines.releases import OLDEST, release_of
 from perfdb.serving.models.parallelism import Parallelism
 
@@ -16,24 +18,84 @@ ENGINES = ("vllm", "sglang", "trtllm")
 USUAL_ENGINE = "vllm"  # whose scheduler stands in when the tables are of another framework, such as torch
 
 
-@dataclass(frozen=True)
-class EngineSettings:
-    """Limits are those of one attention rank."""
+MAX_SPECULATIVE_TOKENS = 32
+MAX_BLOCK_SIZE = 4096
+
+Unset = TypeVar("Unset")
+
+
+def _setting(title: str, description: str) -> Any:
+    return Field(None, title=title, description=description)
+
+
+class Settings(BaseModel, Generic[Unset]):
+    """Every setting of an engine that a user may give. Limits are those of one attention rank.
+
+    A query has `Settings[None]`, where None leaves a setting to the engine. `EngineSettings` has them all.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    max_num_batched_tokens: Count | Unset = _setting("Most tokens a step", "The most tokens in a step")
+    max_num_seqs: Count | Unset = _setting("Most running requests", "The most running requests")
+    block_size: Annotated[int, whole(1, MAX_BLOCK_SIZE)] | Unset = _setting(
+        "Cache block, tokens", "Tokens in a block of the cache"
+    )
+    memory_fraction: Share | None = _setting(
+        "Share of GPU memory", "Of a GPU's memory, for weights, workspace and cache together"
+    )
+    kv_cache_tokens: Count | None = _setting(
+        "Cache size, tokens", "The cache of one attention rank, in place of the computed one"
+    )
+    prefix_caching: Switch | Unset = _setting("Prefix caching", "Whether prompts reuse cached prefixes")
+    overlap_scheduling: Switch | Unset = _setting(
+        "Overlapped scheduling", "Whether the host prepares a step while the GPU runs the last"
+    )
+    chunked_prefill: Switch | Unset = _setting(
+        "Chunked prefill", "Whether a prompt may be split to fill a step"
+    )
+    mixed_chunk: Switch | Unset = _setting(
+        "Mixed steps", "Whether SGLang runs prompts and decodes in the same step"
+    )
+    max_graph_tokens: CountOrZero | Unset = _setting(
+        "Largest CUDA graph, tokens", "The largest step under a CUDA graph; 0 for no graphs"
+    )
+    ignore_eos: Switch | Unset = _setting(
+        "Whole outputs",
+        "Whether requests ask for their whole output, as benchmarks do; by default, unless they are a trace",
+    )
+    speculative_tokens: Annotated[int, whole(0, MAX_SPECULATIVE_TOKENS)] | Unset = _setting(
+        "Draft tokens a step", "Draft tokens a step"
+    )
+    acceptance_length: Annotated[float, between(1, MAX_SPECULATIVE_TOKENS + 1)] | Unset = _setting(
+        "Accepted tokens a step", "The mean tokens that a step yields a request, with speculative_tokens"
+    )
+
+    @model_validator(mode="after")
+    def _check_acceptance(self) -> Self:
+        stated = self.stated_settings()
+        length, drafts = stated.get("acceptance_length", 1), stated.get("speculative_tokens", 0)
+        if length > drafts + 1:
+            raise PerfDBError(
+                f"acceptance_length is {length:g}, but with {drafts} speculative_tokens "
+                f"a step yields at most {drafts + 1}"
+            )
+        return self
+
+    def stated_settings(self) -> dict[str, Any]:
+        """Returns the settings that have a value, by name."""
+        return {name: value for name in Settings.model_fields if (value := getattr(self, name)) is not None}
+
+
+class EngineSettings(Settings[Never]):
+    """The settings with which a replica runs, and what follows from them in its engine."""
 
     engine: str  # one of ENGINES
-    max_num_batched_tokens: int
-    max_num_seqs: int
-    block_size: int
-    chunked_prefill: bool  # a prompt may be split to fill a step; one longer than a whole step always is
-    mixed_chunk: bool  # prompts and decodes share steps; only SGLang can keep them apart
-    max_graph_tokens: int  # a larger step of decodes is launched kernel by kernel
-    max_graph_prompt_tokens: int  # likewise, for a step with a prompt
+    max_graph_prompt_tokens: int  # a larger step with a prompt is launched kernel by kernel
     graph_padding: tuple[tuple[int, int], ...]
-    prefix_caching: bool = True
-    overlap_scheduling: bool = True
-    ignore_eos: bool = False  # requests ask for their whole output, as benchmarks do; SGLang reserves it
-    speculative_tokens: int = 0
-    acceptance_length: float = 1.0
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
 
     def padded(self, tokens: int) -> int:
         """The size of the graph that runs them."""
@@ -66,7 +128,13 @@ def default_settings(
     """A version that is not known gets the oldest defaults, which the most releases have."""
     engine = framework if framework in ENGINES else USUAL_ENGINE
     release = release_of(version if framework in ENGINES else None) or OLDEST
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {
+        "prefix_caching": True,
+        "overlap_scheduling": True,
+        "ignore_eos": False,
+        "speculative_tokens": 0,
+        "acceptance_length": 1.0,
+    }
     for rule in _rules()[engine]:
         if Condition(**rule.get("when", {})).holds(release, device, parallelism):
             values |= rule
@@ -75,7 +143,7 @@ def default_settings(
         tokens = values["max_num_batched_tokens"]
         values["max_num_batched_tokens"] = max(1, tokens // parallelism.attention_dp_size)
     values["graph_padding"] = tuple(map(tuple, values["graph_padding"]))
-    return EngineSettings(engine, **values)
+    return EngineSettings.model_construct(engine=engine, **values)
 
 
 @cache

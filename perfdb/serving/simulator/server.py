@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from perfdb.serving.cost.step_model import StepModel
@@ -33,7 +32,7 @@ class Delivery(NamedTuple):
 def scheduler_of(group: ReplicaGroup, cache_blocks: int) -> Scheduler:
     """Each stage of a pipeline works on a microbatch of its own, so a turn has a token budget for each."""
     budget = group.settings.max_num_batched_tokens * group.replica.parallelism.pp_size
-    settings = replace(group.settings, max_num_batched_tokens=budget)
+    settings = group.settings.changed(max_num_batched_tokens=budget)
     return SCHEDULERS[settings.engine](settings, cache_blocks)
 
 

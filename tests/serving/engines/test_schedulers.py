@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -21,7 +19,7 @@ def loaded(engine, requests, blocks, **changes):
     isl, osl, prefixes = zip(*requests, strict=True)
     workload = Workload(np.zeros(len(isl)), np.array(isl), np.array(osl), prefixes)
     defaults = default_settings(engine, None, find_device("H100"), Parallelism())
-    scheduler = SCHEDULERS[engine](replace(defaults, block_size=BLOCK, **changes), blocks)
+    scheduler = SCHEDULERS[engine](defaults.changed(block_size=BLOCK, **changes), blocks)
     spans = shared_spans(workload, BLOCK)
     scheduler.waiting += [Request(n, isl[n], osl[n], spans[n]) for n in range(len(isl))]
     return scheduler

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, ValidationInfo, WithJsonSchema
+from pydantic import BeforeValidator, TypeAdapter, ValidationInfo, WithJsonSchema
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import MAX_SIZE, Size, parse_text
 from perfdb.core.names import standard
-from perfdb.formats.traces import parse_switch
 
 T = TypeVar("T")
 
 MAX_GPUS = 4096
 MAX_PATH = 4096
 MAX_LISTED = 32  # devices or engines in one plan
+_BOOLEAN = TypeAdapter(bool)
 
 
 def checked(parse: Callable[[str, Any], Any]) -> BeforeValidator:
@@ -40,6 +40,13 @@ def number(name: str, value: object, minimum: float = 1e-6, maximum: float = 1e9
     raise PerfDBError(
         f"{name} is {shown(value)}; it must be a positive number, from {minimum:g} to {maximum:g}"
     )
+
+
+def parse_switch(name: str, value: object) -> bool:
+    try:
+        return _BOOLEAN.validate_python(value.strip() if isinstance(value, str) else value)
+    except ValueError:
+        raise PerfDBError(f"{name} is {shown(value)}; it must be true or false") from None
 
 
 def between(minimum: float, maximum: float) -> BeforeValidator:
