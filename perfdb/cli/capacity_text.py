@@ -24,7 +24,7 @@ def print_estimate(found: Estimate) -> None:
 
 def print_simulation(found: Simulation, has_limits: bool) -> None:
     _print_deployment(found.deployment)
-    latencies = {"TTFT": found.ttft, "TPOT": found.tpot, "end to end": found.e2e}
+    latencies = {"TTFT": found.ttft, "TPOT": found.tpot, "ITL": found.itl, "end to end": found.e2e}
     show_rows([_latency_row(name, each) for name, each in latencies.items() if each], as_json=False)
     print()
     within = (

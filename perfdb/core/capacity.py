@@ -78,6 +78,7 @@ class Simulation(Readable):
     ttft: Latency
     tpot: Latency | None  # None if no request has a second token
     e2e: Latency
+    itl: Latency | None = field(kw_only=True)  # the gaps between a request's tokens, over all tokens
     requests_per_s: float
     tokens_per_s: float  # of output
     tokens_per_s_per_gpu: float

@@ -13,7 +13,7 @@ from perfdb.formats.writing import json_rows
 
 FRAMES = ("requests", "timeline", "steps")
 ROWS_AT_ONCE = 20_000
-LATENCIES = ("ttft", "tpot", "e2e")
+LATENCIES = ("ttft", "tpot", "itl", "e2e")
 
 
 def summary_json(simulation: Simulation) -> dict[str, Any]:

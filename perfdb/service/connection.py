@@ -302,7 +302,7 @@ class Connection(ABC):
         Replicas: replicas, router (round_robin, least_loaded or cache_aware).
         A pool that only prefills: prefill_replicas, prefill_tp_size, prefill_pp_size,
         prefill_attention_dp_size, prefill_moe_tp_size, prefill_moe_ep_size.
-        Each request's limits, for goodput: max_ttft_ms, max_tpot_ms, max_e2e_ms.
+        Each request's limits, for goodput: max_ttft_ms, max_tpot_ms, max_itl_ms, max_e2e_ms.
         record_steps keeps a row for each step. `progress` is called with (done, total).
         """
 
@@ -315,7 +315,7 @@ class Connection(ABC):
         deployments at full load.
 
         Optional: those of `estimate`, where a size of parallelism is kept to, and these:
-        Limits on means: max_ttft_ms, max_tpot_ms, max_e2e_ms.
+        Limits on means: max_ttft_ms, max_tpot_ms, max_itl_ms, max_e2e_ms.
         Limits on any percentile: max_ttft_p99_ms, max_tpot_p90_ms, max_e2e_p99_9_ms and so on.
         price_per_gpu_hour (a number, or a mapping by device), max_gpus (32), mode (aggregated or
         disaggregated), router, and model_path (what the command calls the checkpoint).

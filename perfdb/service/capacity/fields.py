@@ -37,7 +37,7 @@ Query = Mapping[str, Any]
 
 MAX_RESULTS = 64  # in one calibration
 _LIMIT = re.compile(
-    r"max_(?P<latency>ttft|tpot|e2e)(_p(?P<percentile>\d{1,2}([._]\d{1,3})?|100))?_ms", re.ASCII
+    r"max_(?P<latency>ttft|tpot|itl|e2e)(_p(?P<percentile>\d{1,2}([._]\d{1,3})?|100))?_ms", re.ASCII
 )
 _OBJECTS = {"type": "array", "items": {"type": "object"}}
 
@@ -188,6 +188,10 @@ class LoadFields(Fields):
     max_tpot_ms: Positive | None = _optional(
         "Time for each later token, ms",
         "A limit on time for each later token; also max_tpot_p90_ms and so on",
+    )
+    max_itl_ms: Positive | None = _optional(
+        "Gap between tokens, ms",
+        "A limit on the gaps between tokens; also max_itl_p99_ms and so on",
     )
     max_e2e_ms: Positive | None = _optional(
         "End-to-end time, ms", "A limit on end-to-end time; also max_e2e_p50_ms and so on"

@@ -7,7 +7,6 @@ import pandas as pd
 
 from perfdb.core.capacity import Calibration, Latency, Simulation
 from perfdb.core.plans import rounded
-from perfdb.model.arrays import Floats
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.describing import (
     description,
@@ -60,7 +59,7 @@ def summarize(
         raise does_not_fit(min(deployment.groups, key=lambda group: group.capacity(shortest)), shortest)
     good = served.copy()
     for metric, limit_ms in limits.items():
-        good &= ~(getattr(outcome, metric.latency) > limit_ms)
+        good &= ~outcome.exceeds(metric, limit_ms)
     duration_s = float(np.nanmax(outcome.sent_ms + outcome.e2e_ms)) / 1000
     tokens_per_s = float(workload.osl[served].sum()) / duration_s
     caches = [rank.cache for pool in outcome.pools for rank in pool.ranks]
@@ -68,10 +67,12 @@ def summarize(
     accuracy = accuracy_with_tables(deployment, steps)
     ttft_share = float(np.nansum(outcome.ttft_ms) / np.nansum(outcome.e2e_ms))
     overloaded = is_overloaded(workload, outcome)
+    has_gaps = not np.isnan(outcome.tpot_ms).all()
     return Simulation(
-        ttft=_latency(outcome.ttft_ms, accuracy.ttft),
-        tpot=None if np.isnan(outcome.tpot_ms).all() else _latency(outcome.tpot_ms, accuracy.tpot),
-        e2e=_latency(outcome.e2e_ms, accuracy.end_to_end(ttft_share)),
+        ttft=_latency(outcome, "ttft_ms", accuracy.ttft),
+        tpot=_latency(outcome, "tpot_ms", accuracy.tpot) if has_gaps else None,
+        itl=_latency(outcome, "itl_ms", accuracy.tpot) if has_gaps else None,
+        e2e=_latency(outcome, "e2e_ms", accuracy.end_to_end(ttft_share)),
         requests_per_s=int(served.sum()) / duration_s,
         tokens_per_s=tokens_per_s,
         tokens_per_s_per_gpu=tokens_per_s / deployment.gpus,
@@ -101,9 +102,8 @@ def summarize(
     )
 
 
-def _latency(values_ms: Floats, ratios: ErrorRange) -> Latency:
-    mean_ms = float(np.nanmean(values_ms))
-    p50_ms, p90_ms, p99_ms = np.nanpercentile(values_ms, [50, 90, 99]).tolist()
+def _latency(outcome: Outcome, latency: str, ratios: ErrorRange) -> Latency:
+    mean_ms, p50_ms, p90_ms, p99_ms = (outcome.latency_ms(Metric(latency, p)) for p in (None, 50, 90, 99))
     return Latency(mean_ms, p50_ms, p90_ms, p99_ms, mean_ms * ratios.low, mean_ms * ratios.high)
 
 

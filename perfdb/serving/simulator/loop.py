@@ -4,20 +4,23 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 import numpy as np
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_PROMPT_STEPS
-from perfdb.model.arrays import Floats
+from perfdb.model.arrays import Floats, Mask
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.simulator.pool import ServerPool
 from perfdb.serving.simulator.server import Delivery, Server
 from perfdb.serving.simulator.timeline import Sample, Timeline
+from perfdb.serving.simulator.token_log import TokenLog
 from perfdb.serving.simulator.transfer import transfer_ms
-from perfdb.serving.workloads.workload import Ints, Workload
+from perfdb.serving.workloads.gaps import ITL, Gaps
+from perfdb.serving.workloads.workload import Ints, Metric, Workload
 
 Progress = Callable[[int, int], None]  # told the requests done, and how many there are
 
@@ -41,6 +44,36 @@ class Outcome:
     replica: Ints  # that gave its last token, or -1
     pools: list[ServerPool]
     timeline: list[Sample]
+    osl: Ints
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        """With speculation a step yields several tokens at once, and all but the first have no gap."""
+        of_steps = Gaps.joined([log.gaps() for log in self._token_logs])
+        later_tokens = np.sum(self.osl - 1, where=~np.isnan(self.e2e_ms))
+        return Gaps.joined([of_steps, Gaps(np.zeros(1), np.array([later_tokens - of_steps.counts.sum()]))])
+
+    def latency_ms(self, metric: Metric) -> float:
+        """It is NaN if no request has this latency."""
+        if metric.latency == ITL:
+            return self.gaps.statistic(metric.percentile)
+        return metric.of(getattr(self, metric.latency))
+
+    def exceeds(self, metric: Metric, limit_ms: float) -> Mask:
+        """Whether each request misses the limit. A limit on gaps applies to the statistic of its own gaps."""
+        if metric.latency != ITL:
+            return np.asarray(getattr(self, metric.latency) > limit_ms)
+        if metric.percentile is None:
+            return self.tpot_ms > limit_ms
+        long_gaps = np.zeros(len(self.osl))
+        first_ms, last_ms = self.sent_ms + self.ttft_ms, self.sent_ms + self.e2e_ms
+        for log in self._token_logs:
+            log.count_long_gaps(limit_ms, first_ms, last_ms, long_gaps)
+        return np.asarray(100 * long_gaps > (100 - metric.percentile) * (self.osl - 1))
+
+    @property
+    def _token_logs(self) -> list[TokenLog]:
+        return [log for server in self.pools[-1].servers for log in server.token_logs.values()]
 
 
 def run(
@@ -170,4 +203,5 @@ class _Loop:
             np.array(self._replica),
             self.pools,
             self._timeline.samples,
+            self._workload.osl,
         )

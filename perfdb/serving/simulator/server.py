@@ -13,6 +13,7 @@ from perfdb.serving.engines.trtllm.scheduler import TrtllmScheduler
 from perfdb.serving.engines.vllm.scheduler import VllmScheduler
 from perfdb.serving.simulator.runs import PromptStep, StepRun
 from perfdb.serving.simulator.step_log import StepLog
+from perfdb.serving.simulator.token_log import TokenLog
 
 SCHEDULERS: dict[str, type[Scheduler]] = {
     "vllm": VllmScheduler,
@@ -52,6 +53,7 @@ class Server:
         self._run: StepRun | None = None
         self._busy: list[Scheduler] = []
         self._batches: list[Batch] = []
+        self.token_logs = {rank: TokenLog() for rank in ranks}
 
     def receive(self, request: Request, sent_ms: float, is_batched: bool) -> None:
         """A client's request, which first passes the front end.
@@ -77,10 +79,12 @@ class Server:
     def wake(self) -> Delivery:
         """Complete the last run, and begin the next."""
         now_ms = self.wake_ms
-        last = self._run
+        last, last_busy, last_batches = self._run, self._busy, self._batches
         started, finished = self._complete(last) if last else ([], [])
         while self._inbox and self._inbox[0][0] <= now_ms:
-            self._least_loaded_rank().waiting.append(heapq.heappop(self._inbox)[2])
+            rank, request = self._least_loaded_rank(), heapq.heappop(self._inbox)[2]
+            rank.waiting.append(request)
+            self.token_logs[rank].requests.append(request.index)
         self._busy = [rank for rank in self.ranks if rank.running or rank.waiting]
         read_ms = self._gpu_free_ms
         if self._busy:
@@ -94,6 +98,10 @@ class Server:
         if last:  # they are then detokenised and sent, one request after another
             sending_ms = last.time.host_ms - self._overheads.step_ms
             self._delivered_ms = max(self._delivered_ms, read_ms + sending_ms)
+            self._log_tokens(last, sending_ms, last_busy, last_batches)
+        for rank, batch in zip(self._busy, self._batches, strict=False):
+            if batch.has_preempted:
+                self.token_logs[rank].note_preempted(rank.waiting)
         return Delivery(self._delivered_ms, started, finished)
 
     def _begin(self, now_ms: float) -> StepRun:
@@ -120,6 +128,15 @@ class Server:
             finished += more_finished
         self.load -= len(finished)
         return started, finished
+
+    def _log_tokens(
+        self, run: StepRun, sending_ms: float, ranks: list[Scheduler], batches: list[Batch]
+    ) -> None:
+        first_ms = second_last_ms = last_ms = self._delivered_ms
+        if run.steps > 1:
+            first_ms, second_last_ms = run.end_ms(1) + sending_ms, run.end_ms(run.steps - 1) + sending_ms
+        for rank, batch in zip(ranks, batches, strict=True):
+            self.token_logs[rank].add(batch, run.steps, first_ms, second_last_ms, last_ms)
 
     def _least_loaded_rank(self) -> Scheduler:
         if len(self.ranks) == 1:
