@@ -8,7 +8,7 @@ import pandas as pd
 
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError
-from perfdb.model.borrowing.arithmetic import WIDE, arithmetic_of, has_hardware, peak_tflops
+from perfdb.model.latency.roofline import BF16, arithmetic_of, has_hardware, peak_tflops
 from perfdb.plot import style
 from perfdb.plot.rows import Rows, load_rows
 from perfdb.plot.slices import where
@@ -70,7 +70,7 @@ def _roofs(rows: Rows) -> list[Roof]:
     """That of 16 bits; and last that of the series' own arithmetic, if the device is faster at it."""
     device, arithmetic = find_device(rows.key.device), arithmetic_of(rows.op, dict(rows.key.labels))
     peaks = {"16-bit": device.bf16_tflops}
-    if arithmetic != WIDE and has_hardware(device, arithmetic):
+    if arithmetic != BF16 and has_hardware(device, arithmetic):
         peaks[arithmetic] = peak_tflops(device, arithmetic)
     bandwidth = device.bandwidth_gbps
     return [Roof(name, peak, bandwidth) for name, peak in peaks.items() if peak and bandwidth]

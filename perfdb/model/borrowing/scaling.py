@@ -1,4 +1,4 @@
-"""Carrying a latency from one device to another by their data sheets.
+"""A latency is carried from one device to another by their data sheets.
 
 It has three parts. What the lender's roofline explains scales as the rooflines do. The launch stays as it
 is. The rest is the kernel's own inefficiency, which scales with the multiprocessors' number and speed.
@@ -11,24 +11,24 @@ import numpy as np
 from perfdb.core.devices import Device
 from perfdb.core.op import Columns, Op
 from perfdb.model.arrays import Floats
-from perfdb.model.borrowing.arithmetic import peak_tflops
+from perfdb.model.latency.roofline import peak_tflops
 
 COMPUTE_EFFICIENCY = 0.77  # of the peak rate, that good kernels reach
 FIXED_FLOORS = 2.0  # up to this many times a series' least latency does not depend on the device's size
 MAX_FLOOR_MS = 0.2  # a series whose least latency is greater has no shape that shows its launch
-NEARNESS_POWER = 3  # of the share of a latency that the roofline explains
+NEARNESS_POWER = 3  # nearness to the roofline is this power of the share that it explains
 PCIE_GBPS = Device("").link_gbps
 
 
 class Scaled(NamedTuple):
-    """Each has an entry a shape."""
+    """Each array has an entry a shape."""
 
     latency_ms: Floats
     regime: Floats  # [shapes, 3]: the shares of compute, of memory and of the series' least latency
 
 
 class Speedups(NamedTuple):
-    """Of the borrower over the lender."""
+    """Each is the borrower's figure over the lender's."""
 
     bandwidth: float
     flops: float
@@ -80,7 +80,7 @@ def _ratio(a: float | None, b: float | None) -> float | None:
 
 
 def _roofline(op: Op, columns: Columns, arithmetic: str, device: Device) -> tuple[Any, Any]:
-    """The times for FLOPs and for bytes, in ms; 0 for what is not known."""
+    """Return the times for FLOPs and for bytes in ms, or 0 for what is not known."""
     if op.work is None or op.peers:
         return 0.0, 0.0
     work, tflops = op.work(columns), peak_tflops(device, arithmetic) or np.inf
@@ -89,11 +89,11 @@ def _roofline(op: Op, columns: Columns, arithmetic: str, device: Device) -> tupl
 
 
 def _link_gbps(device: Device, gpus: Any) -> Any:
-    """The slowest link among so many GPUs."""
+    """Return the speed of the slowest link among so many GPUs."""
     beyond = np.where(gpus <= device.gpus_per_host, min(device.link_gbps, PCIE_GBPS), device.network_gbps)
     return np.where(gpus <= device.link_domain_gpus, device.link_gbps, beyond)
 
 
 def lacks_fast_links(op: Op, columns: Columns, device: Device) -> Any:
-    """Whether a collective runs over PCIe or a network, whose speed depends on how the servers are built."""
+    """Tell if a collective runs over PCIe or a network, whose speed depends on how servers are built."""
     return op.peers is not None and _link_gbps(device, op.peers(columns)) <= PCIE_GBPS

@@ -1,1 +1,1 @@
-"""Queries with `borrow`: which other devices lend, and the answers that their rows give."""
+"""For a query with `borrow`, this package chooses the lenders and answers from their rows."""

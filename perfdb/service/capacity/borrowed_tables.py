@@ -8,12 +8,11 @@ from perfdb.core.devices import Device
 from perfdb.core.errors import listing
 from perfdb.core.records import Series
 from perfdb.model.arrays import Floats
-from perfdb.model.borrowing.arithmetic import arithmetic_of, has_hardware
 from perfdb.model.borrowing.blend import ENOUGH_SHAPES
+from perfdb.model.latency.roofline import arithmetic_of, has_hardware
 from perfdb.ops import op_of
 from perfdb.service.borrowing.borrower import Borrower
-from perfdb.service.borrowing.lenders import SOFTWARE_FIELDS, by_device, lendable, nearest_lenders
-from perfdb.service.borrowing.loan import Loan
+from perfdb.service.borrowing.lenders import SOFTWARE_FIELDS, Transfer, by_device, lendable, nearest_lenders
 from perfdb.service.capacity.devices import described_device
 from perfdb.service.capacity.missing_tables import Scope, described
 from perfdb.service.capacity.tables import MAX_CHOICES, DeviceTables
@@ -37,7 +36,7 @@ class BorrowedTables(DeviceTables):
         self._of_lender = lru_cache(None)(lambda scope: DeviceTables(snapshot, models, scope))
         self._ids: dict[str, int] = {}  # of the series that the device lacks, by their identity
         if self.release is None and (gemm := self._borrower(Table("gemm"))):
-            self.release = gemm.loan.series.key.version
+            self.release = gemm.transfer.series.key.version
 
     def improves_on(self, own: DeviceTables, replica: Replica) -> bool:
         """A device whose own tables do is priced just as it is without `borrow`."""
@@ -48,24 +47,27 @@ class BorrowedTables(DeviceTables):
 
     def summary(self, replica: Replica) -> str:
         """What is borrowed, and from whom."""
-        loans = {t: each.loan for t in needed_tables(replica, self) if (each := self._borrower(t))}
-        if not loans:
+        transfers = {t: each.transfer for t in needed_tables(replica, self) if (each := self._borrower(t))}
+        if not transfers:
             return ""
-        lenders = listing(lender.device.name for loan in loans.values() for lender in loan.lenders)
+        lenders = listing(
+            lender.device.name for transfer in transfers.values() for lender in transfer.lenders
+        )
         return (
             f"{self._scope.device.name} has few or no {self._scope.framework} rows of "
-            f"{listing(map(described, loans))}; they are borrowed from {lenders}, and the intervals are wider"
+            f"{listing(map(described, transfers))}; they are borrowed from {lenders}, "
+            "and the intervals are wider"
         )
 
     def warnings(self, table: Table) -> Sequence[str]:
         if borrower := self._borrower(table):
-            return [*self._stand_ins(table), *borrower.vote.warnings]
+            return [*self._stand_ins(table), *borrower.screened.warnings]
         return super().warnings(table)
 
     def predict(self, table: Table, shapes: Mapping[str, Floats]) -> Timings:
         if (borrower := self._borrower(table)) is None:
             return super().predict(table, shapes)
-        sizes, count = self._sizes(borrower.loan.op, shapes)
+        sizes, count = self._sizes(borrower.transfer.op, shapes)
         parts = []
         for part in borrower.answer(self._models, sizes, count):
             if isinstance(part, Refused):  # the device's own kernels share shapes
@@ -83,7 +85,7 @@ class BorrowedTables(DeviceTables):
         """Where the device has none, the nearest lender's series tell of a table's shapes."""
         borrower = self._borrower(table)
         own = super()._choose(table)
-        return own if own or not borrower else list(borrower.loan.lenders[0].choice.versions[0])
+        return own if own or not borrower else list(borrower.transfer.lenders[0].choice.versions[0])
 
     def _new_borrower(self, table: Table) -> Borrower | None:
         own, device = super()._choose(table), self._scope.device
@@ -96,7 +98,7 @@ class BorrowedTables(DeviceTables):
         if SPARSE * rows > lenders[0].main.rows:
             return None
         own_choice = Choice(op_of(main), (tuple(own),), ()) if main else None
-        return Borrower(self._snapshot, self._all_models, Loan.of(device, lenders, wanted, own_choice))
+        return Borrower(self._snapshot, self._all_models, Transfer.of(device, lenders, wanted, own_choice))
 
     def _lenders_choices(self, table: Table, own: Sequence[Series]) -> list[Choice]:
         """Each lender answers as it would for itself. Those with the model's very dimensions come first."""

@@ -28,7 +28,7 @@ from perfdb.service.query.resolve import Choice
 from perfdb.service.query.warnings import borrowed_warnings, doubted_rows, warnings_of
 
 if TYPE_CHECKING:
-    from perfdb.service.borrowing.loan import Loan
+    from perfdb.service.borrowing.lenders import Transfer
 
 Query = Mapping[str, Any]
 Result = Prediction | PerfDBError
@@ -85,7 +85,7 @@ def _choice(snapshot: Snapshot, given: Query) -> Choice:
     if BORROW not in given:
         with suppress(PerfDBError):  # refused again below, and with a word on borrowing if that would help
             return snapshot.choice(given)
-    from perfdb.service.borrowing.loans import choice_for  # other queries do not wait for it to load
+    from perfdb.service.borrowing.choosing import choice_for  # other queries do not wait for it to load
 
     return choice_for(snapshot, given)
 
@@ -101,7 +101,7 @@ def _answer(snapshot: Snapshot, models: Models, choice: Choice, shapes: Shapes, 
         return answer(models, choice, shapes, count)
     from perfdb.service.borrowing.borrower import borrower_of
 
-    return borrower_of(snapshot, models, cast("Loan", choice)).answer(models, shapes, count)
+    return borrower_of(snapshot, models, cast("Transfer", choice)).answer(models, shapes, count)
 
 
 def _answer_shapes(

@@ -1,19 +1,16 @@
-"""How unlike two devices are. A distance is in proportion to the variance of what one says of the other.
-
-The constants were fitted on NVIDIA's tables, by the error on each GPU when it was left out.
-"""
+"""The distance between two devices is in proportion to the variance of what one says of the other."""
 
 import math
 import re
 
 from perfdb.core.devices import Device
 from perfdb.core.op import Op
-from perfdb.model.borrowing.arithmetic import has_hardware, peak_tflops
+from perfdb.model.latency.roofline import has_hardware, peak_tflops
 
-LEAST_DISTANCE = 0.1  # two hosts with the same GPU differ too
+MIN_DISTANCE = 0.1  # two hosts with the same GPU differ too
 OTHER_SM_VERSION, OTHER_GENERATION = 0.1, 1.0
 OTHER_SHARED_MEMORY = 2.0  # kernels then take other tiles; it sets data-centre GPUs apart from the rest
-OTHER_MAKER = 12.0  # no kernel is then the same
+OTHER_MAKER = 12.0  # no kernel is then the same; set by judgement, as the tables are NVIDIA's
 OTHER_ARITHMETIC = 4.0  # only one of the two has hardware for the type
 PER_LOG_BANDWIDTH, PER_LOG_FLOPS, PER_LOG_LINK = 0.25, 0.5, 1.0
 OTHER_SOFTWARE = 0.5  # for each of the version, the kernel and the timing method
@@ -25,10 +22,10 @@ _MAKERS = {"nvidia": "nvidia", "amd": "amd|instinct|radeon", "intel": "intel", "
 
 
 def distance(op: Op, arithmetic: str, a: Device, b: Device) -> float:
-    """By the figures that both state."""
+    """Return the distance by the figures that both devices state."""
     generations = [device.sm_version and device.sm_version // 10 for device in (a, b)]
     return (
-        LEAST_DISTANCE
+        MIN_DISTANCE
         + OTHER_MAKER * _differ(maker_of(a), maker_of(b))
         + OTHER_GENERATION * _differ(*generations)
         + OTHER_SM_VERSION * _differ(a.sm_version, b.sm_version)
@@ -41,7 +38,7 @@ def distance(op: Op, arithmetic: str, a: Device, b: Device) -> float:
 
 
 def unknown_distance(a: Device, b: Device) -> float:
-    """What the figures that either lacks may add."""
+    """Return the distance that the figures which either device lacks may add."""
     lacks_rate = not all(device.bandwidth_gbps and device.bf16_tflops for device in (a, b))
     return UNKNOWN_ARCHITECTURE * (not (a.sm_version and b.sm_version)) + UNKNOWN_RATE * lacks_rate
 

@@ -1,4 +1,4 @@
-"""From a query with `borrow` to the series that answer it: the device's own, if any, and its lenders'."""
+"""A query with `borrow` is answered by the device's own series, if it has any, and by its lenders'."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,24 +15,24 @@ from perfdb.formats.files import parse_json
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import (
     SOFTWARE_FIELDS,
+    Transfer,
     by_device,
     choice_of,
     lendable,
     nearest_lenders,
 )
-from perfdb.service.borrowing.loan import Loan
 from perfdb.service.capacity.devices import described_device, device_of
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import Choice, matching, narrow, series_of_op, values_of, with_defaults
 from perfdb.service.query.strays import passed_over
 
-CACHED_LOANS = 256
+CACHED_TRANSFERS = 256
 Fields = tuple[tuple[str, str], ...]
 
 
 def choice_for(snapshot: Snapshot, given: Mapping[str, Any]) -> Choice:
-    """Without `borrow`, a refusal mentions it if it would help."""
+    """Choose the series of a query. Without `borrow`, a refusal mentions it if it would help."""
     if parse_switch(BORROW, given.get(BORROW, False)):
         return _borrowing_choice(snapshot, given)
     if isinstance(given.get("device"), Mapping):
@@ -46,7 +46,7 @@ def choice_for(snapshot: Snapshot, given: Mapping[str, Any]) -> Choice:
 
 
 def _borrowing_choice(snapshot: Snapshot, given: Mapping[str, Any]) -> Choice:
-    """A `Loan`, unless the device has rows and nobody to borrow from."""
+    """Return a `Transfer`, unless the device has rows and nobody to borrow from."""
     if "device" not in given:
         return snapshot.choice(given)
     names = snapshot.series_fields - {"device"}
@@ -55,7 +55,7 @@ def _borrowing_choice(snapshot: Snapshot, given: Mapping[str, Any]) -> Choice:
 
 
 def _could_borrow(snapshot: Snapshot, given: Mapping[str, Any]) -> bool:
-    """Whether `borrow` would get a refused query any further."""
+    """Tell if `borrow` would get a refused query any further."""
     try:
         _borrowing_choice(snapshot, given)
     except PerfDBError as error:
@@ -64,7 +64,7 @@ def _could_borrow(snapshot: Snapshot, given: Mapping[str, Any]) -> bool:
 
 
 class UndescribedError(PerfDBError):
-    """Of a device that has neither rows nor figures."""
+    """The device has neither rows nor figures."""
 
 
 def _device(given: object, snapshot: Snapshot) -> Device:
@@ -75,7 +75,7 @@ def _device(given: object, snapshot: Snapshot) -> Device:
     return described_device(parse_text("device", given), snapshot)
 
 
-@cached_with_owner(CACHED_LOANS)
+@cached_with_owner(CACHED_TRANSFERS)
 def _choose(snapshot: Snapshot, device: Device, fields: Fields) -> Choice:
     given = dict(fields) | {"device": device.name}
     of_op = _series_of_op(snapshot, given)
@@ -87,16 +87,16 @@ def _choose(snapshot: Snapshot, device: Device, fields: Fields) -> Choice:
         return _without_rows(snapshot, device, of_op, given, error)
     main = max(own.versions[0], key=lambda series: series.rows)
     wanted = {name: main.key.fields[name] for name in SOFTWARE_FIELDS}
-    if loan := _loan_for(snapshot, device, main, wanted, own):
-        return loan
+    if transfer := _transfer_for(snapshot, device, main, wanted, own):
+        return transfer
     unknown = "" if device.kind else ", as its kind is not known; describe it as docs/devices.md says"
     return replace(own, warnings=(*own.warnings, f"no other device can lend to {device.name}{unknown}"))
 
 
-def _loan_for(
+def _transfer_for(
     snapshot: Snapshot, device: Device, like: Series, wanted: Mapping[str, str], own: Choice | None = None
-) -> Loan | None:
-    """Of other devices' series with the op, framework and labels of `like`. `wanted` names a timing."""
+) -> Transfer | None:
+    """Borrow the series with the op, framework and labels of `like`. `wanted` must name a timing."""
     op = own.op if own else op_of(like)
     alike = [
         series
@@ -105,12 +105,12 @@ def _loan_for(
     ]
     choices = [choice_of(op, series, wanted) for series in by_device(lendable(snapshot, device, alike))]
     lenders = nearest_lenders(snapshot, device, choices, wanted)
-    return Loan.of(device, lenders, wanted, own) if lenders else None
+    return Transfer.of(device, lenders, wanted, own) if lenders else None
 
 
 def _without_rows(
     snapshot: Snapshot, device: Device, of_op: Sequence[Series], given: Mapping[str, str], lack: PerfDBError
-) -> Loan:
+) -> Transfer:
     if not device.bandwidth_gbps:
         raise UndescribedError(
             f"{lack}; to borrow for {shown(device.name)}, describe it, as in "
@@ -132,13 +132,13 @@ def _without_rows(
         raise lack  # more likely a slip than a wish for rows that nobody has
     wanted.setdefault("timing", min(values_of(chosen, "timing"), key=TIMINGS.index))
     largest = max(chosen, key=lambda series: series.rows)
-    loan = _loan_for(snapshot, device, largest, wanted)
-    assert loan  # `largest` lends, if no other does
-    if stray := passed_over(
-        max((each.main for each in loan.lenders), key=lambda series: series.rows), fitting
+    transfer = _transfer_for(snapshot, device, largest, wanted)
+    assert transfer  # `largest` lends, if no other does
+    if overlooked := passed_over(
+        max((each.main for each in transfer.lenders), key=lambda series: series.rows), fitting
     ):
-        warnings += (stray.warning,)
-    return replace(loan, warnings=warnings)
+        warnings += (overlooked.warning,)
+    return replace(transfer, warnings=warnings)
 
 
 def _has_rows(series: Sequence[Series], fields: Mapping[str, str]) -> bool:
