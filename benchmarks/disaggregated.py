@@ -35,7 +35,7 @@ CHECKPOINTS = {
 STAND_IN = "Qwen/Qwen3-32B"  # for its NVFP4 checkpoint, which the wheel lacks
 # Nearly all are InferenceX runs. These are the settings of its scripts.
 SETTINGS = {"range_ratio": 0.8, "kv_cache_dtype": "fp8", "prefix_caching": False}
-REQUESTS_A_CLIENT = 10
+REQUESTS_PER_CLIENT = 10
 FEW_CLIENTS = 128
 
 
@@ -58,7 +58,7 @@ def query_of(run: Run) -> dict[str, Any]:
 
 def answer(db: Connection, query: Mapping[str, Any], clients: int) -> dict[str, Any]:
     """Mean latencies. Of a large run only three waves are simulated, and the second stands for eight."""
-    waves = [1] * REQUESTS_A_CLIENT if clients <= FEW_CLIENTS else [1, REQUESTS_A_CLIENT - 2, 1]
+    waves = [1] * REQUESTS_PER_CLIENT if clients <= FEW_CLIENTS else [1, REQUESTS_PER_CLIENT - 2, 1]
     weights = np.repeat(waves, clients)
     try:
         found = db.simulate(concurrency=clients, num_requests=len(weights), **query).requests

@@ -101,9 +101,7 @@ def _closed_loop_case(
     def simulator(more: dict[str, Any]) -> Simulate:
         named = {"device": row["system"], "framework": row["backend"]} | {name: row[name] for name in SIZES}
         fields = EstimateFields.parse(named | query | more)
-        return partial(
-            _closed_loop_ms, fitting_deployment(db.catalog.now(), db.models, fields, None)[0], fields
-        )
+        return partial(_closed_loop_ms, fitting_deployment(db.catalog.now(), db.models, fields, None), fields)
 
     measured_ms = np.array([row[name] for name in MEANS])
     peer_ms = np.array([row.get(f"peer_{name}", np.nan) for name in MEANS])

@@ -31,7 +31,7 @@ class Memory:
     workspace_gib: float
     total_gib: float
     usable_gib: float
-    cache_room_gib: float = 0.0  # what the weights and the workspace leave of usable_gib
+    cache_room_gib: float  # what the weights and the workspace leave of usable_gib
 
 
 @dataclass(frozen=True)

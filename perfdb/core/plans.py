@@ -1,7 +1,7 @@
 """What `plan` answers with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from html import escape
 from typing import Any, Literal, Self
 
@@ -26,11 +26,11 @@ class Pool:
     moe_ep_size: int | None
     batch_size: int
     memory_gib: float
-    pp_size: int = 1
+    pp_size: int
 
     @property
     def layout(self) -> str:
-        """Such as `2 x decode tp1 dp8 ep8`."""
+        """Names the pool in the form `2 x decode tp1 dp8 ep8`."""
         sizes = {
             "dp": self.attention_dp_size,
             "moe_tp": self.moe_tp_size,
@@ -67,18 +67,18 @@ class Option:
     validated: bool
     extrapolated_share: float  # of the GPUs' time, that priced beyond the tables' shapes
     pools: list[Pool]
-    framework: str | None = None
-    version: str | None = None
-    gemm_dtype: str | None = None
-    moe_dtype: str | None = None
-    kv_cache_dtype: str | None = None
-    cost_per_hour: float | None = None
-    cost_per_million_tokens: float | None = None  # of output
-    latencies: list[Statistic] = field(default_factory=list)
-    simulated_share: float = 1.0  # of the load, on as large a share of the replicas
-    query: dict[str, Any] = field(default_factory=dict)  # the fields for `simulate`, but for files
-    command: str | None = None  # a POSIX shell's, for one replica of each pool
-    borrowed: bool = False  # some of its tables are other GPUs'
+    framework: str
+    version: str | None
+    gemm_dtype: str
+    moe_dtype: str | None
+    kv_cache_dtype: str
+    cost_per_hour: float | None
+    cost_per_million_tokens: float | None  # of output
+    latencies: list[Statistic]
+    simulated_share: float  # of the load, on as large a share of the replicas
+    query: dict[str, Any]  # the fields for `simulate`, but for files
+    command: str | None  # a POSIX shell's, for one replica of each pool
+    borrowed: bool  # some of its tables are other GPUs'
 
     @property
     def layout(self) -> str:
@@ -87,7 +87,7 @@ class Option:
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
         pools = [result_of(Pool, pool) for pool in body["pools"]]
-        latencies = [result_of(Statistic, each) for each in body.get("latencies", [])]
+        latencies = [result_of(Statistic, each) for each in body["latencies"]]
         return result_of(cls, {**body, "pools": pools, "latencies": latencies})
 
 
@@ -100,15 +100,15 @@ class Plan(Readable):
     `front` trades TPOT against tokens a second per GPU at full load, lowest TPOT first.
     """
 
-    answer: str = field(default="", kw_only=True)
-    options: list[Option] = field(default_factory=list, kw_only=True)
+    answer: str
+    options: list[Option]
     front: list[Option]
     fewest_gpus: list[Option]
     warnings: list[str]
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
-        lists = (name for name in ("options", "front", "fewest_gpus") if name in body)
+        lists = ("options", "front", "fewest_gpus")
         return result_of(cls, {**body, **{name: list(map(Option.from_json, body[name])) for name in lists}})
 
     def _repr_html_(self) -> str:
@@ -125,7 +125,7 @@ class Plan(Readable):
 
 
 def cells_of(option: Option) -> dict[str, str]:
-    """It has no cost without a price."""
+    """Returns the option's row in a table of options."""
     types = dict.fromkeys(filter(None, (option.gemm_dtype, option.moe_dtype)))
     cells = {
         "GPUs": f"{option.gpus} x {option.device}",
@@ -151,5 +151,5 @@ def engine_of(option: Option) -> str:
 
 
 def rounded(number: float) -> str:
-    """To three figures, but with all its whole part."""
+    """Writes a number to three figures, but with all its whole part."""
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -8,12 +8,12 @@ from perfdb.core.capacity import Calibration, Comparison
 from perfdb.core.errors import PerfDBError
 from perfdb.model.arrays import Floats
 from perfdb.service.capacity.deployments import deployment_of
-from perfdb.service.capacity.describing import POOR_FIT, calibrated_description, does_not_fit
 from perfdb.service.capacity.fields import CalibrateFields, Query
 from perfdb.service.capacity.measured_runs import measured_runs
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
 from perfdb.serving.calibration.fit import MEAN_TTFT, MEDIAN_TPOT, METRICS, SPREADS, calibrated
+from perfdb.serving.describing import POOR_FIT, calibrated_description, does_not_fit
 from perfdb.serving.simulator.loop import Progress
 from perfdb.serving.workloads.workload import MeasuredRun, Metric
 

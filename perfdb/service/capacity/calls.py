@@ -10,7 +10,7 @@ from perfdb.core.plans import Plan
 from perfdb.service.capacity.calibrating import calibrate
 from perfdb.service.capacity.estimating import estimate
 from perfdb.service.capacity.fields import Query
-from perfdb.service.capacity.planning.planning import plan
+from perfdb.service.capacity.planning import plan
 from perfdb.service.capacity.simulating import simulate
 from perfdb.service.query.catalog import Catalog
 from perfdb.service.query.frames import stated

@@ -11,7 +11,6 @@ from perfdb.core.names import DEFAULT_DTYPE, match_key
 from perfdb.core.plans import Mode
 from perfdb.service.capacity.borrowed_tables import BorrowedTables
 from perfdb.service.capacity.checkpoints import checkpoint_of, checkpoint_warnings
-from perfdb.service.capacity.describing import POOR_FIT, differences
 from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import DeploymentFields
 from perfdb.service.capacity.missing_tables import Scope
@@ -23,6 +22,7 @@ from perfdb.serving.cost.overheads import Accuracy, ErrorRange, overheads_of
 from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.deployment import Deployment, MeasuredAccuracy, ReplicaGroup
+from perfdb.serving.describing import POOR_FIT, differences
 from perfdb.serving.engines.memory.budget import memory_of
 from perfdb.serving.engines.settings import ENGINES, EngineSettings, default_settings
 from perfdb.serving.models.architectures.reading import architecture_of

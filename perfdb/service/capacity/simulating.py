@@ -8,11 +8,6 @@ import pandas as pd
 from perfdb.core.capacity import Calibration, Latency, Simulation
 from perfdb.core.plans import rounded
 from perfdb.service.capacity.deployments import deployment_of
-from perfdb.service.capacity.describing import (
-    description,
-    does_not_fit,
-    pricing_warnings,
-)
 from perfdb.service.capacity.fields import Query, SimulateFields
 from perfdb.service.capacity.workloads import workload_of
 from perfdb.service.query.catalog import Snapshot
@@ -20,6 +15,11 @@ from perfdb.service.query.models import Models
 from perfdb.serving.accuracy import accuracy_with_tables
 from perfdb.serving.cost.overheads import ErrorRange
 from perfdb.serving.deployment import Deployment
+from perfdb.serving.describing import (
+    description,
+    does_not_fit,
+    pricing_warnings,
+)
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
 from perfdb.serving.simulator.loop import Outcome, Progress, run
 from perfdb.serving.simulator.overload import is_overloaded, is_unsettled

@@ -10,7 +10,7 @@ from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
 from perfdb.formats.traces import Trace, as_trace, check_count
 from perfdb.service.capacity.fields import LoadFields
-from perfdb.serving.workloads.synthetic import REQUESTS_A_CLIENT, arrivals, synthetic
+from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic
 from perfdb.serving.workloads.workload import (
     HASH_BLOCK_TOKENS,
     Prefix,
@@ -49,7 +49,7 @@ def _synthetic(fields: LoadFields) -> Workload:
         raise PerfDBError("a made-up load needs requests_per_s, or concurrency for a closed loop")
     if (fields.prefix_len or 0) > fields.isl:
         raise PerfDBError(f"prefix_len is {fields.prefix_len}; it is part of isl, so at most {fields.isl}")
-    usual = REQUESTS_A_CLIENT * fields.concurrency if fields.concurrency else DEFAULT_REQUESTS
+    usual = REQUESTS_PER_CLIENT * fields.concurrency if fields.concurrency else DEFAULT_REQUESTS
     count = fields.num_requests or min(usual, MAX_REQUESTS)
     check_count(count, "the load")
     shape = {

@@ -1,1 +1,1 @@
-"""Searching for deployments that meet limits."""
+"""The search for deployments that meet limits. `search.plan` is the way in."""

@@ -5,154 +5,156 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from perfdb.serving.deployment import Deployment
-from perfdb.serving.planner.demand import Demand
-from perfdb.serving.planner.screening import Candidate
-from perfdb.serving.planner.trials import Trial, counts_of, trial_of, with_counts
+from perfdb.serving.planner.curves import FORMULA_ERROR, Curve
+from perfdb.serving.planner.evaluation import Evaluation, counts_of, evaluate, with_counts
+from perfdb.serving.planner.problem import Demand
 from perfdb.serving.workloads.workload import Workload
 
-FIRST_GROWTH, MOST_GROWTH = 0.1, 0.5  # of a pool that is too small; it doubles with each failure
-HELPED = 0.95  # if growing one pool leaves this much of a latency, the other pool is the one to grow
-CLOSE = 1.15  # a share of the replicas that misses a limit by less may pass when the others are simulated too
+Counts = tuple[int, ...]  # of replicas, in each pool
+
+FIRST_GROWTH, MAX_GROWTH = 0.1, 0.5  # of a pool that is too small; it doubles with each failure
+NO_GAIN = 0.95  # if growing one pool leaves this much of a latency, the other pool is the one to grow
+NEAR_MISS = 1.15  # a share of the replicas that misses a limit by less may pass when all are simulated
 
 
 @dataclass(frozen=True)
-class Design:
-    """A kind of replica for each pool, in the order that a request passes them."""
+class Bounds:
+    """What the formulas say of a deployment's size. It has a curve a pool, in the order of a request."""
 
-    pools: tuple[Candidate, ...]
+    curves: tuple[Curve, ...]
     demand: Demand
 
     @property
     def deployment(self) -> Deployment:
-        prefill = self.pools[0].deployment.main if len(self.pools) > 1 else None
-        return replace(self.pools[-1].deployment, prefill=prefill)
+        prefill = self.curves[0].deployment.main if len(self.curves) > 1 else None
+        return replace(self.curves[-1].deployment, prefill=prefill)
 
     @property
     def needs(self) -> list[float]:
-        """The replicas of each pool, by formula."""
-        last = self.pools[-1].replicas_for(self.demand)
-        rate = last * self.pools[-1].busiest.requests_per_s
-        return [rate / pool.busiest.requests_per_s for pool in self.pools[:-1]] + [last]
+        """Returns the replicas that each pool needs. In a closed loop, the last pool sets the rate."""
+        *others, last = self.curves
+        if self.demand.requests_per_s:
+            replicas = self.demand.requests_per_s / last.busiest.requests_per_s
+        else:
+            replicas = (self.demand.concurrency or 1) / (last.points[-1].batch_size * last.ranks)
+        rate = replicas * last.busiest.requests_per_s
+        return [*(rate / curve.busiest.requests_per_s for curve in others), replicas]
 
     @property
-    def least_counts(self) -> tuple[int, ...]:
-        """Fewer could not keep up, though a short simulation might not show it."""
-        rate = self.demand.requests_per_s or 0
-        return tuple(max(1, math.ceil(rate / pool.most_requests_per_s)) for pool in self.pools)
-
-    @property
-    def guess(self) -> tuple[int, ...]:
+    def guess(self) -> Counts:
         return tuple(map(math.ceil, self.needs))
 
     @property
+    def least(self) -> Counts:
+        """Fewer replicas could not keep up, though a short simulation might not show it."""
+        rate = self.demand.requests_per_s or 0
+        return tuple(max(1, math.ceil(rate / curve.max_requests_per_s)) for curve in self.curves)
+
+    @property
     def lifetime_s(self) -> float:
-        """Of a request, with the guessed replicas."""
-        pool, rate = self.pools[-1], (self.demand.requests_per_s or math.inf) / self.guess[-1]
-        point = next((point for point in pool.points if point.requests_per_s >= rate), pool.points[-1])
-        return point.batch_size * pool.ranks / point.requests_per_s
+        """Returns how long a request stays in the last pool, with the guessed replicas."""
+        curve, rate = self.curves[-1], (self.demand.requests_per_s or math.inf) / self.guess[-1]
+        point = next((point for point in curve.points if point.requests_per_s >= rate), curve.points[-1])
+        return point.batch_size * curve.ranks / point.requests_per_s
 
     def gpus(self, counts: Sequence[float]) -> float:
-        return sum(count * pool.gpus for count, pool in zip(counts, self.pools, strict=True))
+        return sum(count * curve.gpus for count, curve in zip(counts, self.curves, strict=True))
+
+    def could_fit(self, max_gpus: int) -> bool:
+        return self.gpus(self.least) <= max_gpus and self.gpus(self.needs) <= FORMULA_ERROR * max_gpus
 
 
 class Sizer:
-    """Searches the counts of one design. No deployment is simulated twice on as many requests."""
+    """Searches the counts of one deployment's replicas. None is simulated twice on as many requests."""
 
-    def __init__(self, design: Design, workload: Workload, max_gpus: int) -> None:
-        self.design, self._workload, self._max_gpus = design, workload, max_gpus
-        self._trials: dict[tuple[tuple[int, ...], int], Trial] = {}
+    def __init__(self, bounds: Bounds, workload: Workload, max_gpus: int) -> None:
+        self._bounds, self._workload, self._max_gpus = bounds, workload, max_gpus
+        self._evaluations: dict[tuple[Counts, int], Evaluation] = {}
 
     @property
-    def nearest(self) -> Trial | None:
-        """Of the trials that failed."""
-        failed = (trial for trial in self._trials.values() if not trial.passes)
-        return min(failed, key=lambda trial: trial.worst_excess, default=None)
+    def nearest_miss(self) -> Evaluation | None:
+        failed = (each for each in self._evaluations.values() if not each.passes)
+        return min(failed, key=lambda each: each.worst_excess, default=None)
 
-    def smallest(self, enough: int) -> Trial | None:
-        """Judged on `enough` requests. Then no pool can spare a replica."""
-        design = self.design
-        counts = tuple(map(max, design.guess, design.least_counts))
-        while design.gpus(counts) > self._max_gpus:  # the formulas may be too hard on it
+    def smallest(self, sample: int) -> Evaluation | None:
+        """Finds counts that pass on `sample` requests, and at which no pool can spare a replica."""
+        bounds = self._bounds
+        counts = tuple(map(max, bounds.guess, bounds.least))
+        while bounds.gpus(counts) > self._max_gpus:  # the formulas may be too hard on it
             loads = {
-                place: need / (count - 1)
-                for place, (need, count) in enumerate(zip(design.needs, counts, strict=True))
-                if count > design.least_counts[place]
+                pool: need / (count - 1)
+                for pool, (need, count) in enumerate(zip(bounds.needs, counts, strict=True))
+                if count > bounds.least[pool]
             }
             if not loads:
                 return None
-            place = min(loads, key=loads.__getitem__)
-            counts = _with(counts, place, counts[place] - 1)
-        return self._settled(counts, enough, FIRST_GROWTH)
+            pool = min(loads, key=loads.__getitem__)
+            counts = _with(counts, pool, counts[pool] - 1)
+        return self._search(counts, sample, FIRST_GROWTH)
 
-    def confirmed(self, trial: Trial, enough: int) -> Trial | None:
-        """The same search from where it ended, on more requests."""
-        return self._settled(counts_of(trial.deployment), enough, FIRST_GROWTH / 4)
+    def confirm(self, found: Evaluation, sample: int) -> Evaluation | None:
+        """Repeats the search on more requests, from where it ended."""
+        return self._search(counts_of(found.deployment), sample, FIRST_GROWTH / 4)
 
-    def _settled(self, counts: tuple[int, ...], enough: int, growth: float) -> Trial | None:
-        passing = self._grown(counts, enough, growth)
-        for place in range(len(counts)):
-            passing = passing and self._shrunk(passing, place, enough)
+    def _search(self, counts: Counts, sample: int, growth: float) -> Evaluation | None:
+        passing = self._grow(counts, sample, growth)
+        for pool in range(len(counts)):
+            passing = passing and self._shrink(passing, pool, sample)
         return passing
 
-    def _grown(self, counts: tuple[int, ...], enough: int, growth: float) -> Trial | None:
-        """The first that passes as replicas are added to these, within max_gpus."""
-        place, last_excess = 0, math.inf
-        while self.design.gpus(counts) <= self._max_gpus:
-            trial = self._trial(counts, enough)
-            if trial.passes:
-                return trial
-            has_helped = not 1 < HELPED * last_excess <= trial.worst_excess
-            place = self._weakest(trial) if has_helped else len(counts) - 1 - place
-            last_excess = trial.worst_excess
-            room = self._most(counts, place) - counts[place]
-            counts = _with(counts, place, counts[place] + max(1, min(room, round(growth * counts[place]))))
-            growth = min(2 * growth, MOST_GROWTH)
+    def _grow(self, counts: Counts, sample: int, growth: float) -> Evaluation | None:
+        """Adds replicas until the deployment passes, or exceeds max_gpus."""
+        pool, last_excess = 0, math.inf
+        while (spare_gpus := self._max_gpus - self._bounds.gpus(counts)) >= 0:
+            found = self._evaluate(counts, sample)
+            if found.passes:
+                return found
+            expected_excess = NO_GAIN * last_excess
+            grew_wrong_pool = expected_excess > 1 and found.worst_excess >= expected_excess
+            pool = len(counts) - 1 - pool if grew_wrong_pool else self._bottleneck(found)
+            last_excess = found.worst_excess
+            room = int(spare_gpus // self._bounds.curves[pool].gpus)
+            counts = _with(counts, pool, counts[pool] + max(1, min(room, round(growth * counts[pool]))))
+            growth = min(2 * growth, MAX_GROWTH)
         return None
 
-    def _shrunk(self, passing: Trial, place: int, enough: int) -> Trial:
-        """In strides that double, and start again after a failure."""
-        least, stride = self.design.least_counts[place], 1
-        while (counts := counts_of(passing.deployment))[place] > least:
-            fewer = max(least, counts[place] - stride)
-            trial = self._trial(_with(counts, place, fewer), enough)
-            if trial.passes:
-                passing, stride = trial, 2 * stride
+    def _shrink(self, passing: Evaluation, pool: int, sample: int) -> Evaluation:
+        """Takes replicas from one pool in strides that double, and that start again after a failure."""
+        least, stride = self._bounds.least[pool], 1
+        while (counts := counts_of(passing.deployment))[pool] > least:
+            fewer = max(least, counts[pool] - stride)
+            found = self._evaluate(_with(counts, pool, fewer), sample)
+            if found.passes:
+                passing, stride = found, 2 * stride
             else:
                 least, stride = fewer + 1, 1
         return passing
 
-    def _weakest(self, trial: Trial) -> int:
-        """The pool that decodes if tokens are slow, and else the one with the least to spare by formula."""
-        counts = counts_of(trial.deployment)
-        if any(metric.latency == "tpot_ms" and ratio > 1 for metric, ratio in trial.excess.items()):
+    def _bottleneck(self, failed: Evaluation) -> int:
+        """Blames the pool whose latency is late, or else the one with the least to spare by formula."""
+        counts = counts_of(failed.deployment)
+        if failed.misses("tpot_ms") or failed.misses("itl_ms"):
             return len(counts) - 1
-        loads = [need / count for need, count in zip(self.design.needs, counts, strict=True)]
-        has_room = all(
-            rank.cache.least_free > rank.cache.capacity / 10 for rank in trial.outcome.pools[-1].ranks
-        )
-        is_late = any(metric.latency == "ttft_ms" and ratio > 1 for metric, ratio in trial.excess.items())
-        return 0 if is_late and has_room else loads.index(max(loads))
+        caches = [rank.cache for rank in failed.outcome.pools[-1].ranks]
+        if failed.misses("ttft_ms") and all(cache.least_free > cache.capacity / 10 for cache in caches):
+            return 0
+        loads = [need / count for need, count in zip(self._bounds.needs, counts, strict=True)]
+        return loads.index(max(loads))
 
-    def _most(self, counts: tuple[int, ...], place: int) -> int:
-        return counts[place] + int(
-            (self._max_gpus - self.design.gpus(counts)) // self.design.pools[place].gpus
-        )
-
-    def _trial(self, counts: tuple[int, ...], enough: int) -> Trial:
-        for (tried, requests), trial in self._trials.items():
-            if tried == counts and (requests >= enough or _is_conclusive(trial)):
-                return trial
-        deployment = with_counts(self.design.deployment, counts)
-        trial = trial_of(deployment, self._workload, self.design.demand.limits, enough)
-        self._trials[counts, enough] = trial
-        return trial
+    def _evaluate(self, counts: Counts, sample: int) -> Evaluation:
+        for (tried, requests), found in self._evaluations.items():
+            if tried == counts and (requests >= sample or _is_conclusive(found)):
+                return found
+        deployment = with_counts(self._bounds.deployment, counts)
+        found = evaluate(deployment, self._workload, self._bounds.demand.limits, sample)
+        self._evaluations[counts, sample] = found
+        return found
 
 
-def _is_conclusive(trial: Trial) -> bool:
+def _is_conclusive(found: Evaluation) -> bool:
     """A router that chooses among replicas does better with all of them."""
-    is_far_off = trial.worst_excess > CLOSE
-    return trial.share == 1 or (is_far_off and trial.deployment.router == "round_robin")
+    return found.share == 1 or (found.worst_excess > NEAR_MISS and found.deployment.router == "round_robin")
 
 
-def _with(counts: tuple[int, ...], place: int, count: int) -> tuple[int, ...]:
-    return (*counts[:place], count, *counts[place + 1 :])
+def _with(counts: Counts, pool: int, count: int) -> Counts:
+    return (*counts[:pool], count, *counts[pool + 1 :])

@@ -7,7 +7,7 @@ import numpy as np
 from perfdb.model.arrays import Floats
 from perfdb.serving.workloads.workload import Ints, Workload, shared_start
 
-REQUESTS_A_CLIENT = 10  # in a closed loop, so that the opening burst is a small part of the run
+REQUESTS_PER_CLIENT = 10  # in a closed loop, so that the opening burst is a small part of the run
 EVEN_BURSTINESS = 1e9  # gaps are as good as equal; the gamma distribution takes no infinite shape
 
 

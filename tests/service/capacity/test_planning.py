@@ -83,6 +83,15 @@ def test_a_closed_loop_is_planned_too(tables):
     assert best.gpus > 1 and tables.simulate(**best.query).tpot.p90_ms <= 35
 
 
+def test_a_limit_on_the_gaps_between_tokens_is_met(tables):
+    query = SMALL | {"tp_size": 1, "mode": None, "max_ttft_p99_ms": 2000}
+    free, limited = (tables.plan(**query, **limit).options[0] for limit in ({}, {"max_itl_p99_ms": 60}))
+    assert tables.simulate(**free.query).itl.p99_ms > 60
+    [gap] = [each for each in limited.latencies if each.name == "p99 ITL"]
+    assert gap.latency_ms == tables.simulate(**limited.query).itl.p99_ms <= 60
+    assert "nearly idle replica has about mean ITL" in tables.plan(**query, max_itl_ms=0.1).answer
+
+
 def test_prices_choose_among_devices_and_engines(platforms):
     query = SMALL | {
         "model": "Llama-3.1-8B",
@@ -247,7 +256,7 @@ def test_each_engine_spells_attention_ranks_its_own_way(tables, tmp_path, framew
     }
     fields = DeploymentFields.model_validate(SERVER | query | {"framework": framework})
     deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
-    pools = [Pool("both", 1, 1, 16, 1, 16, 8, 100.0)]
+    pools = [Pool("both", 1, 1, 16, 1, 16, 8, 100.0, 1)]
     command = command_of(replace(deployment, version=version), pools, "-odd", None, 0)
     words = arguments_of(command, tmp_path)
     assert expected in shlex.join(words) and "./-odd" in words
@@ -258,7 +267,7 @@ def test_each_engine_spells_attention_ranks_its_own_way(tables, tmp_path, framew
 def command_for(tables, **query):
     fields = DeploymentFields.model_validate(SERVER | {"tp_size": 8} | query)
     deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
-    return command_of(deployment, [Pool("both", 1, 8, 1, None, None, 8, 100.0)], "model", None, 32768)
+    return command_of(deployment, [Pool("both", 1, 8, 1, None, None, 8, 100.0, 1)], "model", None, 32768)
 
 
 @pytest.mark.parametrize("framework", ["vllm", "sglang", "trtllm"])

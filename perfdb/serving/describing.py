@@ -73,7 +73,7 @@ def differences(fitted_on: Mapping[str, Any], deployment: Deployment) -> str:
 
 
 def does_not_fit(group: ReplicaGroup, length: int) -> PerfDBError:
-    """For a request of this length, which the group's cache cannot hold."""
+    """Explains why the group's cache cannot hold a request of this length."""
     if group.kv_cache_tokens and group.holds_weights:
         return PerfDBError(
             f"a request of {length} tokens does not fit in kv_cache_tokens {group.kv_cache_tokens}"

@@ -1,1 +1,0 @@
-"""The deployments that carry a load within limits on its latencies."""
