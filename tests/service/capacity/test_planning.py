@@ -84,7 +84,7 @@ def test_a_closed_loop_is_planned_too(tables):
 
 
 def test_a_limit_on_the_gaps_between_tokens_is_met(tables):
-    query = SMALL | {"tp_size": 1, "mode": None, "max_ttft_p99_ms": 2000}
+    query = SERVER | LENGTHS | {"requests_per_s": 4, "num_requests": 120, "tp_size": 1, "mode": "aggregated"}
     free, limited = (tables.plan(**query, **limit).options[0] for limit in ({}, {"max_itl_p99_ms": 60}))
     assert tables.simulate(**free.query).itl.p99_ms > 60
     [gap] = [each for each in limited.latencies if each.name == "p99 ITL"]
