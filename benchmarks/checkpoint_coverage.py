@@ -19,8 +19,9 @@ from perfdb.serving.models.architectures.reading import architecture_of
 
 CONFIGS = "aiconfigurator_core/model_configs"
 FILES = ("config.json", "hf_quant_config.json")
-LOAD = {"isl": 2048, "osl": 256, "batch_size": 16}
-SPLITS = [{"tp_size": size} for size in (1, 2, 4, 8)] + [{"tp_size": 8, "pp_size": size} for size in (2, 4)]
+LOAD: dict[str, Any] = {"isl": 2048, "osl": 256, "batch_size": 16}
+SPLITS: list[dict[str, Any]] = [{"tp_size": size} for size in (1, 2, 4, 8)]
+SPLITS += [{"tp_size": 8, "pp_size": size} for size in (2, 4)]
 
 
 def checkpoints(wheel: Path) -> Iterator[tuple[str, dict[str, Any]]]:

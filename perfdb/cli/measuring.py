@@ -9,6 +9,7 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import fields_of
+from perfdb.cli.files import output_option
 from perfdb.cli.output import note
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ OpName = Annotated[str, typer.Argument(metavar="OP", help="An op's name, or a .p
 Sweep = Annotated[str | None, typer.Option(help="A sweep's name, or a CSV or JSON file of shapes.")]
 Preset = Annotated[str | None, typer.Option(help="Of a file of cases, only this suite.")]
 Impl = Annotated[str | None, typer.Option(help="Default: the op's first that runs on this host.")]
-Out = Annotated[Path | None, typer.Option(help="Append to this .jsonl file instead of the database.")]
+Out = Annotated[Path | None, output_option("Append to this .jsonl file instead of the database.")]
 Timing = Annotated[
     str | None, typer.Option(help="graph_cold (a GPU's default), graph_warm, graph_chained or eager.")
 ]
@@ -41,7 +42,7 @@ def options_of(context: typer.Context) -> dict[str, Any]:
     options = {
         name: value for name, value in context.params.items() if name not in ("op_name", "out", "as_json")
     }
-    return options | fields_of(context.args)
+    return options | fields_of(context)
 
 
 @contextmanager

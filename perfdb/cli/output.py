@@ -1,16 +1,16 @@
 """Results go to standard output; notes and progress go to standard error."""
 
 import json
-import os
 import sys
+import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
-from perfdb.core.errors import PerfDBError
-from perfdb.core.results import PerfDBWarning
+from perfdb.core.results import PerfDBWarning, Progress
+
+QUIET_S = 1.5  # work that ends sooner shows no progress
 
 
 def note(message: str) -> None:
@@ -49,7 +49,7 @@ def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(description: str) -> Iterator[Progress]:
     """Yields a function of (done, total)."""
     from rich import console, progress
 
@@ -59,48 +59,33 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def progress_if_watched(description: str) -> AbstractContextManager[Callable[[int, int], None] | None]:
-    """For work that is mostly quick: a log or a pipe gets no bar."""
-    return progress_bar(description) if sys.stderr.isatty() else nullcontext()
-
-
 @contextmanager
-def output_file(path: Path | None) -> Iterator[BinaryIO]:
-    """Standard output, or a file that takes the place of `path` only once it is whole."""
-    if path is None:
-        yield sys.stdout.buffer
-        return
-    is_special = path.exists() and not path.is_file()  # such as /dev/null
-    draft = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        if not is_special:
-            draft.replace(path.resolve())
-    except OSError as error:
-        raise PerfDBError(f"cannot write to {path}: {error.strerror}") from None
-    finally:
-        if not is_special and draft.exists():
-            draft.unlink()
+def progress_if_slow(description: str) -> Iterator[Progress]:
+    """The bar appears by a timer, since neither a server nor the first fit of a table reports anything."""
+    bars: list[Progress] = []
+    has_counted = False
+
+    def update(done: int, total: int) -> None:
+        nonlocal has_counted
+        has_counted = True
+        for bar in bars:
+            bar(done, total)
+
+    with ExitStack() as stack:
+        timer = threading.Timer(QUIET_S, lambda: bars.append(stack.enter_context(progress_bar(description))))
+        timer.start()
+        try:
+            yield update
+        finally:
+            timer.cancel()
+            timer.join()
+        if not has_counted:
+            update(1, 1)
 
 
-def check_figure_path(path: Path | None) -> None:
-    if path and path.suffix.casefold() not in (".html", ".json"):
-        raise PerfDBError(f"{path} must end in .html or .json; the page has a button that saves a PNG")
-
-
-def write_figure(figure: Mapping[str, Any], path: Path | None, as_json: bool = False) -> None:
-    """A page that needs no network, or Plotly's JSON."""
-    import plotly.io
-
-    if as_json or (path and path.suffix.casefold() == ".json"):
-        text = plotly.io.to_json(figure, validate=False)
-    else:
-        text = plotly.io.to_html(figure, {"displaylogo": False}, validate=False)
-    with output_file(path) as output:
-        output.write(text.encode() + b"\n")
-    if path:
-        note(f"wrote {path}")
+def progress_if_watched(description: str) -> AbstractContextManager[Progress | None]:
+    """A log or a pipe gets no bar."""
+    return progress_if_slow(description) if sys.stderr.isatty() else nullcontext()
 
 
 def printable(text: str) -> str:

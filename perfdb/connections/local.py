@@ -14,11 +14,9 @@ from perfdb.core.results import ConfigTable, ImportReport, Prediction, Progress,
 from perfdb.formats.files import read_frame
 from perfdb.formats.queries import near_misses
 from perfdb.service.connection import (
-    CALIBRATION_COLUMNS,
     RUN_COLUMNS,
     Connection,
     with_device_read,
-    with_files_read,
 )
 from perfdb.service.data import correcting, importing
 from perfdb.service.data.exporting import Selection
@@ -32,8 +30,6 @@ from perfdb.service.tuning.recommend import Recommender
 from perfdb.store.store import Store
 
 if TYPE_CHECKING:
-    from perfdb.core.capacity import Calibration, Estimate, Simulation
-    from perfdb.core.plans import Plan
     from perfdb.service.capacity.calls import CapacityCalls
 
 
@@ -123,21 +119,6 @@ class Database(Connection):
         from perfdb.service.quality.regressions import regressions
 
         return warned(regressions(self.store, self.catalog.now(), self.models, query, progress))
-
-    def estimate(self, /, **query: Any) -> "Estimate":
-        return self.capacity.estimate(with_files_read(query))
-
-    def simulate(self, /, *, progress: Progress | None = None, **query: Any) -> "Simulation":
-        return self.capacity.simulate(with_files_read(query), progress)
-
-    def plan(self, /, *, progress: Progress | None = None, **query: Any) -> "Plan":
-        return self.capacity.plan(with_files_read(query, names_folder=True), progress)
-
-    def calibrate(self, /, *, progress: Progress | None = None, **query: Any) -> "Calibration":
-        return self.capacity.calibrate(with_files_read(query), progress)
-
-    def calibrations(self) -> pd.DataFrame:
-        return pd.DataFrame(self.capacity.calibrations(), columns=CALIBRATION_COLUMNS)
 
     @cached_property
     def capacity(self) -> "CapacityCalls":

@@ -34,11 +34,9 @@ from perfdb.formats.folders import members
 from perfdb.formats.queries import near_misses
 from perfdb.formats.simulations import simulation_of
 from perfdb.service.connection import (
-    CALIBRATION_COLUMNS,
     RUN_COLUMNS,
     Connection,
     with_device_read,
-    with_files_read,
 )
 from perfdb.service.measuring.sinks import Sink
 from perfdb.service.measuring.spool import SpoolingSink
@@ -55,6 +53,7 @@ from perfdb.service.query.frames import (
 
 QUERIES_A_REQUEST = 20_000  # leaves 3 KiB of the body for each, with its extra columns
 LIST_BYTES_A_REQUEST = MAX_BODY_BYTES // 2
+BODY_LIMIT = f"a server takes at most {MAX_BODY_BYTES // 2**20} MiB at once"
 NOT_THE_FILE = ("unavailable", "internal", "unauthorized", "read_only")  # so no reason to skip one
 PAGING = ("limit", "offset", "cursor", "format")
 
@@ -160,40 +159,13 @@ class Client(Connection):
     def regressions(self, /, *, progress: Progress | None = None, **query: Any) -> pd.DataFrame:
         return warned(self._table("/v1/regressions", query, progress))
 
-    def estimate(self, /, **query: Any) -> Estimate:
-        return Estimate.from_json(self._post_read("/v1/estimate", with_files_read(query)))
-
-    def simulate(self, /, *, progress: Progress | None = None, **query: Any) -> Simulation:
-        return simulation_of(self._post_read("/v1/simulate", with_files_read(query), progress))
-
-    def plan(self, /, *, progress: Progress | None = None, **query: Any) -> Plan:
-        return Plan.from_json(
-            self._post_read("/v1/plan", with_files_read(query, names_folder=True), progress)
-        )
-
-    def calibrate(self, /, *, progress: Progress | None = None, **query: Any) -> Calibration:
-        return Calibration.from_json(self._post_read("/v1/calibrations", with_files_read(query), progress))
-
-    def calibrations(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            self._call("GET", "/v1/calibrations")["calibrations"], columns=CALIBRATION_COLUMNS
-        )
+    @property
+    def capacity(self) -> "RemoteCapacity":
+        return RemoteCapacity(self._transport)
 
     def _correct(self, run: str, action: str, undo: bool) -> RunReport:
         route = f"/v1/runs/{quote(parse_text('run', run), safe='')}/{action}"
         return result_of(RunReport, self._call("POST", route, params={"undo": bool(undo)}))
-
-    def _post_read(self, route: str, query: dict[str, Any], progress: Progress | None = None) -> Any:
-        """A query whose files have been read. A server would only drop a connection that sends too much."""
-        from perfdb.service.capacity.files import to_json
-
-        body = wire.as_json(_plain({name: to_json(value) for name, value in query.items()}))
-        if len(body) > MAX_BODY_BYTES:
-            limit = f"a server takes at most {MAX_BODY_BYTES // 2**20} MiB at once"
-            raise PerfDBError(
-                f"the requests are too many: {limit}; give fewer, or use the database itself", "too_large"
-            )
-        return self._call("POST", route, progress, content=body, headers={"content-type": "application/json"})
 
     def _table(self, route: str, fields: dict[str, Any], progress: Progress | None = None) -> pd.DataFrame:
         given = stated(fields)
@@ -208,10 +180,38 @@ class Client(Connection):
         if len(data) > MAX_BODY_BYTES and not name.casefold().endswith((".gz", ".parquet")):
             data, name = gzip.compress(data, compresslevel=3), f"{name}.gz"
         if len(data) > MAX_BODY_BYTES:
-            limit = f"a server takes at most {MAX_BODY_BYTES // 2**20} MiB at once"
-            raise PerfDBError(f"{name}: {limit}; split it, or import it into the database", "too_large")
+            raise PerfDBError(f"{name}: {BODY_LIMIT}; split it, or import it into the database", "too_large")
         params = stated({"name": name, "device": device})
         return result_of(ImportReport, self._call("POST", "/v1/measurements", content=data, params=params))
+
+
+class RemoteCapacity:
+    def __init__(self, transport: Transport) -> None:
+        self._call = transport.call
+
+    def estimate(self, query: Mapping[str, Any]) -> Estimate:
+        return Estimate.from_json(self._post("/v1/estimate", query, None))
+
+    def simulate(self, query: Mapping[str, Any], progress: Progress | None) -> Simulation:
+        return simulation_of(self._post("/v1/simulate", query, progress))
+
+    def plan(self, query: Mapping[str, Any], progress: Progress | None) -> Plan:
+        return Plan.from_json(self._post("/v1/plan", query, progress))
+
+    def calibrate(self, query: Mapping[str, Any], progress: Progress | None) -> Calibration:
+        return Calibration.from_json(self._post("/v1/calibrations", query, progress))
+
+    def calibrations(self) -> list[dict[str, Any]]:
+        return list(self._call("GET", "/v1/calibrations")["calibrations"])
+
+    def _post(self, route: str, query: Mapping[str, Any], progress: Progress | None) -> Any:
+        from perfdb.service.capacity.files import to_json
+
+        body = wire.as_json(_plain({name: to_json(value) for name, value in query.items()}))
+        if len(body) > MAX_BODY_BYTES:  # a server would only drop the connection
+            cause = f"the requests are too many: {BODY_LIMIT}"
+            raise PerfDBError(f"{cause}; give fewer, or use the database itself", "too_large")
+        return self._call("POST", route, progress, content=body, headers={"content-type": "application/json"})
 
 
 def _plain(query: Mapping[str, Any]) -> dict[str, Any]:

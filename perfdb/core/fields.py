@@ -31,7 +31,7 @@ class Size:
         return (self.minimum <= number) & (number <= self.maximum)
 
     def parse(self, value: object) -> int:
-        number = value if type(value) is int else _to_number(self.name, value)
+        number = value if type(value) is int else to_number(self.name, value)
         if not (self.allows(number) and number == int(number)):
             raise PerfDBError(
                 f"{self.name} is {shown(value)}; "
@@ -50,7 +50,10 @@ class Label:
     default: str | None = None  # what `collect` measures unless told otherwise
 
 
-def _to_number(name: str, value: object) -> float:
+def to_number(name: str, value: object) -> float:
+    """Reads what should be a whole number. Returns NaN for what is no number at all."""
+    if type(value) is int:
+        return value
     if isinstance(value, str):
         text = value.strip()
         if len(text) < 20 and text.isdecimal() and text.isascii():

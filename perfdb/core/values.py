@@ -1,22 +1,83 @@
-"""The kinds of value that a capacity query holds. Each is read from text too, as a flag gives it."""
+"""The kinds of value that a capacity query holds. Each is read from text too, as a flag gives it.
 
-import numbers
+pydantic checks the bounds, and `Checked` words its findings as refusals.
+"""
+
+import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BeforeValidator, TypeAdapter, ValidationInfo, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from perfdb.core.errors import PerfDBError, listing, shown
-from perfdb.core.fields import MAX_SIZE, Size, parse_text
+from perfdb.core.fields import MAX_SIZE, parse_text, to_number
 from perfdb.core.names import standard
 
 T = TypeVar("T")
 
 MAX_GPUS = 4096
 MAX_PATH = 4096
-MAX_LISTED = 32  # devices or engines in one plan
-_BOOLEAN = TypeAdapter(bool)
+MAX_LISTED = 32  # values of one field, such as the devices of a plan
+
+
+class Checked(BaseModel):
+    """A model whose refusal names the field, the value and what is allowed."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _refuse_in_words(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0]) if fault["loc"] else cls.__name__
+            if name not in cls.model_fields or fault["type"] == "missing":
+                raise PerfDBError(f"{shown(name)}: {fault['msg']}") from None
+            kind: TypeAdapter[Any] = TypeAdapter(cls.model_fields[name].rebuild_annotation())
+            raise _refusal(kind, name, given[name]) from None
+
+
+def _refusal(kind: TypeAdapter[Any], name: str, value: object) -> PerfDBError:
+    return PerfDBError(f"{name} is {shown(value)}; it must be {_allowed(kind.json_schema())}")
+
+
+def _allowed(schema: Mapping[str, Any]) -> str:
+    """Returns what a JSON schema allows, in words."""
+    match schema:
+        case {"anyOf": kinds}:
+            return " or ".join(_allowed(kind) for kind in kinds if kind.get("type") != "null")
+        case {"enum": choices}:
+            return f"one of {listing(choices)}"
+        case {"type": "integer", "minimum": least, "maximum": most}:
+            return f"a whole number from {least} to {most}"
+        case {"type": "number", "minimum": least, "maximum": most}:
+            return f"a {'positive ' if least > 0 else ''}number, from {least:g} to {most:g}"
+        case {"type": "array", "minItems": least, "maxItems": most}:
+            return f"a list of {least} to {most} values"
+    words = {"boolean": "true or false", "string": "text", "object": "a mapping", "array": "a list"}
+    return words.get(schema.get("type", ""), "a number")
+
+
+def parser_of(kind: Any) -> Callable[[str, object], Any]:
+    """Returns a function of a name and a value, which checks one value that is no model's field."""
+    adapter: TypeAdapter[Any] = TypeAdapter(kind)
+
+    def parse(name: str, value: object) -> Any:
+        try:
+            return adapter.validate_python(value)
+        except ValidationError:
+            raise _refusal(adapter, name, value) from None
+
+    return parse
 
 
 def checked(parse: Callable[[str, Any], Any]) -> BeforeValidator:
@@ -26,44 +87,6 @@ def checked(parse: Callable[[str, Any], Any]) -> BeforeValidator:
         return parse(info.field_name or "", value)
 
     return BeforeValidator(validate)
-
-
-def whole(minimum: int, maximum: int) -> BeforeValidator:
-    return checked(lambda name, value: Size(name, minimum=minimum, maximum=maximum).parse(value))
-
-
-def number(name: str, value: object, minimum: float = 1e-6, maximum: float = 1e9) -> float:
-    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-        with suppress(ValueError, OverflowError):
-            if minimum <= float(value) <= maximum:
-                return float(value)
-    raise PerfDBError(
-        f"{name} is {shown(value)}; it must be a positive number, from {minimum:g} to {maximum:g}"
-    )
-
-
-def parse_switch(name: str, value: object) -> bool:
-    try:
-        return _BOOLEAN.validate_python(value.strip() if isinstance(value, str) else value)
-    except ValueError:
-        raise PerfDBError(f"{name} is {shown(value)}; it must be true or false") from None
-
-
-def between(minimum: float, maximum: float) -> BeforeValidator:
-    return checked(lambda name, value: number(name, value, minimum, maximum))
-
-
-def one_of(choices: tuple[str, ...]) -> BeforeValidator:
-    def parse(name: str, value: object) -> str:
-        if (choice := parse_text(name, value).casefold().replace("-", "_")) not in choices:
-            raise PerfDBError(f"{name} is {shown(value)}; it must be one of {listing(choices)}")
-        return choice
-
-    return checked(parse)
-
-
-def _schema(kind: str, minimum: float, maximum: float) -> WithJsonSchema:
-    return WithJsonSchema({"type": kind, "minimum": minimum, "maximum": maximum})
 
 
 def _label(name: str, value: object) -> str:
@@ -84,50 +107,47 @@ def _line(name: str, value: object) -> str:
 
 
 def _described(name: str, value: object) -> str | dict[str, Any]:
-    return (
-        {str(key): item for key, item in value.items()}
-        if isinstance(value, Mapping)
-        else parse_text(name, value)
-    )
-
-
-def _several(name: str, value: object, parse: Callable[[str, object], T]) -> list[T]:
-    items = (
-        value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
-    )
-    if not 0 < len(items) <= MAX_LISTED:
-        raise PerfDBError(f"{name} must name 1 to {MAX_LISTED} {name}s")
-    return [parse(name, item) for item in items]
-
-
-def _prices(name: str, value: object) -> float | dict[str, float]:
-    """One number for all devices, a mapping, or its text: H100=2.5,H200=3.2."""
-    if isinstance(value, str) and "=" in value:
-        value = dict(pair.rpartition("=")[::2] for pair in value.split(","))
     if isinstance(value, Mapping):
-        return {parse_text(f"a device in {name}", key): number(name, price) for key, price in value.items()}
-    return number(name, value)
+        return {str(key): item for key, item in value.items()}
+    return parse_text(name, value)
 
 
-Count = Annotated[int, whole(1, MAX_SIZE), _schema("integer", 1, MAX_SIZE)]
-CountOrZero = Annotated[int, whole(0, MAX_SIZE), _schema("integer", 0, MAX_SIZE)]
-Gpus = Annotated[int, whole(1, MAX_GPUS), _schema("integer", 1, MAX_GPUS)]
-Positive = Annotated[float, between(1e-6, 1e9), _schema("number", 1e-6, 1e9)]
-Share = Annotated[float, between(1e-6, 1), _schema("number", 1e-6, 1)]
-Switch = Annotated[bool, checked(parse_switch)]
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return value.split(",")
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pairs(value: object) -> object:
+    """Text such as H100=2.5,H200=3.2 becomes a mapping."""
+    if isinstance(value, str) and "=" in value:
+        return dict(pair.rpartition("=")[::2] for pair in value.split(","))
+    return value
+
+
+# Each of these three goes after a field's bounds, as in `Annotated[int, Field(ge=1, le=8), WHOLE]`.
+WHOLE = checked(to_number)  # as an op's sizes are read: pydantic would take True, and "1.000" for one
+REAL = BeforeValidator(lambda value: math.nan if isinstance(value, bool) else value)
+CHOICE = checked(lambda name, value: parse_text(name, value).casefold().replace("-", "_"))
+
+Count = Annotated[int, Field(ge=1, le=MAX_SIZE), WHOLE]
+CountOrZero = Annotated[int, Field(ge=0, le=MAX_SIZE), WHOLE]
+Gpus = Annotated[int, Field(ge=1, le=MAX_GPUS), WHOLE]
+Positive = Annotated[float, Field(ge=1e-6, le=1e9), REAL]
+Share = Annotated[float, Field(ge=1e-6, le=1), REAL]
+Switch = Annotated[bool, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)]
+Name = Annotated[str, checked(parse_text)]
 Text = Annotated[str, checked(_label)]
 Word = Annotated[str, checked(lambda name, value: parse_text(name, value).casefold())]
 Dtype = Annotated[str | None, checked(_dtype)]
 Line = Annotated[str, checked(_line)]
 Described = Annotated[str | dict[str, Any], checked(_described)]  # by a name, or in full by a mapping
-Prices = Annotated[float | dict[str, float], checked(_prices)]
-Texts = Annotated[
-    list[str],
-    checked(lambda name, value: _several(name, value, _label)),
-    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}),
-]
+Prices = Annotated[Positive | dict[Name, Positive], BeforeValidator(_pairs)]
+
+_Some = Annotated[list[T], Field(min_length=1, max_length=MAX_LISTED)]
+Texts = Annotated[_Some[Text], BeforeValidator(_listed, json_schema_input_type=Text | _Some[Text])]
 SeveralDescribed = Annotated[
-    list[str | dict[str, Any]],
-    checked(lambda name, value: _several(name, value, _described)),
-    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "array"}]}),
+    _Some[Described], BeforeValidator(_listed, json_schema_input_type=Described | _Some[Described])
 ]
+
+parse_switch: Callable[[str, object], bool] = parser_of(Switch)

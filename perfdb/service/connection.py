@@ -4,18 +4,24 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import pandas as pd
 
+from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.names import BORROW
+from perfdb.core.plans import Plan
 from perfdb.core.results import ConfigTable, ImportReport, Prediction, Progress, Recommendation, RunReport
+from perfdb.service.signatures import LazyModule, takes
 
 if TYPE_CHECKING:
     from perfdb.collect.own.finding import Measurable
-    from perfdb.core.capacity import Calibration, Estimate, Simulation
-    from perfdb.core.plans import Plan
+    from perfdb.service.capacity import devices, files, keywords
     from perfdb.service.measuring.sinks import Sink
+else:  # the serving code loads only for those who call it
+    devices = LazyModule("perfdb.service.capacity.devices")
+    files = LazyModule("perfdb.service.capacity.files")
+    keywords = LazyModule("perfdb.service.capacity.keywords")
 
 RUN_COLUMNS = (
     *("run", "stored_at", "rows", "active", "unconfirmed", "superseded"),
@@ -31,6 +37,20 @@ CALIBRATION_COLUMNS = (
     "error_after_pct",
     "constants",
 )
+
+
+class Capacity(Protocol):
+    """The capacity calls, on queries whose files have been read."""
+
+    def estimate(self, query: Mapping[str, Any]) -> Estimate: ...
+
+    def simulate(self, query: Mapping[str, Any], progress: Progress | None) -> Simulation: ...
+
+    def plan(self, query: Mapping[str, Any], progress: Progress | None) -> Plan: ...
+
+    def calibrate(self, query: Mapping[str, Any], progress: Progress | None) -> Calibration: ...
+
+    def calibrations(self) -> list[dict[str, Any]]: ...
 
 
 class Connection(ABC):
@@ -271,70 +291,52 @@ class Connection(ABC):
         and candidate_ms; and warnings.
         """
 
-    @abstractmethod
-    def estimate(self, /, **query: Any) -> "Estimate":
+    @takes(lambda: keywords.Estimate)
+    def estimate(self, /, **query: Any) -> Estimate:
         """Mean TTFT and TPOT of one replica under a closed loop, with its memory and where its time goes.
 
-        Required: model (a built-in name, a checkpoint's folder, or its config), device, framework, isl, osl,
-        and batch_size (requests in flight for each attention rank).
-
-        The rest are optional, and `simulate`, `plan` and `calibrate` take them too:
-        Types: version, gemm_dtype, moe_dtype, kv_cache_dtype.
-        Parallelism: tp_size, pp_size, attention_dp_size, moe_tp_size, moe_ep_size.
-        Engine, by default its own: max_num_batched_tokens, max_num_seqs, block_size, memory_fraction,
-        kv_cache_tokens, prefix_caching, overlap_scheduling, chunked_prefill, mixed_chunk, max_graph_tokens,
-        ignore_eos, speculative_tokens, acceptance_length.
-        Others: range_ratio (lengths are uniform from this share of isl and osl up), calibration (a name),
-            borrow (other GPUs' rows stand in for the tables that this one lacks).
+        A setting of the engine that is omitted has the engine's own default.
         """
+        return self.capacity.estimate(files.with_files_read(query))
 
-    @abstractmethod
-    def simulate(self, /, *, progress: Progress | None = None, **query: Any) -> "Simulation":
-        """What a deployment does with a trace or a made-up load, request by request.
+    @takes(lambda: keywords.Simulate)
+    def simulate(self, /, *, progress: Progress | None = None, **query: Any) -> Simulation:
+        """What a deployment does with a trace or a synthetic load, request by request.
 
-        Required: model, device, framework, and one of two loads.
-        A trace: requests, as a frame, a list of mappings or a file, each with arrival_s, isl and osl.
-        rate_multiplier speeds it up, and num_requests takes its start.
-        A made-up load: isl, osl, and requests_per_s or concurrency. It also takes num_requests, burstiness,
-        prefix_len, num_prefixes and seed.
-
-        Optional: those of `estimate`, and these:
-        Replicas: replicas, router (round_robin, least_loaded or cache_aware).
-        A pool that only prefills: prefill_replicas, prefill_tp_size, prefill_pp_size,
-        prefill_attention_dp_size, prefill_moe_tp_size, prefill_moe_ep_size.
-        Each request's limits, for goodput: max_ttft_ms, max_tpot_ms, max_itl_ms, max_e2e_ms.
-        record_steps keeps a row for each step. `progress` is called with (done, total).
+        Give requests, as a frame, a list of mappings or a file; or isl and osl with requests_per_s or
+        concurrency. A limit that names no percentile is each request's, for goodput. `progress` is called
+        with (done, total).
         """
+        return self.capacity.simulate(files.with_files_read(query), progress)
 
-    @abstractmethod
-    def plan(self, /, *, progress: Progress | None = None, **query: Any) -> "Plan":
+    @takes(lambda: keywords.Plan)
+    def plan(self, /, *, progress: Progress | None = None, **query: Any) -> Plan:
         """The cheapest deployments that carry a load within limits, each with the command that launches it.
 
-        Required: model, one or more of device and of framework, and requests or else isl and osl.
         The load is as `simulate` takes it. With no requests, requests_per_s or concurrency, the plan is of
-        deployments at full load.
-
-        Optional: those of `estimate`, where a size of parallelism is kept to, and these:
-        Limits on means: max_ttft_ms, max_tpot_ms, max_itl_ms, max_e2e_ms.
-        Limits on any percentile: max_ttft_p99_ms, max_tpot_p90_ms, max_e2e_p99_9_ms and so on.
-        price_per_gpu_hour (a number, or a mapping by device), max_gpus (32), mode (aggregated or
-        disaggregated), router, and model_path (what the command calls the checkpoint).
+        deployments at full load. A size of parallelism that is given is kept to. A limit may name any
+        percentile, as max_e2e_p99_9_ms does, and one that names none is on the mean.
         """
+        return self.capacity.plan(files.with_model_path(query), progress)
 
-    @abstractmethod
-    def calibrate(self, /, *, progress: Progress | None = None, **query: Any) -> "Calibration":
+    @takes(lambda: keywords.Calibrate)
+    def calibrate(self, /, *, progress: Progress | None = None, **query: Any) -> Calibration:
         """Fit an engine's constants to measured runs, and store them for `calibration=name`.
 
-        Required: name, results, and the model, device and framework that were measured. Each result is a
-        file of `vllm bench serve`, SGLang's benchmark or GuideLLM, or requests as `simulate` takes them, with
-        their measured ttft_ms and tpot_ms. Requests whose warm_up is true are replayed but not fitted.
-
-        Optional: all that describes a deployment to `simulate`. A server needs its token.
+        Each result is a file of `vllm bench serve`, SGLang's benchmark or GuideLLM, or requests as `simulate`
+        takes them, with their measured ttft_ms and tpot_ms. Requests whose warm_up is true are replayed but
+        not fitted. The other keywords describe the deployment that was measured. A server needs its token.
         """
+        return self.capacity.calibrate(files.with_files_read(query), progress)
 
+    @property
     @abstractmethod
+    def capacity(self) -> Capacity:
+        """What answers the capacity calls. It is for perfdb's own use."""
+
     def calibrations(self) -> pd.DataFrame:
         """A row for each stored calibration."""
+        return pd.DataFrame(self.capacity.calibrations(), columns=CALIBRATION_COLUMNS)
 
     @abstractmethod
     def close(self) -> None:
@@ -351,13 +353,4 @@ def with_device_read(query: Mapping[str, Any]) -> Mapping[str, Any]:
     """With `borrow`, a prediction's device may be the path of its description."""
     if query.get(BORROW) is None or "device" not in query:
         return query
-    from perfdb.service.capacity.devices import device_read
-
-    return {**query, "device": device_read(query["device"])}
-
-
-def with_files_read(query: Mapping[str, Any], names_folder: bool = False) -> dict[str, Any]:
-    """Loads the serving code only for those who call it."""
-    from perfdb.service.capacity import files
-
-    return files.with_model_path(query) if names_folder else files.with_files_read(query)
+    return {**query, "device": devices.device_read(query["device"])}

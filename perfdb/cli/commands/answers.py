@@ -8,7 +8,11 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, fields_of
-from perfdb.cli.output import note, output_file, show, show_rows
+from perfdb.cli.files import (
+    output_file,
+    output_option,
+)
+from perfdb.cli.output import note, show, show_rows
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_BATCH, MAX_JSON_ANSWERS
 
@@ -24,11 +28,11 @@ def predict(
     file: Annotated[
         Path | None, typer.Option(help="A table of queries. Fields given as flags apply to every row.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="With --file: write the CSV of answers here.")] = None,
+    out: Annotated[Path | None, output_option("With --file: write the CSV of answers here.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Predict the latency of a shape, or of each in a file."""
-    fields = fields_of(context.args)
+    fields = fields_of(context)
     if file is None:
         if out:
             raise PerfDBError("--out goes with --file")
@@ -71,4 +75,4 @@ def predict(
 @app.command(**TAKES_FIELDS)
 def recommend(context: typer.Context, as_json: AsJson = False) -> None:
     """Recommend a kernel config for a shape."""
-    show(vars(perfdb.connect(context.obj).recommend(**fields_of(context.args))), as_json)
+    show(vars(perfdb.connect(context.obj).recommend(**fields_of(context))), as_json)

@@ -1,58 +1,41 @@
 """estimate, simulate, plan, calibrate and calibrations."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import perfdb
 from perfdb.cli import capacity_text
-from perfdb.cli.arguments import TAKES_FIELDS, AsJson
-from perfdb.cli.capacity_flags import command_of, query_of
-from perfdb.cli.output import (
-    check_figure_path,
-    note,
-    output_file,
-    progress_bar,
-    show,
-    show_rows,
-    write_figure,
-)
-from perfdb.core.errors import PerfDBError
-
-if TYPE_CHECKING:
-    import pandas as pd
+from perfdb.cli.arguments import AsJson, fields_of, takes_fields
+from perfdb.cli.files import FIGURE_ENDINGS, FRAME_ENDINGS, output_option, write_figure, write_frame
+from perfdb.cli.output import progress_if_slow, show, show_rows
 
 app = typer.Typer()
 
-QUIET_S = 1.5  # work that ends sooner shows no progress
-FRAME_ENDINGS = (".csv", ".parquet", ".json")
+FIELDS = "perfdb.service.capacity.fields"
 
 
-def _takes(model_name: str) -> dict[str, Any]:
-    return {"context_settings": TAKES_FIELDS["context_settings"], "cls": command_of(model_name)}
-
-
-@app.command(**_takes("EstimateFields"))
+@app.command(**takes_fields(f"{FIELDS}:EstimateFields"))
 def estimate(context: typer.Context, as_json: AsJson = False) -> None:
     """Estimate the mean TTFT, TPOT and throughput of one replica under a closed loop."""
-    with perfdb.connect(context.obj) as db, _progress("estimating"):
-        found = db.estimate(**query_of(context.args, "EstimateFields"))
+    with perfdb.connect(context.obj) as db, progress_if_slow("estimating"):
+        found = db.estimate(**fields_of(context))
     _show(found, as_json, capacity_text.print_estimate)
 
 
-@app.command(**_takes("SimulateFields"))
+@app.command(**takes_fields(f"{FIELDS}:SimulateFields"))
 def simulate(
     context: typer.Context,
     out: Annotated[
-        Path | None, typer.Option(help="Save each request's latencies: .csv, .parquet or .json.")
+        Path | None, output_option("Save each request's latencies: .csv, .parquet or .json.", FRAME_ENDINGS)
     ] = None,
-    steps: Annotated[Path | None, typer.Option(help="Save each step that ran, likewise.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw the run over time: .html or .json.")] = None,
+    steps: Annotated[Path | None, output_option("Save each step that ran, likewise.", FRAME_ENDINGS)] = None,
+    plot: Annotated[
+        Path | None, output_option("Draw the run over time: .html or .json.", FIGURE_ENDINGS)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate a trace or a made-up load, request by request.
@@ -63,12 +46,8 @@ def simulate(
     """
     from perfdb.formats.simulations import simulation_json, summary_json
 
-    query = query_of(context.args, "SimulateFields") | ({"record_steps": True} if steps else {})
-    for path in (out, steps):
-        if path and path.suffix.casefold() not in FRAME_ENDINGS:
-            raise PerfDBError(f"{path} must end in {', '.join(FRAME_ENDINGS)}")
-    check_figure_path(plot)
-    with perfdb.connect(context.obj) as db, _progress("simulating") as progress:
+    query: dict[str, Any] = fields_of(context) | ({"record_steps": True} if steps else {})
+    with perfdb.connect(context.obj) as db, progress_if_slow("simulating") as progress:
         found = db.simulate(progress=progress, **query)
     if as_json:
         show(summary_json(found) if out else simulation_json(found), as_json)
@@ -78,14 +57,14 @@ def simulate(
         )
     for path, frame in ((out, found.requests), (steps, found.steps)):
         if path and frame is not None:
-            _save(frame, path)
+            write_frame(frame, path)
     if plot:
         from perfdb.plot.simulations import timeline_figure
 
         write_figure(timeline_figure(found), plot)
 
 
-@app.command(**_takes("PlanFields"))
+@app.command(**takes_fields(f"{FIELDS}:PlanFields"))
 def plan(context: typer.Context, as_json: AsJson = False) -> None:
     """Find the cheapest deployment that carries a load within latency limits, and its launch command.
 
@@ -94,20 +73,20 @@ def plan(context: typer.Context, as_json: AsJson = False) -> None:
     A limit may name any percentile: --max-ttft-p99-ms 800.
     --device and --framework may each list several: H100,H200.
     """
-    with perfdb.connect(context.obj) as db, _progress("planning") as progress:
-        found = db.plan(progress=progress, **query_of(context.args, "PlanFields"))
+    with perfdb.connect(context.obj) as db, progress_if_slow("planning") as progress:
+        found = db.plan(progress=progress, **fields_of(context))
     _show(found, as_json, capacity_text.print_plan)
 
 
-@app.command(**_takes("CalibrateFields"))
+@app.command(**takes_fields(f"{FIELDS}:CalibrateFields"))
 def calibrate(context: typer.Context, as_json: AsJson = False) -> None:
     """Fit an engine's constants to your own benchmark results, and store them by name.
 
     --results takes one or more files of `vllm bench serve`, SGLang's benchmark or GuideLLM, or traces with
     measured ttft_ms and tpot_ms. The other fields describe the deployment that was measured.
     """
-    with perfdb.connect(context.obj) as db, _progress("calibrating") as progress:
-        found = db.calibrate(progress=progress, **query_of(context.args, "CalibrateFields"))
+    with perfdb.connect(context.obj) as db, progress_if_slow("calibrating") as progress:
+        found = db.calibrate(progress=progress, **fields_of(context))
     _show(found, as_json, capacity_text.print_calibration)
 
 
@@ -128,35 +107,3 @@ def _show(found: Any, as_json: bool, print_text: Callable[[Any], None]) -> None:
         show(asdict(found), as_json)
     else:
         print_text(found)
-
-
-def _save(frame: "pd.DataFrame", path: Path) -> None:
-    from perfdb.formats.writing import write_frames
-
-    with output_file(path) as output:
-        write_frames([frame], path.suffix.casefold(), output)
-    note(f"wrote {path}")
-
-
-@contextmanager
-def _progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """The bar appears by a timer, since neither a server nor the first fit of a table reports anything."""
-    bars: list[Callable[[int, int], None]] = []
-    has_counted = False
-
-    def update(done: int, total: int) -> None:
-        nonlocal has_counted
-        has_counted = True
-        for bar in bars:
-            bar(done, total)
-
-    with ExitStack() as stack:
-        timer = threading.Timer(QUIET_S, lambda: bars.append(stack.enter_context(progress_bar(description))))
-        timer.start()
-        try:
-            yield update
-        finally:
-            timer.cancel()
-            timer.join()
-        if not has_counted:
-            update(1, 1)

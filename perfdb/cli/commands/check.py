@@ -25,7 +25,7 @@ def check(
     from perfdb.collect.own.finding import op_to_measure
     from perfdb.service.measuring import checking
 
-    fields, changes = fields_of(context.args), json_object("--config", config)
+    fields, changes = fields_of(context), json_object("--config", config)
     answer = checking.check(op_to_measure(op_name, impl), impl, device, fields, changes, timeout)
     show(answer, as_json)
     if not answer["fits"]:

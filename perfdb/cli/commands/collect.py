@@ -45,7 +45,8 @@ def collect(
         float | None, typer.Option(metavar="SECONDS", help="With --adaptive: the time to stop at.")
     ] = None,
     borrow: Annotated[
-        bool, typer.Option("--borrow", help="With --adaptive: start from the rows of other devices.")
+        bool,
+        typer.Option("--borrow/--no-borrow", help="With --adaptive: start from the rows of other devices."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -7,7 +7,7 @@ import typer
 
 import perfdb
 from perfdb.cli import comparison_text
-from perfdb.cli.arguments import TAKES_FIELDS, AsJson, Threshold, filters_of, split_operands
+from perfdb.cli.arguments import TAKES_FIELDS, AsJson, Threshold, filters_of, take_operands
 from perfdb.cli.output import note, show_rows
 from perfdb.core.errors import PerfDBError
 
@@ -42,8 +42,8 @@ def compare(
 
     if markdown and as_json:
         raise PerfDBError("give --markdown or --json, not both")
-    operands, flags = split_operands(context.args)
-    query = filters_of(flags) | {"threshold": threshold, "gate": True}
+    operands = take_operands(context)
+    query = filters_of(context) | {"threshold": threshold, "gate": True}
     table = _comparison(context.obj, operands, [baseline, candidate], query)
     rows, warnings = comparison_text.gravest_first(json_rows(table)), warnings_in(table)
     if allow_missing and (kept := [row for row in rows if row["verdict"] != "missing"]) and kept != rows:

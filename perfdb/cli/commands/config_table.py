@@ -8,7 +8,11 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, fields_of
-from perfdb.cli.output import note, output_file
+from perfdb.cli.files import (
+    output_file,
+    output_option,
+)
+from perfdb.cli.output import note
 from perfdb.core.errors import PerfDBError
 
 app = typer.Typer()
@@ -19,7 +23,7 @@ def export_configs(
     context: typer.Context,
     out: Annotated[
         Path | None,
-        typer.Option(help="A .json or .csv file; for moe, a folder. Default: JSON on standard output."),
+        output_option("A .json or .csv file; for moe, a folder. Default: JSON on standard output."),
     ] = None,
     triton_version: Annotated[
         str | None, typer.Option(help="For a folder: the Triton that SGLang runs. Default: the one here.")
@@ -32,7 +36,7 @@ def export_configs(
     from perfdb.formats.tuned_tables import table_formats
 
     with perfdb.connect(context.obj) as db:
-        table = db.export_configs(**fields_of(context.args))
+        table = db.export_configs(**fields_of(context))
     for warning in table.warnings:
         note(warning)
     layout, ending = table_formats().get(table.op_name), out.suffix.casefold() if out else ".json"

@@ -8,7 +8,11 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, fields_of
-from perfdb.cli.output import check_figure_path, write_figure
+from perfdb.cli.files import (
+    FIGURE_ENDINGS,
+    output_option,
+    write_figure,
+)
 
 app = typer.Typer()
 
@@ -17,7 +21,9 @@ app = typer.Typer()
 def plot(
     context: typer.Context,
     kind: Annotated[str, typer.Argument(metavar="curve|roofline|configs|comparison")],
-    out: Annotated[Path | None, typer.Option(help="An .html or .json file. Default: KIND.html.")] = None,
+    out: Annotated[
+        Path | None, output_option("An .html or .json file. Default: KIND.html.", FIGURE_ENDINGS)
+    ] = None,
     x: Annotated[str | None, typer.Option(metavar="SIZE", help="The size across the plot.")] = None,
     by: Annotated[str | None, typer.Option(metavar="SIZE", help="curve: a line for each value.")] = None,
     lines: Annotated[str | None, typer.Option(metavar="1,8,64", help="curve: those values.")] = None,
@@ -33,12 +39,11 @@ def plot(
     from perfdb.plot import figure_json
 
     path = out or (None if as_json else Path(f"{kind}.html"))
-    check_figure_path(path)
     options = {"x": x, "by": by, "lines": lines, "y": y, "color": color}
     options |= {"baseline": baseline, "candidate": candidate}
     fields = {
         name: value.split(",") if kind == "configs" and re.fullmatch(r"\d+(, *\d+)+", str(value)) else value
-        for name, value in fields_of(context.args).items()
+        for name, value in fields_of(context).items()
     }
     with perfdb.connect(context.obj) as db:
         figure = figure_json(db, kind, fields | options)

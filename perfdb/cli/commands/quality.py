@@ -19,7 +19,7 @@ def evaluate(context: typer.Context, as_json: AsJson = False) -> None:
     """Report the models' error and interval coverage on held-out shapes. Any series field is a filter."""
     from perfdb.formats.writing import json_rows
 
-    show_rows(json_rows(perfdb.connect(context.obj).evaluate(**filters_of(context.args))), as_json)
+    show_rows(json_rows(perfdb.connect(context.obj).evaluate(**filters_of(context))), as_json)
 
 
 @app.command(**TAKES_FIELDS)
@@ -38,7 +38,7 @@ def audit(
     """
     from perfdb.formats.writing import json_rows
 
-    db, query = perfdb.connect(context.obj), filters_of(context.args) | {"reason": reason}
+    db, query = perfdb.connect(context.obj), filters_of(context) | {"reason": reason}
 
     def findings(as_summary: bool) -> Sequence[Row]:
         with progress_if_watched("auditing") as progress:

@@ -20,14 +20,16 @@ ONLY_IN_FULL = ("baseline_kernel_source", "faster", "worst_shape", "baseline_ms"
 @app.command(**TAKES_FIELDS)
 def rank(
     context: typer.Context,
-    borrow: Annotated[bool, typer.Option("--borrow", help="Add the devices that have no rows.")] = False,
+    borrow: Annotated[
+        bool, typer.Option("--borrow/--no-borrow", help="Add the devices that have no rows.")
+    ] = False,
     list_all: ListAll = False,
     as_json: AsJson = False,
 ) -> None:
     """Rank every device, engine and version for one shape. Any series field is a filter."""
     from perfdb.formats.writing import json_rows
 
-    query = filters_of(context.args) | {"borrow": borrow or None}
+    query = filters_of(context) | {"borrow": borrow or None}
     with progress_if_watched("ranking") as progress:
         rows = json_rows(perfdb.connect(context.obj).rank(**query, progress=progress))
     if as_json or list_all:
@@ -57,7 +59,7 @@ def regressions(
     """List what became slower between two versions of an engine, worst first. Any field is a filter."""
     from perfdb.formats.writing import json_rows
 
-    query = filters_of(context.args) | {"baseline": baseline, "candidate": candidate, "threshold": threshold}
+    query = filters_of(context) | {"baseline": baseline, "candidate": candidate, "threshold": threshold}
     with progress_if_watched("comparing") as progress:
         rows = json_rows(perfdb.connect(context.obj).regressions(**query, progress=progress))
     if as_json or list_all:

@@ -9,7 +9,11 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, filters_of
-from perfdb.cli.output import note, output_file, progress_bar, show, show_rows
+from perfdb.cli.files import (
+    output_file,
+    output_option,
+)
+from perfdb.cli.output import note, progress_bar, show, show_rows
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.results import ImportReport
 
@@ -56,7 +60,7 @@ def import_(
 def export(
     context: typer.Context,
     out: Annotated[
-        Path | None, typer.Option(help="A .csv, .parquet or .json file. Default: standard output.")
+        Path | None, output_option("A .csv, .parquet or .json file. Default: standard output.")
     ] = None,
     details: Annotated[
         bool, typer.Option("--details", help="Add trials, failures and what describes them.")
@@ -67,7 +71,7 @@ def export(
     from perfdb.connections.local import Database
     from perfdb.formats.writing import write_frames
 
-    filters = filters_of(context.args)
+    filters = filters_of(context)
     with perfdb.connect(context.obj) as db, ExitStack() as stack:
         frames: Iterable[pd.DataFrame]
         selection = None

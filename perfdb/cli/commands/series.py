@@ -27,7 +27,7 @@ def series(
     """List the series, or summarise them if they are many. Any series field is a filter."""
     from perfdb.formats.writing import json_rows
 
-    rows = json_rows(perfdb.connect(context.obj).series(**filters_of(context.args)))
+    rows = json_rows(perfdb.connect(context.obj).series(**filters_of(context)))
     if as_json or list_all or not rows:
         show_rows(rows, as_json)
     elif len(rows) <= MOST_LISTED:

@@ -8,13 +8,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from perfdb.core.devices import DEVICES, GPU, Device, find_device
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.names import match_key
-from perfdb.core.values import Count, Gpus, Positive, Word
+from perfdb.core.values import Checked, Count, Gpus, Positive, Word
 from perfdb.formats.files import parse_json
 from perfdb.service.capacity.checkpoints import read_object
 from perfdb.service.query.catalog import Snapshot
@@ -24,7 +22,7 @@ NEEDED = ("memory_gib", "bandwidth_gbps")
 LISTED_ONLY = ("aliases", "rows")  # `list_devices` adds these, and its entries may be passed back
 
 
-class Figures(BaseModel):
+class Figures(Checked):
     """Those of a `Device` that a user may state."""
 
     memory_gib: Positive | None = None

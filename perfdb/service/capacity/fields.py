@@ -3,13 +3,16 @@
 import difflib
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, WithJsonSchema, model_validator
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.plans import Mode
 from perfdb.core.values import (
+    CHOICE,
+    REAL,
+    Checked,
     Count,
     CountOrZero,
     Described,
@@ -23,10 +26,7 @@ from perfdb.core.values import (
     Switch,
     Text,
     Texts,
-    between,
-    checked,
-    number,
-    one_of,
+    parser_of,
 )
 from perfdb.service.query.frames import stated
 from perfdb.serving.deployment import Router
@@ -40,10 +40,14 @@ _LIMIT = re.compile(
     r"max_(?P<latency>ttft|tpot|itl|e2e)(_p(?P<percentile>\d{1,2}([._]\d{1,3})?|100))?_ms", re.ASCII
 )
 _OBJECTS = {"type": "array", "items": {"type": "object"}}
+_RESULT = {"anyOf": [{"type": "object"}, _OBJECTS]}
+
+Limit = Annotated[Positive | None, Field(description="A limit on this percentile, in ms")]
+_parse_limit = parser_of(Positive)
 
 RouterName = Annotated[
     Router,
-    one_of(get_args(Router)),
+    CHOICE,
     Field(title="Router", description="Picks a request's replica: round_robin, least_loaded or cache_aware"),
 ]
 
@@ -52,7 +56,36 @@ def _optional(title: str, description: str) -> Any:
     return Field(None, title=title, description=description)
 
 
-class _ModelFields(BaseModel):
+class Arguments(Checked):
+    """The fields of one call. Give a default as `Field(default=...)`, the one form that editors see."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+    call: ClassVar[str]
+    also_takes: ClassVar[str] = ""  # ends a list of the fields
+
+    @classmethod
+    def parse(cls, query: Query) -> Self:
+        """A field that is None or blank counts as omitted."""
+        given = stated(query)
+        if unknown := [name for name in given if not cls.takes(name)]:
+            names = list(cls.model_json_schema()["properties"])
+            close = difflib.get_close_matches(str(unknown[0]), names, 1, 0.8)
+            hint = f" (is {close[0]} meant?)" if close else ""
+            raise PerfDBError(
+                f"{cls.call} has no field {listing(map(shown, unknown))}{hint}; "
+                f"it takes {', '.join(names)}{cls.also_takes}"
+            )
+        required = [name for name, field in cls.model_fields.items() if field.is_required()]
+        if missing := [name for name in required if name not in given]:
+            raise PerfDBError(f"{cls.call} needs {listing(missing)}")
+        return cls.model_validate(given)
+
+    @classmethod
+    def takes(cls, name: str) -> bool:
+        return name in cls.model_fields
+
+
+class _ModelFields(Arguments):
     """The model, its types and how it is split. They come first in schemas and forms."""
 
     model: Described = Field(title="Model", description="A built-in name, or a checkpoint's folder or config")
@@ -79,38 +112,15 @@ class _ModelFields(BaseModel):
 class Fields(Settings[None], _ModelFields):
     """What all four calls take, but for the device and the engine."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
-    call: ClassVar[str]
-
     borrow: Switch | None = _optional(
         "Borrow from other GPUs", "Whether other GPUs' rows stand in for tables that this one lacks"
     )
     calibration: Text | None = _optional("Calibration", "The name of a stored calibration")
     range_ratio: Share = Field(
-        1.0,
+        default=1.0,
         title="Shortest length, as a share",
         description="Made-up lengths are uniform from this share of isl and osl up",
     )
-
-    @classmethod
-    def parse(cls, query: Query) -> Self:
-        """A field that is None or blank counts as omitted. Each kind of value raises its own refusal."""
-        given = stated(query)
-        if unknown := [name for name in given if not cls.takes(name)]:
-            close = difflib.get_close_matches(str(unknown[0]), cls.model_fields, 1, 0.8)
-            hint = f" (is {close[0]} meant?)" if close else ""
-            raise PerfDBError(
-                f"{cls.call} has no field {listing(map(shown, unknown))}{hint}; "
-                f"it takes {listing(cls.model_fields, 80)}"
-            )
-        required = [name for name, field in cls.model_fields.items() if field.is_required()]
-        if missing := [name for name in required if name not in given]:
-            raise PerfDBError(f"{cls.call} needs {listing(missing)}")
-        return cls.model_validate(given)
-
-    @classmethod
-    def takes(cls, name: str) -> bool:
-        return name in cls.model_fields
 
 
 class ReplicaFields(Fields):
@@ -127,7 +137,7 @@ class ReplicaFields(Fields):
 class DeploymentFields(ReplicaFields):
     """With `prefill_replicas`, the other sizes are those of the pool that decodes."""
 
-    replicas: Gpus = Field(1, title="Replicas", description="Copies of the model")
+    replicas: Gpus = Field(default=1, title="Replicas", description="Copies of the model")
     router: RouterName = "round_robin"
     prefill_replicas: Gpus | None = _optional(
         "Prefill replicas", "Copies that only prefill, and send the cache to the others"
@@ -145,13 +155,39 @@ class DeploymentFields(ReplicaFields):
     )
 
 
+class PercentileLimits(BaseModel):
+    """The limits that schemas, errors and editors list. Any other percentile is taken too."""
+
+    max_ttft_p50_ms: Limit = None
+    max_ttft_p90_ms: Limit = None
+    max_ttft_p95_ms: Limit = None
+    max_ttft_p99_ms: Limit = None
+    max_tpot_p50_ms: Limit = None
+    max_tpot_p90_ms: Limit = None
+    max_tpot_p95_ms: Limit = None
+    max_tpot_p99_ms: Limit = None
+    max_itl_p50_ms: Limit = None
+    max_itl_p90_ms: Limit = None
+    max_itl_p95_ms: Limit = None
+    max_itl_p99_ms: Limit = None
+    max_e2e_p50_ms: Limit = None
+    max_e2e_p90_ms: Limit = None
+    max_e2e_p95_ms: Limit = None
+    max_e2e_p99_ms: Limit = None
+
+
+def _list_limits(schema: dict[str, Any]) -> None:
+    schema["properties"] |= PercentileLimits.model_json_schema()["properties"]
+    pattern = re.sub(r"\?P<\w+>", "", _LIMIT.pattern)  # JSON Schema's patterns have no named groups
+    schema["patternProperties"] = {f"^{pattern}$": TypeAdapter(Limit).json_schema()}
+    schema["additionalProperties"] = False
+
+
 class LoadFields(Fields):
-    """A trace or a made-up load, and limits on its latencies.
+    """A trace or a synthetic load, and limits on its latencies. Those on percentiles are extra fields."""
 
-    A limit on a percentile is spelt like `max_ttft_p99_ms` or `max_e2e_p99.9_ms`, and is an extra field.
-    """
-
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", json_schema_extra=_list_limits)
+    also_takes = ", and a limit on any other percentile, such as max_ttft_p99_9_ms"
 
     requests: Annotated[Any, WithJsonSchema(_OBJECTS)] = _optional(
         "Trace", "A trace: each request's arrival_s, isl and osl"
@@ -170,8 +206,8 @@ class LoadFields(Fields):
     concurrency: Count | None = _optional(
         "Clients", "Clients that each send a request when their last is answered"
     )
-    burstiness: Annotated[float, between(0.01, 1e9)] = Field(
-        1.0,
+    burstiness: Annotated[float, Field(ge=0.01, le=1e9), REAL] = Field(
+        default=1.0,
         title="Burstiness",
         description="The shape of the gamma-distributed gaps: 1 is Poisson, and less is burstier",
     )
@@ -179,9 +215,9 @@ class LoadFields(Fields):
         "Shared prefix, tokens", "The tokens of isl that made-up prompts share"
     )
     num_prefixes: Count = Field(
-        1, title="Different prefixes", description="How many different prefixes they have"
+        default=1, title="Different prefixes", description="How many different prefixes they have"
     )
-    seed: CountOrZero = Field(0, title="Random seed", description="Of all that is random")
+    seed: CountOrZero = Field(default=0, title="Random seed", description="Of all that is random")
     max_ttft_ms: Positive | None = _optional(
         "Time to first token, ms", "A limit on time to first token; max_ttft_p99_ms limits a percentile"
     )
@@ -208,7 +244,7 @@ class LoadFields(Fields):
         for name, value in self:
             if value is not None and (parts := _LIMIT.fullmatch(name)):
                 percentile = float(parts["percentile"].replace("_", ".")) if parts["percentile"] else None
-                found[Metric(f"{parts['latency']}_ms", percentile)] = number(name, value)
+                found[Metric(f"{parts['latency']}_ms", percentile)] = _parse_limit(name, value)
         return found
 
     @model_validator(mode="after")
@@ -232,7 +268,7 @@ class SimulateFields(LoadFields, DeploymentFields):
     call = "simulate"
 
     record_steps: Switch = Field(
-        False, title="Record steps", description="Whether to keep a row for each step that ran"
+        default=False, title="Record steps", description="Whether to keep a row for each step that ran"
     )
 
 
@@ -252,22 +288,16 @@ class PlanFields(LoadFields):
         "Checkpoint to launch", "The checkpoint's id or folder for launch commands; by default model"
     )
     max_gpus: Gpus = Field(32, title="Most GPUs", description="The most GPUs in a deployment")
-    mode: Annotated[Mode, one_of(get_args(Mode))] | None = _optional(
-        "Mode", "Search only aggregated, or only disaggregated"
-    )
+    mode: Annotated[Mode, CHOICE] | None = _optional("Mode", "Search only aggregated, or only disaggregated")
     router: RouterName = "round_robin"
-
-
-def _results(name: str, value: object) -> list[Any]:
-    if not (isinstance(value, list) and 0 < len(value) <= MAX_RESULTS):
-        raise PerfDBError(f"{name} must be a list of 1 to {MAX_RESULTS} benchmark results")
-    return value
 
 
 class CalibrateFields(DeploymentFields):
     call = "calibrate"
 
     name: Text = Field(description="What to store the calibration as; it replaces one of that name")
-    results: Annotated[list[Any], checked(_results)] = Field(
-        description="Each a benchmark's JSON, or requests with their measured ttft_ms and tpot_ms"
+    results: list[Annotated[Any, WithJsonSchema(_RESULT)]] = Field(
+        min_length=1,
+        max_length=MAX_RESULTS,
+        description="Each a benchmark's JSON, or requests with their measured ttft_ms and tpot_ms",
     )

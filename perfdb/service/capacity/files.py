@@ -17,6 +17,7 @@ from perfdb.service.capacity.devices import device_read
 from perfdb.service.capacity.fields import Query
 from perfdb.service.capacity.measured_runs import runs_in
 from perfdb.service.query.frames import stated
+from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, SIDE_FILES
 
 
 def with_files_read(query: Query) -> dict[str, Any]:
@@ -44,6 +45,16 @@ def with_model_path(query: Query) -> dict[str, Any]:
         if str(folder := path if path.is_dir() else path.parent).isprintable():
             read.setdefault("model_path", str(folder))
     return read
+
+
+def paths_in(name: str, text: str) -> list[Path]:
+    """Returns the files that the flag `model` or `device` may have perfdb read."""
+    if name == "device":
+        parts = [part.strip() for part in text.split(",") if part.strip().casefold().endswith(".json")]
+        return [Path(os.path.expanduser(part)) for part in parts]  # noqa: PTH111
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    folder = path.parent if path.name == CONFIG_FILE else path
+    return [path, *(folder / file for file in (CONFIG_FILE, *SIDE_FILES))]
 
 
 def to_json(value: Any) -> Any:

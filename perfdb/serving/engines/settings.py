@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError
-from perfdb.core.values import Count, CountOrZero, Share, Switch, between, whole
+from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Share, Switch
 from perfdb.serving.engines.releases import OLDEST, release_of
 from perfdb.serving.models.parallelism import Parallelism
 
@@ -38,7 +38,7 @@ class Settings(BaseModel, Generic[Unset]):
 
     max_num_batched_tokens: Count | Unset = _setting("Most tokens a step", "The most tokens in a step")
     max_num_seqs: Count | Unset = _setting("Most running requests", "The most running requests")
-    block_size: Annotated[int, whole(1, MAX_BLOCK_SIZE)] | Unset = _setting(
+    block_size: Annotated[int, Field(ge=1, le=MAX_BLOCK_SIZE), WHOLE] | Unset = _setting(
         "Cache block, tokens", "Tokens in a block of the cache"
     )
     memory_fraction: Share | None = _setting(
@@ -64,10 +64,10 @@ class Settings(BaseModel, Generic[Unset]):
         "Whole outputs",
         "Whether requests ask for their whole output, as benchmarks do; by default, unless they are a trace",
     )
-    speculative_tokens: Annotated[int, whole(0, MAX_SPECULATIVE_TOKENS)] | Unset = _setting(
+    speculative_tokens: Annotated[int, Field(ge=0, le=MAX_SPECULATIVE_TOKENS), WHOLE] | Unset = _setting(
         "Draft tokens a step", "Draft tokens a step"
     )
-    acceptance_length: Annotated[float, between(1, MAX_SPECULATIVE_TOKENS + 1)] | Unset = _setting(
+    acceptance_length: Annotated[float, Field(ge=1, le=MAX_SPECULATIVE_TOKENS + 1), REAL] | Unset = _setting(
         "Accepted tokens a step", "The mean tokens that a step yields a request, with speculative_tokens"
     )
 

@@ -11,7 +11,6 @@ import perfdb
 from perfdb import PerfDBError
 from perfdb.formats.simulations import simulation_json
 from perfdb.service.capacity import fields
-from perfdb.service.connection import Connection
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 from tests.support import made_up
 from tests.support.samples import ROOT, TOKEN
@@ -128,11 +127,7 @@ def test_simulate_saves_its_frames_and_a_plot(tables, tables_url, cli, tmp_path)
 
 
 @pytest.mark.parametrize("call", ["estimate", "simulate", "plan", "calibrate"])
-def test_the_docstrings_and_the_manual_name_every_field(call):
-    inherited = {"estimate": [], "calibrate": ["estimate", "simulate"], "plan": ["estimate", "simulate"]}
-    docstrings = " ".join(
-        getattr(Connection, name).__doc__ for name in [call, *inherited.get(call, ["estimate"])]
-    )
-    manual = "".join((ROOT / "docs" / name).read_text() for name in ("capacity.md", "workloads.md"))
-    for name in getattr(fields, f"{call.title()}Fields").model_fields:
-        assert name in docstrings and f"`{name}`" in manual
+def test_the_manual_names_every_field(call):
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    names = getattr(fields, f"{call.title()}Fields").model_fields
+    assert [name for name in names if f"`{name}`" not in manual] == []
