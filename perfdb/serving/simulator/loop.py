@@ -11,7 +11,7 @@ import numpy as np
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_PROMPT_STEPS
-from perfdb.model.arrays import Floats, Mask
+from perfdb.model.arrays import Floats
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.simulator.pool import ServerPool
@@ -19,8 +19,9 @@ from perfdb.serving.simulator.server import Delivery, Server
 from perfdb.serving.simulator.timeline import Sample, Timeline
 from perfdb.serving.simulator.token_log import TokenLog
 from perfdb.serving.simulator.transfer import transfer_ms
-from perfdb.serving.workloads.gaps import ITL, Gaps
-from perfdb.serving.workloads.workload import Ints, Metric, Workload
+from perfdb.serving.workloads.gaps import Gaps
+from perfdb.serving.workloads.latencies import Latencies
+from perfdb.serving.workloads.workload import Ints, Workload
 
 Progress = Callable[[int, int], None]  # told the requests done, and how many there are
 
@@ -29,11 +30,8 @@ SEND, WAKE = 0, 1  # a request that is sent at the instant when a server wakes g
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """Arrays have an entry a request, in the workload's order. Times count from its first arrival.
-
-    A request that can never fit has NaN for its latencies, as one of a single token has for its TPOT.
-    """
+class Outcome(Latencies):
+    """A request that was not served is one that can never fit."""
 
     sent_ms: Floats
     ttft_ms: Floats
@@ -53,23 +51,12 @@ class Outcome:
         later_tokens = np.sum(self.osl - 1, where=~np.isnan(self.e2e_ms))
         return Gaps.joined([of_steps, Gaps(np.zeros(1), np.array([later_tokens - of_steps.counts.sum()]))])
 
-    def latency_ms(self, metric: Metric) -> float:
-        """It is NaN if no request has this latency."""
-        if metric.latency == ITL:
-            return self.gaps.statistic(metric.percentile)
-        return metric.of(getattr(self, metric.latency))
-
-    def exceeds(self, metric: Metric, limit_ms: float) -> Mask:
-        """Whether each request misses the limit. A limit on gaps applies to the statistic of its own gaps."""
-        if metric.latency != ITL:
-            return np.asarray(getattr(self, metric.latency) > limit_ms)
-        if metric.percentile is None:
-            return self.tpot_ms > limit_ms
+    def long_gaps(self, limit_ms: float) -> Floats:
         long_gaps = np.zeros(len(self.osl))
         first_ms, last_ms = self.sent_ms + self.ttft_ms, self.sent_ms + self.e2e_ms
         for log in self._token_logs:
             log.count_long_gaps(limit_ms, first_ms, last_ms, long_gaps)
-        return np.asarray(100 * long_gaps > (100 - metric.percentile) * (self.osl - 1))
+        return long_gaps
 
     @property
     def _token_logs(self) -> list[TokenLog]:

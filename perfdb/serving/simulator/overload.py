@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perfdb.serving.simulator.loop import Outcome
+from perfdb.serving.workloads.latencies import Latencies
 from perfdb.serving.workloads.workload import Workload
 
 FEWEST_REQUESTS = 16  # with fewer, a trend cannot be told from chance
@@ -11,7 +11,7 @@ LEAST_EXCESS = 0.02  # of arrivals over service; a wait then grows by this share
 SETTLING_LIVES = 3  # of a request; a load that ends sooner has spent most of its time filling the server
 
 
-def is_overloaded(workload: Workload, outcome: Outcome) -> bool:
+def is_overloaded(workload: Workload, outcome: Latencies) -> bool:
     """The median wait for a first token rises through the quarters of an open loop, to its end.
 
     It may begin to rise late: until the cache or the batch is full, extra load only slows decoding.
@@ -26,7 +26,7 @@ def is_overloaded(workload: Workload, outcome: Outcome) -> bool:
     return rises and last - first > LEAST_EXCESS * float(np.ptp(sent_ms))
 
 
-def is_unsettled(workload: Workload, outcome: Outcome) -> bool:
+def is_unsettled(workload: Workload, outcome: Latencies) -> bool:
     """A made-up load at a rate ends before the server has filled, so it cannot show an overload."""
     if not (workload.is_benchmark and workload.requests_per_s) or len(workload) < FEWEST_REQUESTS:
         return False

@@ -1,0 +1,214 @@
+"""A running server, as `bench` and `profile` drive it."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from perfdb.collect.server import about
+from perfdb.collect.server.endpoint import API_KEY_VARIABLE, Endpoint
+from perfdb.collect.server.prompts import Prompts
+from perfdb.collect.server.recording import NOT_SENT, TIMEOUT, Answer, Recording
+from perfdb.collect.server.senders import Senders
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.serving.workloads.workload import Workload
+
+DEFAULT_TIMEOUT_S = 600.0  # of one request, from sending it to its last token
+MODELS_TIMEOUT_S = 30.0
+OPTIONAL_PAGE_TIMEOUT_S = 3.0
+TOKENS_PER_S_A_PROCESS = 20_000  # well within what one carries: benchmarks/bench_client.py
+TOKENS_PER_S_A_STREAM = 100  # of a quick server with a full batch
+MAX_PROMPT_TOKENS = 2**24
+
+# What a request asks for beyond its prompt and its length. The next is tried if a server refuses one.
+# min_tokens is not among them: ignore_eos is enough, and vLLM would spend time on it in every step.
+DIALECTS: tuple[dict[str, Any], ...] = (
+    {"ignore_eos": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}},
+    {"ignore_eos": True, "stream_options": {"include_usage": True}},
+    {"ignore_eos": True},
+    {"stream_options": {"include_usage": True}},
+    {},
+)
+REFUSED = ("HTTP 400", "HTTP 422")
+UNAUTHORIZED = ("HTTP 401", "HTTP 403")
+PROBES = 3  # that may fail before the server is given up on
+
+# Engines compile kernels for each class of sizes when they first meet it.
+WARM_UP_ISL = (7, 61, 251, 1021, 4093)
+WARM_UP_OSL = 3
+
+
+class ServerClient:
+    """Use it in a `with` block, and call `warm_up` before `run`.
+
+    `served_model` picks one of the server's models. Without it, `model` does if the server has that name.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        served_model: str | None = None,
+        *,
+        model: str | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        processes: int | None = None,
+    ) -> None:
+        endpoint = Endpoint.of(url)
+        self.url, self._timeout_s, self._processes = endpoint.url, timeout_s, processes
+        self._dialect = DIALECTS[0]
+        self._senders = Senders(endpoint)
+        try:
+            self._card = self._model_card(served_model, model)
+        except BaseException:
+            self.close()
+            raise
+        self.served_model: str = self._card["id"]
+        length = self._card.get("max_model_len")
+        self.max_model_len = length if isinstance(length, int) and length > 0 else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._senders.close()
+
+    def settings(self) -> dict[str, Any]:
+        """Returns what the server tells of its engine, release and settings, under perfdb's field names."""
+        info = about.json_object(
+            self._page("/server_info?config_format=json") or self._page("/get_server_info")
+        )
+        owner = self._card.get("owned_by")
+        found = {
+            "framework": owner if owner in ("vllm", "sglang") else None,
+            "engine_version": about.json_object(self._page("/version")).get("version"),
+            "max_model_len": self.max_model_len,
+        }
+        found |= about.sglang_settings(info) or about.vllm_settings(self._page("/metrics"), info)
+        return {name: value for name, value in found.items() if isinstance(value, str | int)}
+
+    def counters(self) -> about.Counters | None:
+        """Reading them takes the server some milliseconds, so it is for the time between runs."""
+        return about.counters_of(self._page("/metrics"))
+
+    def warm_up(self, longest_isl: int = WARM_UP_ISL[-1], concurrency: int | None = None) -> None:
+        """Finds what the server's requests may hold, and sends it prompts of several sizes."""
+        self._probe()
+        most = min(longest_isl, (self.max_model_len or MAX_PROMPT_TOKENS) - WARM_UP_OSL - 1)
+        if lengths := [isl for isl in WARM_UP_ISL[1:] if isl <= most]:
+            self._rehearse(lengths, concurrency)
+
+    def run(
+        self,
+        workload: Workload,
+        limit_s: float = math.inf,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Recording:
+        """Sends the workload, whose first request is due at once.
+
+        At `limit_s`, or at Ctrl-C, the requests in flight are cut off and keep the tokens that they have.
+        """
+        from perfdb.collect.server.sender import Load
+
+        if (longest := workload.isl.max()) > MAX_PROMPT_TOKENS:
+            raise PerfDBError(
+                f"a prompt has {longest:,} tokens; at most {MAX_PROMPT_TOKENS:,} are sent", "too_large"
+            )
+        due_s, prompts = workload.arrival_s - workload.arrival_s.min(), Prompts(workload)
+        order = np.arange(len(workload)) if workload.concurrency else np.argsort(due_s, kind="stable")
+        clients = min(workload.concurrency or len(workload), len(workload))
+        processes = min(self._processes or processes_for(workload), clients)
+        shares = [len(range(each, clients, processes)) for each in range(processes)]
+        body = {"model": self.served_model, "stream": True, "temperature": 1.0, **self._dialect}
+        loads = [
+            Load(
+                due_s,
+                workload.osl,
+                prompts,
+                body,
+                self._timeout_s,
+                share if workload.concurrency else clients,
+            )
+            for share in shares
+        ]
+        results, interrupted = self._senders.send(loads, order, limit_s, progress)
+        answers = [Answer(cause=NOT_SENT)] * len(workload)
+        for result in results:
+            for index, answer in result.answers.items():
+                answers[index] = answer
+        return Recording(
+            workload, answers, processes, max(result.behind_s for result in results), interrupted
+        )
+
+    def _model_card(self, served_model: str | None, model: str | None) -> dict[str, Any]:
+        page = self._senders.get("/v1/models", MODELS_TIMEOUT_S)
+        if isinstance(page, Answer):
+            raise self._refusal("/v1/models", page)
+        listed = about.json_object(page).get("data")
+        cards = {
+            card["id"]: card
+            for card in (listed if isinstance(listed, list) else [])
+            if isinstance(card, dict) and isinstance(card.get("id"), str)
+        }
+        if not cards:
+            raise PerfDBError(f"{self.url}/v1/models lists no model; is that an OpenAI-compatible server?")
+        if name := served_model or (model in cards and model):
+            if name not in cards:
+                raise PerfDBError(
+                    f"{self.url} does not serve {shown(name)}, but {listing(map(shown, cards))}", "not_found"
+                )
+            return cards[name]
+        # An adapter has a parent, and a model's other names have its root.
+        bases = [card for card in cards.values() if not card.get("parent")] or [*cards.values()]
+        if len({str(card.get("root") or card["id"]) for card in bases}) > 1:
+            raise PerfDBError(
+                f"{self.url} serves {listing(map(shown, cards))}; pick one as served_model", "ambiguous"
+            )
+        return bases[0]
+
+    def _probe(self) -> None:
+        dialects, failed = iter(DIALECTS), list[Answer]()
+        self._dialect = next(dialects)
+        while (answer := self._rehearse([WARM_UP_ISL[0]])[0]).cause:
+            if answer.cause in REFUSED and (simpler := next(dialects, None)) is not None:
+                self._dialect = simpler
+                continue
+            failed.append(answer)
+            if len(failed) == PROBES or answer.cause in (*REFUSED, *UNAUTHORIZED, TIMEOUT):
+                raise self._refusal("/v1/completions", answer)
+
+    def _rehearse(self, lengths: list[int], concurrency: int | None = None) -> list[Answer]:
+        count = len(lengths)
+        workload = Workload(
+            np.zeros(count), np.array(lengths), np.full(count, WARM_UP_OSL), None, concurrency
+        )
+        recording = self.run(workload)
+        if recording.interrupted:
+            raise KeyboardInterrupt
+        return recording.answers
+
+    def _page(self, path: str) -> bytes | None:
+        page = self._senders.get(path, OPTIONAL_PAGE_TIMEOUT_S)
+        return page if isinstance(page, bytes) else None
+
+    def _refusal(self, path: str, answer: Answer) -> PerfDBError:
+        failure = f"{self.url}{path} failed ({answer.error})"
+        if answer.cause in UNAUTHORIZED:
+            return PerfDBError(f"{failure}; put the server's API key in {API_KEY_VARIABLE}", "unauthorized")
+        if answer.cause in REFUSED and path == "/v1/completions":
+            return PerfDBError(
+                f"{failure}; the server must stream, and take prompts as token ids", "unsupported"
+            )
+        return PerfDBError(failure, "unavailable")
+
+
+def processes_for(workload: Workload) -> int:
+    """Returns enough for the tokens that may come in a second, but leaves half of the cores to a server."""
+    tokens_per_s = float(TOKENS_PER_S_A_STREAM * min(workload.concurrency or len(workload), len(workload)))
+    if span_s := float(np.ptp(workload.arrival_s)):
+        tokens_per_s = min(tokens_per_s, workload.osl.sum() / span_s)
+    return max(1, min(math.ceil(tokens_per_s / TOKENS_PER_S_A_PROCESS), (os.cpu_count() or 1) // 2))

@@ -1,0 +1,120 @@
+"""The parent's handle on the processes that send.
+
+They are not threads, so that neither the caller's work nor its own event loop can delay a reading.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent import futures
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from perfdb.collect.server.endpoint import Endpoint
+from perfdb.core.errors import PerfDBError
+from perfdb.serving.workloads.workload import Ints
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from perfdb.collect.server.sender import Load, Sent
+
+MAIN = "from perfdb.collect.server.sender import main; main()"
+POLL_S = 0.1
+HEAD_START_S = 0.01  # for every process to learn when the run starts
+STDERR = 2
+
+
+class Senders:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._tickets = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._pipes: list[Connection] = []
+        self._grow(1)
+
+    def close(self) -> None:
+        for process, pipe in zip(self._processes, self._pipes, strict=True):
+            process.kill()
+            process.wait()
+            pipe.close()
+        self._tickets.close()
+
+    def get(self, path: str, timeout_s: float) -> Any:
+        _tell(self._pipes[0], ("get", path, timeout_s))
+        return _reply(self._pipes[0])
+
+    def send(
+        self, loads: "list[Load]", order: Ints, limit_s: float, progress: "Callable[[int, int], None] | None"
+    ) -> "tuple[list[Sent], bool]":
+        """Gives each load to a process. Returns what they sent, and whether Ctrl-C stopped them."""
+        self._grow(len(loads))
+        pipes = self._pipes[: len(loads)]
+        self._tickets.seek(0)
+        self._tickets.truncate(self._tickets.write(order.tobytes()))
+        self._tickets.seek(0)
+        for pipe, load in zip(pipes, loads, strict=True):
+            _tell(pipe, ("prepare", load))
+            _reply(pipe)
+        answered = dict.fromkeys(pipes, 0)
+
+        def result_of(pipe: Connection) -> "Sent":
+            while isinstance(reply := _reply(pipe), int):
+                answered[pipe] = reply
+            answered[pipe] = len(reply.answers)
+            return reply  # type: ignore[no-any-return]
+
+        start_s, interrupted = time.monotonic() + HEAD_START_S, False
+        for pipe in pipes:
+            _tell(pipe, ("send", start_s))
+        # Threads read the pipes, since Ctrl-C in the middle of a message would lose it.
+        with futures.ThreadPoolExecutor(len(pipes)) as threads:
+            results = [threads.submit(result_of, pipe) for pipe in pipes]
+            try:
+                while (left_s := start_s + limit_s - time.monotonic()) > 0:
+                    is_running = futures.wait(results, min(POLL_S, left_s)).not_done
+                    if progress:
+                        progress(sum(answered.values()), len(order))
+                    if not is_running:
+                        break
+            except KeyboardInterrupt:
+                interrupted = True
+            finally:
+                for pipe in pipes:
+                    _tell(pipe, None)
+        return [result.result() for result in results], interrupted
+
+    def _grow(self, count: int) -> None:
+        while len(self._pipes) < count:
+            ours, theirs = multiprocessing.Pipe()
+            with theirs:
+                files = [theirs.fileno(), self._tickets.fileno()]
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", MAIN, *map(str, files)],
+                    env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                    pass_fds=files,
+                    stdin=subprocess.DEVNULL,
+                    stdout=STDERR,
+                    process_group=0,  # Ctrl-C reaches the parent alone
+                )
+            self._processes.append(process)
+            self._pipes.append(ours)
+            _tell(ours, self._endpoint)
+
+
+def _tell(pipe: Connection, message: object) -> None:
+    with suppress(ConnectionError):  # waiting for the reply finds that the process has died
+        pipe.send(message)
+
+
+def _reply(pipe: Connection) -> Any:
+    try:
+        return pipe.recv()
+    except (EOFError, ConnectionError):
+        raise PerfDBError(
+            "a process of the client has died, perhaps for lack of memory", "internal"
+        ) from None
