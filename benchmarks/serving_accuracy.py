@@ -19,7 +19,7 @@ from benchmarks.serving_fit import slopes_at, solve
 from benchmarks.serving_runs import Case, current_runs, hopper_runs, replays
 from perfdb.connections.opening import open_database
 from perfdb.serving.cost.overheads import Overheads, overheads_of
-from perfdb.serving.engines.settings import ENGINES
+from perfdb.serving.engines.registry import ENGINES
 
 OVERHEADS_FILE = Path(perfdb.serving.engines.__file__).with_name("overheads.toml")
 

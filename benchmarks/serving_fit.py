@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 from benchmarks.serving_runs import Case
 from perfdb.model.arrays import Floats
 from perfdb.serving.cost.overheads import TYPICAL, Overheads
-from perfdb.serving.engines.settings import ENGINES
+from perfdb.serving.engines.registry import ENGINES
 
 # Round first guesses, and the spread of each one's logarithm. All engines share one departure from the
 # guess, and each has its own from that.
@@ -93,7 +93,7 @@ def slopes_at(all_cases: Sequence[Case], overheads: dict[str, Overheads]) -> Slo
         changes / (constants * np.expm1(PROBE * SPREAD)),
         np.array([REPLAY_NOISE if case.source == "replays" else NOISE[name] for case, name in figures]),
         np.array([REPLAY_WEIGHT if case.source == "replays" else 1 for case, _ in figures]) / RUNS_A_ROOT,
-        np.array([ENGINES.index(case.engine) for case, _ in figures]),
+        np.array([list(ENGINES).index(case.engine) for case, _ in figures]),
         np.array([case.group for case, _ in figures]),
     )
 

@@ -8,7 +8,11 @@ from perfdb.core.plans import Mode
 from perfdb.serving.cost.overheads import Accuracy, Overheads, usual_accuracy
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.engines.disaggregated import DISAGGREGATED_ACCURACY
-from perfdb.serving.engines.memory.budget import MemoryBudget
+from perfdb.serving.engines.engine import Engine
+from perfdb.serving.engines.memory import MemoryBudget
+from perfdb.serving.engines.registry import engine_of
+from perfdb.serving.engines.scheduling.cache import BlockCache
+from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.engines.validated import is_validated
 from perfdb.serving.models.replica import GIB, Replica
@@ -45,6 +49,16 @@ class ReplicaGroup:
     kv_cache_tokens: int | None = None  # in place of what `memory` leaves room for
     borrowed: str = ""  # which of its tables are other devices', in words
     simulated_ranks: int | None = None  # if only so many of a replica's attention ranks stand for all
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self.settings.engine)
+
+    def scheduler(self, cache_blocks: int) -> Scheduler:
+        """Each stage of a pipeline has a microbatch of its own, so a turn has a token budget for each."""
+        budget = self.settings.max_num_batched_tokens * self.replica.parallelism.pp_size
+        cache = BlockCache(cache_blocks, self.settings.block_size, self.settings.prefix_caching)
+        return self.engine.scheduler(self.settings.changed(max_num_batched_tokens=budget), cache)
 
     @property
     def gpus(self) -> int:

@@ -23,8 +23,8 @@ from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.deployment import Deployment, MeasuredAccuracy, ReplicaGroup
 from perfdb.serving.describing import POOR_FIT, differences
-from perfdb.serving.engines.memory.budget import memory_of
-from perfdb.serving.engines.settings import ENGINES, EngineSettings, default_settings
+from perfdb.serving.engines.engine import Engine
+from perfdb.serving.engines.registry import ENGINES, engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
 from perfdb.serving.models.checkpoints.checkpoint import Checkpoint
 from perfdb.serving.models.parallelism import Parallelism
@@ -32,7 +32,6 @@ from perfdb.serving.models.replica import Replica
 from perfdb.serving.models.splits import default_parallelism, parallelism_fault
 from perfdb.serving.workloads.workload import Workload
 
-DRAFT_ACCEPTANCE = 0.7  # of each draft token, where none is given; published rates are 0.6 to 0.9
 CACHED_COSTS = 256  # replicas; a plan searches some dozens
 
 
@@ -45,7 +44,8 @@ def deployment_of(
 ) -> Deployment:
     """Nothing is priced yet. Of the workload, only the longest request and `is_benchmark` matter."""
     framework = match_key("framework", fields.framework)
-    checkpoint, device = _checkpoint(fields, framework), device_of(fields.device, snapshot)
+    engine = engine_of(framework)
+    checkpoint, device = _checkpoint(fields, engine), device_of(fields.device, snapshot)
     scope = Scope(device, framework, fields.version)
     cache_dtype = fields.kv_cache_dtype or checkpoint.quantization.kv_cache_dtype or DEFAULT_DTYPE
     whole = Replica(
@@ -56,10 +56,9 @@ def deployment_of(
         split = _parallelism(whole, fields, prefix)
         replica = replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens))
         tables, borrowed = _tables(snapshot, models, scope, replica, bool(fields.borrow))
-        defaults = default_settings(framework, tables.release, device, replica.parallelism)
-        settings = _settings(defaults, fields, workload)
-        limits = (settings.max_num_batched_tokens, settings.max_num_seqs)
-        memory = memory_of(replica, framework, tables.release, fields.memory_fraction, *limits)
+        version = tables.release if framework == engine.name else None
+        settings = engine.settings(replica, version, fields, workload)
+        memory = engine.memory(replica, settings).budget()
         cost = _step_cost(snapshot, replica, tables, settings.speculative_tokens)
         step_model = StepModel(cost, settings, overheads_of(framework))
         return ReplicaGroup(replica, settings, memory, step_model, count, fields.kv_cache_tokens, borrowed)
@@ -93,11 +92,10 @@ def _tables(
     return own, ""
 
 
-def _checkpoint(fields: DeploymentFields, framework: str) -> Checkpoint:
-    """For TensorRT-LLM a 16-bit model is turned into fp8 by ModelOpt, which stores the inputs' scales."""
+def _checkpoint(fields: DeploymentFields, engine: Engine) -> Checkpoint:
     checkpoint = checkpoint_of(fields.model, fields.gemm_dtype, fields.moe_dtype)
-    if (framework, fields.gemm_dtype) == ("trtllm", "fp8") and "quantization_config" not in checkpoint.config:
-        return checkpoint_of(fields.model, "fp8_static", fields.moe_dtype)
+    if fields.gemm_dtype == "fp8" and "quantization_config" not in checkpoint.config:
+        return checkpoint_of(fields.model, engine.fp8_dtype, fields.moe_dtype)
     return checkpoint
 
 
@@ -123,31 +121,6 @@ def _parallelism(replica: Replica, fields: DeploymentFields, prefix: str) -> Par
     if fault := parallelism_fault(model, split):
         raise PerfDBError(f"in the prefill pool, {fault}" if prefix else fault)
     return split
-
-
-def _settings(defaults: EngineSettings, fields: DeploymentFields, workload: Workload) -> EngineSettings:
-    settings = defaults.changed(ignore_eos=workload.is_benchmark).changed(**fields.stated_settings())
-    budget, drafts = settings.max_num_batched_tokens, settings.speculative_tokens
-    if budget <= drafts:
-        raise PerfDBError(
-            f"max_num_batched_tokens is {budget}; one decode with its drafts takes {drafts + 1}"
-        )
-    if not settings.mixed_chunk and settings.engine != "sglang":
-        raise PerfDBError("only SGLang keeps prompts and decodes apart; leave out mixed_chunk")
-    if settings.max_graph_tokens != defaults.max_graph_tokens and defaults.max_graph_prompt_tokens:
-        settings = settings.changed(max_graph_prompt_tokens=settings.max_graph_tokens)
-    if drafts and fields.acceptance_length is None:
-        settings = settings.changed(acceptance_length=sum(DRAFT_ACCEPTANCE**n for n in range(drafts + 1)))
-    # Without chunks, an engine refuses a prompt over its budget, and one near it waits for decodes to end.
-    is_tight = workload.isl.max() + settings.max_num_seqs * (drafts + 1) > budget
-    if is_tight and fields.chunked_prefill is None:
-        settings = settings.changed(chunked_prefill=True)
-    if not settings.chunked_prefill and workload.isl.max() > budget:
-        raise PerfDBError(
-            f"a prompt of {workload.isl.max()} tokens exceeds max_num_batched_tokens, which is {budget}; "
-            "raise that, or allow chunked_prefill"
-        )
-    return settings
 
 
 def _warnings(

@@ -1,1 +1,1 @@
-"""What serving engines do by default, what they add to their kernels, and which have been checked."""
+"""What each serving engine does: its defaults, scheduler, cache, memory and command."""

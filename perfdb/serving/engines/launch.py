@@ -3,17 +3,14 @@
 import json
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-from packaging.version import Version
+from typing import Any
 
 from perfdb.core.plans import Pool, Role
-from perfdb.serving.deployment import ReplicaGroup
-from perfdb.serving.engines.releases import release_of
-from perfdb.serving.engines.settings import EngineSettings, default_settings
-from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.engines.memory import MemoryBudget
+from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.models.replica import Replica
 
 LINE_WIDTH = 78  # leaves room for the backslash in a terminal of 80 columns
 UNNAMED_DRAFT = "PATH_TO_DRAFT"
@@ -31,9 +28,12 @@ Flags = Mapping[str, Any]  # True stands alone, None and False are left out, and
 class Launch:
     """One replica of a group."""
 
-    group: ReplicaGroup
+    replica: Replica
+    settings: EngineSettings
+    memory: MemoryBudget
+    usual: EngineSettings
+    capacity: Callable[[int], int]
     pool: Pool
-    version: str | None
     model: str  # a Hugging Face id, or a folder
     requantized: str | None  # the weights' type, where that is not the checkpoint's own
     context_length: int  # the checkpoint's; 0 if it states none
@@ -50,51 +50,41 @@ class Launch:
     @property
     def draft_model(self) -> str | None:
         """What proposes the drafts, if there are any and the checkpoint has no layer of its own for that."""
-        has_own = self.group.replica.architecture.draft_layers
-        return UNNAMED_DRAFT if self.group.settings.speculative_tokens and not has_own else None
+        has_own = self.replica.architecture.draft_layers
+        return UNNAMED_DRAFT if self.settings.speculative_tokens and not has_own else None
 
     @property
     def hosts(self) -> int:
-        return math.ceil(self.group.replica.parallelism.gpus / self.group.replica.device.gpus_per_host)
+        return math.ceil(self.replica.parallelism.gpus / self.replica.device.gpus_per_host)
 
     @property
     def memory_share(self) -> float:
         """The value of the engine's own memory setting."""
-        return round(self.group.memory.flag_value, 3)
+        return round(self.memory.flag_value, 3)
 
     @property
     def shortened_context(self) -> int | None:
         """The longest request that the cache holds, if the checkpoint allows longer ones."""
-        if not self.context_length or self.group.capacity(self.context_length):
+        if not self.context_length or self.capacity(self.context_length):
             return None
         fits, too_long = 1, self.context_length
         while too_long - fits > 1:
             middle = (fits + too_long) // 2
-            fits, too_long = (middle, too_long) if self.group.capacity(middle) else (fits, middle)
+            fits, too_long = (middle, too_long) if self.capacity(middle) else (fits, middle)
         return fits
 
     @property
     def graph_tokens(self) -> int | None:
         """The largest CUDA graph, if that is not the engine's default. Its flag has had several names."""
-        tokens = self.group.settings.max_graph_tokens
-        return None if tokens in (0, self._usual.max_graph_tokens) else tokens
+        tokens = self.settings.max_graph_tokens
+        return None if tokens in (0, self.usual.max_graph_tokens) else tokens
 
     @property
     def block_size(self) -> int | None:
         """None leaves it to the engine, where stating its usual size would rule out the model's kernels."""
-        size, groups = self.group.settings.block_size, self.group.replica.architecture.groups
+        size, groups = self.settings.block_size, self.replica.architecture.groups
         is_limited = any(block.limits_block_size for block, _ in groups)
-        return None if is_limited and size == self._usual.block_size else size
-
-    @property
-    def _usual(self) -> EngineSettings:
-        replica = self.group.replica
-        return default_settings(self.group.settings.engine, self.version, replica.device, replica.parallelism)
-
-    def is_before(self, release: str) -> bool:
-        """A version that cannot be read is taken for the newest."""
-        own = release_of(self.version)
-        return own is not None and own < Version(release)
+        return None if is_limited and size == self.usual.block_size else size
 
     def notes(self, quantizes: tuple[str, ...] = ()) -> list[str]:
         """`quantizes` are the types that the engine can give 16-bit weights as it loads them."""
@@ -104,14 +94,6 @@ class Launch:
         if self.draft_model:
             notes.append(f"# The checkpoint has no draft layer: name an EAGLE-3 head as {self.draft_model}.")
         return notes
-
-
-class Writer(Protocol):
-    """An engine's module."""
-
-    def can_run(self, parallelism: Parallelism) -> bool: ...
-
-    def lines(self, launch: Launch) -> list[str]: ...
 
 
 def shell(program: list[str], flags: Flags) -> str:

@@ -1,22 +1,13 @@
-"""An engine's scheduler settings, and their defaults by version and GPU."""
+"""The settings of an engine. A new one is a field here, with its default and its flag in each engine."""
 
-import tomllib
-from functools import cache
-from importlib.resources import files
-from typing import Annotated, Any, Generic, NamedTuple, Never, Self, TypeVar
+from typing import Annotated, Any, Generic, Never, Self, TypeVar
 
 from packaging.version import Version
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError
 from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Share, Switch
-from perfdb.serving.engines.releases import OLDEST, release_of
-from perfdb.serving.models.parallelism import Parallelism
-
-ENGINES = ("vllm", "sglang", "trtllm")
-USUAL_ENGINE = "vllm"  # whose scheduler stands in when the tables are of another framework, such as torch
-
+from perfdb.core.versions import release_number
 
 MAX_SPECULATIVE_TOKENS = 32
 MAX_BLOCK_SIZE = 4096
@@ -90,62 +81,28 @@ class Settings(BaseModel, Generic[Unset]):
 class EngineSettings(Settings[Never]):
     """The settings with which a replica runs, and what follows from them in its engine."""
 
-    engine: str  # one of ENGINES
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    engine: str
+    release: Version
     max_graph_prompt_tokens: int  # a larger step with a prompt is launched kernel by kernel
-    graph_padding: tuple[tuple[int, int], ...]
+    graph_padding: tuple[tuple[int, int], ...]  # up to so many tokens, pad to a multiple of this
 
     def changed(self, **values: Any) -> Self:
         return self.model_copy(update=values)
 
+    def is_since(self, release: str) -> bool:
+        return self.release >= Version(release)
+
     def padded(self, tokens: int) -> int:
-        """The size of the graph that runs them."""
+        """Returns the size of the graph that runs so many tokens."""
         for up_to, multiple in self.graph_padding:
             if tokens <= up_to:
                 return -(-tokens // multiple) * multiple
         return tokens
 
 
-class Condition(NamedTuple):
-    from_version: str = "0"
-    from_memory_gib: float = 0
-    from_tp_size: int = 1
-    sm_versions: list[int] | None = None
-    unless_sm_version: int | None = None
-
-    def holds(self, version: Version, device: Device, parallelism: Parallelism) -> bool:
-        return (
-            version >= Version(self.from_version)
-            and (device.memory_gib or 0) >= self.from_memory_gib
-            and parallelism.stage_gpus >= self.from_tp_size
-            and (self.sm_versions is None or device.sm_version in self.sm_versions)
-            and (self.unless_sm_version is None or device.sm_version != self.unless_sm_version)
-        )
-
-
-def default_settings(
-    framework: str, version: str | None, device: Device, parallelism: Parallelism
-) -> EngineSettings:
-    """A version that is not known gets the oldest defaults, which the most releases have."""
-    engine = framework if framework in ENGINES else USUAL_ENGINE
-    release = release_of(version if framework in ENGINES else None) or OLDEST
-    values: dict[str, Any] = {
-        "prefix_caching": True,
-        "overlap_scheduling": True,
-        "ignore_eos": False,
-        "speculative_tokens": 0,
-        "acceptance_length": 1.0,
-    }
-    for rule in _rules()[engine]:
-        if Condition(**rule.get("when", {})).holds(release, device, parallelism):
-            values |= rule
-    values.pop("when", None)
-    if values.pop("ranks_share_tokens", False):
-        tokens = values["max_num_batched_tokens"]
-        values["max_num_batched_tokens"] = max(1, tokens // parallelism.attention_dp_size)
-    values["graph_padding"] = tuple(map(tuple, values["graph_padding"]))
-    return EngineSettings.model_construct(engine=engine, **values)
-
-
-@cache
-def _rules() -> dict[str, list[dict[str, Any]]]:
-    return tomllib.loads(files(__package__).joinpath("defaults.toml").read_text(encoding="utf-8"))
+def release_of(version: str | None) -> Version:
+    """A candidate such as 1.3.0rc20 counts as its release, and text that is no version as the oldest."""
+    number = release_number(version or "")
+    return Version(number.base_version if number else "0")

@@ -9,7 +9,6 @@ import numpy as np
 from perfdb.model.arrays import Floats
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.simulator.loop import Outcome, run
-from perfdb.serving.simulator.server import SCHEDULERS
 from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, synthetic
 
 # Past these, part of the benchmark is simulated and stands for the rest.
@@ -40,7 +39,7 @@ class ClosedLoop(NamedTuple):
 def running_capacity(deployment: Deployment, isl: int, osl: int, range_ratio: float) -> int:
     """An output that is not reserved in advance is half there, on average."""
     group = deployment.main
-    reserves = SCHEDULERS[group.settings.engine].RESERVES_OUTPUTS
+    reserves = group.engine.scheduler.RESERVES_OUTPUTS
     length = round((1 + range_ratio) / 2 * (isl + (osl if reserves else osl / 2)))
     return max(1, group.capacity(max(1, length)))
 

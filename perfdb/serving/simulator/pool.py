@@ -6,7 +6,7 @@ from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.simulator.prefixes import shared_spans
 from perfdb.serving.simulator.routers import router_of
-from perfdb.serving.simulator.server import Server, scheduler_of
+from perfdb.serving.simulator.server import Server
 from perfdb.serving.simulator.step_log import StepLog
 from perfdb.serving.workloads.workload import Workload
 
@@ -34,7 +34,7 @@ class ServerPool:
         self.servers = [
             Server(
                 number * joined // ranks,
-                [scheduler_of(group, self.layout.blocks) for _ in range(joined)],
+                [group.scheduler(self.layout.blocks) for _ in range(joined)],
                 group.step_model,
                 self.log,
             )

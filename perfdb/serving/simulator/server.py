@@ -5,21 +5,11 @@ import math
 from typing import NamedTuple
 
 from perfdb.serving.cost.step_model import StepModel
-from perfdb.serving.deployment import ReplicaGroup
 from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
-from perfdb.serving.engines.sglang.scheduler import SglangScheduler
-from perfdb.serving.engines.trtllm.scheduler import TrtllmScheduler
-from perfdb.serving.engines.vllm.scheduler import VllmScheduler
 from perfdb.serving.simulator.runs import PromptStep, StepRun
 from perfdb.serving.simulator.step_log import StepLog
 from perfdb.serving.simulator.token_log import TokenLog
-
-SCHEDULERS: dict[str, type[Scheduler]] = {
-    "vllm": VllmScheduler,
-    "sglang": SglangScheduler,
-    "trtllm": TrtllmScheduler,
-}
 
 
 class Delivery(NamedTuple):
@@ -28,13 +18,6 @@ class Delivery(NamedTuple):
     time_ms: float
     started: list[Request]
     finished: list[Request]
-
-
-def scheduler_of(group: ReplicaGroup, cache_blocks: int) -> Scheduler:
-    """Each stage of a pipeline works on a microbatch of its own, so a turn has a token budget for each."""
-    budget = group.settings.max_num_batched_tokens * group.replica.parallelism.pp_size
-    settings = group.settings.changed(max_num_batched_tokens=budget)
-    return SCHEDULERS[settings.engine](settings, cache_blocks)
 
 
 class Server:

@@ -1,13 +1,10 @@
 import pytest
 
 from perfdb.core.devices import find_device
-from perfdb.serving.engines.settings import ENGINES, default_settings
+from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.engines.validated import is_validated
 from perfdb.serving.models.parallelism import Parallelism
-
-
-def defaults(engine, device="H100", version=None, **sizes):
-    return default_settings(engine, version, find_device(device), Parallelism(**sizes))
+from tests.support.engines import defaults
 
 
 @pytest.mark.parametrize(
@@ -20,7 +17,6 @@ def defaults(engine, device="H100", version=None, **sizes):
         (defaults("sglang", "L40S"), (4096, 2048, 1)),
         (defaults("sglang", "H200", attention_dp_size=8), (1024, 2048, 1)),
         (defaults("trtllm", "B200"), (8192, 2048, 32)),
-        (defaults("torch", "H100", "2.11"), (8192, 1024, 16)),
     ],
 )
 def test_defaults_follow_the_engine_its_version_and_the_gpu(found, expected):

@@ -3,13 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perfdb.core.devices import find_device
+from perfdb.serving.engines.registry import ENGINES
+from perfdb.serving.engines.scheduling.cache import BlockCache
 from perfdb.serving.engines.scheduling.request import Request
-from perfdb.serving.engines.settings import ENGINES, default_settings
-from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.simulator.prefixes import shared_spans
-from perfdb.serving.simulator.server import SCHEDULERS
 from perfdb.serving.workloads.workload import Prefix, Workload, shared_start
+from tests.support.engines import defaults
 
 BLOCK = 4
 
@@ -18,8 +17,8 @@ def loaded(engine, requests, blocks, **changes):
     """A scheduler with (isl, osl, prefix) requests waiting."""
     isl, osl, prefixes = zip(*requests, strict=True)
     workload = Workload(np.zeros(len(isl)), np.array(isl), np.array(osl), prefixes)
-    defaults = default_settings(engine, None, find_device("H100"), Parallelism())
-    scheduler = SCHEDULERS[engine](defaults.changed(block_size=BLOCK, **changes), blocks)
+    given = defaults(engine).changed(block_size=BLOCK, ignore_eos=False).changed(**changes)
+    scheduler = ENGINES[engine].scheduler(given, BlockCache(blocks, BLOCK, True))
     spans = shared_spans(workload, BLOCK)
     scheduler.waiting += [Request(n, isl[n], osl[n], spans[n]) for n in range(len(isl))]
     return scheduler
@@ -122,7 +121,7 @@ def test_counting_blocks_gives_the_batches_that_listing_them_does(load):
     assert sizes(loaded("vllm", requests, blocks, **limits)) == block_by_block(requests, blocks, **limits)
 
 
-@given(loads(), st.sampled_from(ENGINES), st.sampled_from([(0, 1), (2, 2.4)]), st.booleans())
+@given(loads(), st.sampled_from(list(ENGINES)), st.sampled_from([(0, 1), (2, 2.4)]), st.booleans())
 @settings(max_examples=200)
 def test_tokens_are_conserved_and_the_cache_is_never_overcommitted(load, engine, drafts, switch):
     requests, blocks, limits = load

@@ -6,8 +6,38 @@ request frees its last block first, so a segment is evicted from its end, and a 
 
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import Protocol
 
 from perfdb.serving.engines.scheduling.request import Request, Span
+
+
+class Cache(Protocol):
+    """All that a scheduler and the simulator know of one attention rank's cache. Amounts are in blocks."""
+
+    block_size: int
+    capacity: int
+    free: int  # that no request holds, although some still have contents
+    least_free: int
+    reused: int  # the blocks that requests hold, added up request by request, less the distinct ones
+
+    def blocks_for(self, tokens: int) -> int: ...
+
+    def lookup(self, request: Request) -> tuple[int, int]:
+        """Returns how many of its first blocks are cached, and how many of those other requests hold."""
+
+    def attach(self, request: Request, blocks: int) -> None:
+        """Hold the blocks that `lookup` found, and those of the request's fixed state."""
+
+    def take(self, blocks: int) -> None:
+        """Hold more blocks, and evict the contents of free ones to get them."""
+
+    def share(self, request: Request) -> None:
+        """Let other prompts find the whole blocks of its shared start that it has computed."""
+
+    def release(self, request: Request) -> None: ...
+
+    def evict_all(self) -> None:
+        """Drop the contents of every free block."""
 
 
 @dataclass(slots=True, eq=False)
@@ -20,10 +50,10 @@ class Segment:
 class BlockCache:
     def __init__(self, capacity: int, block_size: int, prefix_caching: bool) -> None:
         self.capacity, self.block_size, self._prefix_caching = capacity, block_size, prefix_caching
-        self.free = capacity  # blocks that no request holds; `idle` of them still have contents
-        self.idle = 0
+        self.free = capacity
+        self.idle = 0  # the free blocks that have contents
         self.least_free = capacity
-        self.reused = 0  # the blocks that requests hold, added up request by request, less the distinct ones
+        self.reused = 0
         self._segments: dict[Span | Request, Segment] = {}
         self._idle: OrderedDict[Segment, None] = OrderedDict()  # in the order of eviction
         self._shared_blocks: dict[Request, int] = {}  # how many of a request's blocks lie in shared segments
@@ -32,7 +62,6 @@ class BlockCache:
         return -(-tokens // self.block_size)
 
     def lookup(self, request: Request) -> tuple[int, int]:
-        """How many of its first blocks are cached, and how many of those other requests hold."""
         found = held = 0
         for span in request.shared:
             if not (segment := self._segments.get(span)):
@@ -45,7 +74,6 @@ class BlockCache:
         return found + (own.blocks if own else 0), held
 
     def attach(self, request: Request, blocks: int) -> None:
-        """Hold the blocks that `lookup` found, and those of its fixed state."""
         shared = 0
         for span in request.shared:
             if span.start >= blocks:
@@ -65,9 +93,12 @@ class BlockCache:
         if self.free < self.least_free:
             self.least_free = self.free
         if self.idle > self.free:
-            self.evict(self.idle - self.free)
+            self._evict(self.idle - self.free)
 
-    def evict(self, blocks: int) -> None:
+    def evict_all(self) -> None:
+        self._evict(self.idle)
+
+    def _evict(self, blocks: int) -> None:
         while blocks > 0:
             oldest = next(iter(self._idle))
             evicted = min(blocks, oldest.blocks)
@@ -78,7 +109,6 @@ class BlockCache:
                 del self._idle[oldest], self._segments[oldest.key]
 
     def share(self, request: Request) -> None:
-        """Let other prompts find the whole blocks of its shared start that it has computed."""
         before = self._shared_blocks.get(request, 0)
         after = min(request.computed // self.block_size, request.shared[-1].end)
         if after == before:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 
-from perfdb.serving.engines.scheduling.cache import BlockCache
+from perfdb.serving.engines.scheduling.cache import Cache
 from perfdb.serving.engines.scheduling.decoding import Decoding
 from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.engines.settings import EngineSettings
@@ -13,10 +13,11 @@ class Scheduler(ABC):
     """Of one attention rank. Calls to `schedule` and `complete` alternate."""
 
     RESERVES_OUTPUTS = True  # it admits a request only with room for what that will generate
+    SEPARATES_PROMPTS = False  # it can run prompts and decodes in different steps
 
-    def __init__(self, settings: EngineSettings, cache_blocks: int) -> None:
+    def __init__(self, settings: EngineSettings, cache: Cache) -> None:
         self.settings = settings
-        self.cache = BlockCache(cache_blocks, settings.block_size, settings.prefix_caching)
+        self.cache = cache
         self.decoding = Decoding(settings.block_size, settings.acceptance_length)
         self.waiting: deque[Request] = deque()
         self.chunked: Request | None = None  # partly prefilled; it took the last of a step's budget
@@ -86,7 +87,7 @@ class Scheduler(ABC):
 
     def _add_decodes(self) -> None:
         while (blocks := self.decoding.blocks_for(1)) > self.cache.free:
-            self.cache.evict(self.cache.idle)  # the requests ahead have taken every free block
+            self.cache.evict_all()  # the requests ahead have taken every free block
             self._preempt(self.chunked or self._victim())
         self.cache.take(blocks)
         self._decode_blocks = blocks

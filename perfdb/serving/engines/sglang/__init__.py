@@ -1,1 +1,16 @@
 """SGLang."""
+
+from perfdb.serving.engines.engine import Engine
+from perfdb.serving.engines.sglang.defaults import defaults
+from perfdb.serving.engines.sglang.launch import can_run, command
+from perfdb.serving.engines.sglang.memory import SglangMemory
+from perfdb.serving.engines.sglang.scheduler import SglangScheduler
+
+SGLANG = Engine(
+    name="sglang",
+    defaults=defaults,
+    scheduler=SglangScheduler,
+    memory=SglangMemory,
+    can_run=can_run,
+    command=command,
+)

@@ -13,10 +13,10 @@ def can_run(parallelism: Parallelism) -> bool:
     return True
 
 
-def lines(launch: Launch) -> list[str]:
+def command(launch: Launch) -> list[str]:
     """Its tp_size counts the GPUs of all attention ranks, and its limits are shared among the ranks."""
-    group, settings, split = launch.group, launch.group.settings, launch.group.replica.parallelism
-    ranks, is_old = split.attention_dp_size, launch.is_before("1.0")
+    replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
+    ranks, is_old = split.attention_dp_size, not settings.is_since("1.0")
     flags: dict[str, Any] = {
         "--model-path": launch.model_argument,
         "--tp-size": split.stage_gpus,
@@ -24,11 +24,11 @@ def lines(launch: Launch) -> list[str]:
         "--dp-size" if is_old else "--attn-dp-size": above_one(ranks),
         "--enable-dp-attention": is_old and ranks > 1,
         "--ep-size": above_one(split.moe_ep_size),
-        "--moe-a2a-backend": "deepep" if group.replica.uses_all_to_all else None,
+        "--moe-a2a-backend": "deepep" if replica.uses_all_to_all else None,
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
-        "--kv-cache-dtype": CACHE_DTYPES.get(group.replica.kv_cache_dtype, group.replica.kv_cache_dtype),
+        "--kv-cache-dtype": CACHE_DTYPES.get(replica.kv_cache_dtype, replica.kv_cache_dtype),
         "--mem-fraction-static": launch.memory_share,
-        "--max-total-tokens": group.kv_cache_tokens,
+        "--max-total-tokens": settings.kv_cache_tokens,
         "--chunked-prefill-size": settings.max_num_batched_tokens * ranks if settings.chunked_prefill else -1,
         "--max-prefill-tokens": settings.max_num_batched_tokens,
         "--max-running-requests": settings.max_num_seqs * ranks,

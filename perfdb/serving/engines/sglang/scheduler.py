@@ -11,6 +11,8 @@ MOST_RESERVED_TOKENS = 4096  # for one request
 
 
 class SglangScheduler(Scheduler):
+    SEPARATES_PROMPTS = True
+
     _reserve = FIRST_RESERVE
     _is_full = False  # a request found no room, and none is tried again until one leaves
     _promised = 0  # blocks for the outputs of the requests that this step starts

@@ -17,9 +17,9 @@ def can_run(parallelism: Parallelism) -> bool:
     return 1 in (parallelism.tp_size, parallelism.attention_dp_size)
 
 
-def lines(launch: Launch) -> list[str]:
+def command(launch: Launch) -> list[str]:
     """What has no flag goes into a file of options, as JSON, which is YAML too."""
-    settings, split = launch.group.settings, launch.group.replica.parallelism
+    settings, split = launch.settings, launch.replica.parallelism
     file = "trtllm.yaml" if launch.role == "both" else f"trtllm-{launch.role}.yaml"
     flags = {
         "--tp_size": split.stage_gpus,
@@ -38,16 +38,16 @@ def lines(launch: Launch) -> list[str]:
 
 
 def _options(launch: Launch) -> dict[str, Any]:
-    group, settings = launch.group, launch.group.settings
+    replica, settings = launch.replica, launch.settings
     cache = {
         "free_gpu_memory_fraction": launch.memory_share,
-        "dtype": CACHE_DTYPES.get(group.replica.kv_cache_dtype, group.replica.kv_cache_dtype),
+        "dtype": CACHE_DTYPES.get(replica.kv_cache_dtype, replica.kv_cache_dtype),
         "enable_block_reuse": settings.prefix_caching,
     }
     if launch.block_size:
         cache["tokens_per_block"] = launch.block_size
-    if group.kv_cache_tokens:
-        cache["max_tokens"] = group.kv_cache_tokens
+    if settings.kv_cache_tokens:
+        cache["max_tokens"] = settings.kv_cache_tokens
     largest = max(USUAL_GRAPH_BATCH, 2 ** (BATCH_HEADROOM * launch.pool.batch_size).bit_length())
     graphs = {
         "max_batch_size": min(largest, settings.max_graph_tokens, settings.max_num_seqs),
@@ -57,7 +57,7 @@ def _options(launch: Launch) -> dict[str, Any]:
         "kv_cache_config": cache,
         "cuda_graph_config": graphs if settings.max_graph_tokens else None,
         "enable_chunked_prefill": settings.chunked_prefill,
-        "enable_attention_dp": group.replica.parallelism.attention_dp_size > 1,
+        "enable_attention_dp": replica.parallelism.attention_dp_size > 1,
         "disable_overlap_scheduler": not settings.overlap_scheduling,
     }
     if launch.draft_model:
@@ -67,7 +67,7 @@ def _options(launch: Launch) -> dict[str, Any]:
             "speculative_model_dir": launch.draft_model,
         }
     elif settings.speculative_tokens:
-        drafts = "num_nextn_predict_layers" if launch.is_before("1.3") else "max_draft_len"
+        drafts = "num_nextn_predict_layers" if not settings.is_since("1.3") else "max_draft_len"
         options["speculative_config"] = {"decoding_type": "MTP", drafts: settings.speculative_tokens}
     if launch.role != "both":
         options["cache_transceiver_config"] = {"backend": "DEFAULT"}

@@ -19,14 +19,14 @@ def can_run(parallelism: Parallelism) -> bool:
     return 1 in (parallelism.moe_tp_size, parallelism.moe_ep_size)
 
 
-def lines(launch: Launch) -> list[str]:
-    group, settings, split = launch.group, launch.group.settings, launch.group.replica.parallelism
+def command(launch: Launch) -> list[str]:
+    replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
     flags: dict[str, Any] = {
         "--tensor-parallel-size": split.tp_size,
         "--pipeline-parallel-size": above_one(split.pp_size),
         "--data-parallel-size": above_one(split.attention_dp_size),
         "--enable-expert-parallel": split.moe_ep_size > 1,
-        "--all2all-backend": DEEPEP_MODES[launch.role] if group.replica.uses_all_to_all else None,
+        "--all2all-backend": DEEPEP_MODES[launch.role] if replica.uses_all_to_all else None,
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
         "--kv-cache-dtype": _cache_dtype(launch),
         "--gpu-memory-utilization": launch.memory_share,
@@ -57,17 +57,17 @@ def lines(launch: Launch) -> list[str]:
 
 def _cache_size(launch: Launch) -> dict[str, int]:
     """A stated cache is given in blocks, or in bytes if their size is the engine's to choose."""
-    tokens = launch.group.kv_cache_tokens
+    tokens = launch.settings.kv_cache_tokens
     if not tokens:
         return {}
     if launch.block_size:
         return {"--num-gpu-blocks-override": tokens // launch.block_size + 1}  # one is never used
-    return {"--kv-cache-memory-bytes": round(launch.group.replica.state_bytes(tokens))}
+    return {"--kv-cache-memory-bytes": round(launch.replica.state_bytes(tokens))}
 
 
 def _longest_request(launch: Launch) -> int | None:
     """vLLM does not start unless one such request fits in the cache, and without chunks also in a step."""
-    settings, longest = launch.group.settings, launch.shortened_context
+    settings, longest = launch.settings, launch.shortened_context
     if settings.chunked_prefill:
         return longest
     return min(settings.max_num_batched_tokens, longest or launch.context_length or MAX_SIZE)
@@ -75,6 +75,6 @@ def _longest_request(launch: Launch) -> int | None:
 
 def _cache_dtype(launch: Launch) -> str | None:
     """By default the cache is of the model's own 16 bits, unless the checkpoint declares a type."""
-    replica = launch.group.replica
+    replica = launch.replica
     is_default = replica.kv_cache_dtype in ("bfloat16", "float16") and not replica.quantization.kv_cache_dtype
     return None if is_default else replica.kv_cache_dtype

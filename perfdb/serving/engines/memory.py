@@ -1,12 +1,16 @@
-"""What one GPU of a replica holds besides its cache."""
+"""How a GPU's memory is divided among weights, workspace and cache."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.replica import GIB, Replica
 
 ACTIVATION_BYTES = 2
+PLAIN_BYTES_A_LOGIT = 6  # in 16 and in 32 bits
+LARGEST_GRAPH = 512  # sequences
 
 # The next three are from the start-up logs of vLLM 0.19 on H100s.
 LIBRARIES_GIB = 0.25  # kernels and handles that cuBLAS and the attention library load
@@ -21,10 +25,50 @@ MXFP4_HIDDEN_TILE, MXFP4_WIDTH_TILE = 256, 128  # the kernels for such experts p
 
 
 @dataclass(frozen=True)
-class Footprint:
-    replica: Replica
-    tokens: int  # the most in one step of an attention rank
-    sequences: int
+class MemoryBudget:
+    weights_gib: float
+    workspace_gib: float  # activations, CUDA graphs, and the buffers of libraries and collectives
+    usable_gib: float  # for weights, workspace and cache together
+    memory_fraction: float  # the same, as a share of the GPU's memory
+    flag_value: float  # of the engine's own memory setting, each of which is a share of something else
+
+    @property
+    def cache_room_gib(self) -> float:
+        """It is negative if the weights and workspace alone do not fit."""
+        return self.usable_gib - self.weights_gib - self.workspace_gib
+
+
+class Footprint(ABC):
+    """What one GPU of a replica holds besides its cache. Each engine counts it in its own way."""
+
+    def __init__(self, replica: Replica, settings: EngineSettings) -> None:
+        self.replica, self.settings = replica, settings
+        self.tokens = settings.max_num_batched_tokens
+
+    @abstractmethod
+    def default_cache_gib(self) -> float:
+        """Returns the room that the engine's default leaves for the cache."""
+
+    @abstractmethod
+    def flag_value(self, cache_gib: float) -> float:
+        """Returns the value of the engine's own memory setting that gives this cache."""
+
+    def workspace_gib(self) -> float:
+        sampled = min(self.settings.max_num_seqs, LARGEST_GRAPH)
+        return self.activations_gib(sampled, PLAIN_BYTES_A_LOGIT) + self.libraries_gib + self.graphs_gib
+
+    def budget(self) -> MemoryBudget:
+        workspace_gib = self.workspace_gib()
+        fixed_gib = self.weights_gib + workspace_gib
+        if fraction := self.settings.memory_fraction:
+            usable_gib = fraction * self.memory_gib
+        else:
+            usable_gib = fixed_gib + self.default_cache_gib()
+        usable_gib = max(0, min(usable_gib, self.memory_gib - CONTEXT_GIB))
+        flag_value = self.flag_value(usable_gib - fixed_gib)
+        return MemoryBudget(
+            self.weights_gib, workspace_gib, usable_gib, usable_gib / self.memory_gib, flag_value
+        )
 
     @property
     def memory_gib(self) -> float:

@@ -1,1 +1,0 @@
-"""How an engine divides a GPU's memory among weights, workspace and cache."""
