@@ -28,7 +28,7 @@ def command_of(
         elif group.count > 1:
             router = f"a {deployment.router} router"
             lines.append(f"# {group.count} of these, each with its own GPUs and port, behind {router}.")
-        usual = group.settings.changed(**engine.defaults(group.replica, group.settings.release))
+        usual = group.settings.changed(**engine.defaults(group.replica, group.settings.engine_version))
         launch = Launch(
             group.replica,
             group.settings,

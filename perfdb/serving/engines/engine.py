@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from packaging.version import Version
-
 from perfdb.core.errors import PerfDBError
+from perfdb.core.versions import release_number
 from perfdb.serving.engines.launch import Launch
 from perfdb.serving.engines.memory import Footprint
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
-from perfdb.serving.engines.settings import EngineSettings, Settings, release_of
+from perfdb.serving.engines.settings import EngineSettings, Settings
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import Replica
 from perfdb.serving.workloads.workload import Workload
@@ -28,7 +27,8 @@ COMMON_DEFAULTS: dict[str, Any] = {
 @dataclass(frozen=True)
 class Engine:
     name: str  # as a query's `framework` gives it
-    defaults: Callable[[Replica, Version], dict[str, Any]]  # those that differ from COMMON_DEFAULTS
+    releases: tuple[str, ...]  # whose source was read; the first applies where nothing names a release
+    defaults: Callable[[Replica, str], dict[str, Any]]  # those that differ from COMMON_DEFAULTS
     scheduler: type[Scheduler]
     memory: type[Footprint]
     can_run: Callable[[Parallelism], bool]  # whether its flags can split a model so
@@ -38,15 +38,21 @@ class Engine:
     def settings(
         self, replica: Replica, version: str | None, given: Settings[None], workload: Workload
     ) -> EngineSettings:
-        """Returns the given settings, with this release's defaults for the others."""
-        release, stated = release_of(version), given.stated_settings()
-        values = COMMON_DEFAULTS | self.defaults(replica, release) | {"ignore_eos": workload.is_benchmark}
+        """Returns the given settings, with this release's defaults for the others.
+
+        `version` is that of the engine's tables, which may be a label such as a commit.
+        """
+        stated = given.stated_settings()
+        numbered = version if version and release_number(version) else self.releases[0]
+        release = stated.setdefault("engine_version", numbered)
+        values = COMMON_DEFAULTS | self.defaults(replica, release)
+        values["ignore_eos"] = workload.is_benchmark
         if stated.get("max_graph_tokens", values["max_graph_tokens"]) != values["max_graph_tokens"]:
             values["max_graph_prompt_tokens"] = values["max_graph_prompt_tokens"] and given.max_graph_tokens
         values["acceptance_length"] = sum(
             DRAFT_ACCEPTANCE**accepted for accepted in range((given.speculative_tokens or 0) + 1)
         )
-        settings = EngineSettings.model_construct(engine=self.name, release=release, **values | stated)
+        settings = EngineSettings.model_construct(**values | stated, engine=self.name)
 
         # Without chunks, an engine refuses a prompt over its budget, and one near it waits for decodes.
         longest_prompt = int(workload.isl.max())

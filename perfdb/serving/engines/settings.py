@@ -1,12 +1,14 @@
 """The settings of an engine. A new one is a field here, with its default and its flag in each engine."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Generic, Never, Self, TypeVar
 
 from packaging.version import Version
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from perfdb.core.errors import PerfDBError
-from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Share, Switch
+from perfdb.core.errors import PerfDBError, shown
+from perfdb.core.fields import parse_text
+from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Share, Switch, checked
 from perfdb.core.versions import release_number
 
 MAX_SPECULATIVE_TOKENS = 32
@@ -19,6 +21,12 @@ def _setting(title: str, description: str) -> Any:
     return Field(None, title=title, description=description)
 
 
+def _release_text(name: str, value: object) -> str:
+    if not release_number(text := parse_text(name, value)):
+        raise PerfDBError(f"{name} is {shown(value)}; it must be a release's number, such as 0.24.0")
+    return text
+
+
 class Settings(BaseModel, Generic[Unset]):
     """Every setting of an engine that a user may give. Limits are those of one attention rank.
 
@@ -27,6 +35,9 @@ class Settings(BaseModel, Generic[Unset]):
 
     model_config = ConfigDict(frozen=True)
 
+    engine_version: Annotated[str, checked(_release_text)] | Unset = _setting(
+        "Engine release", "The release whose rules, defaults and flags apply; by default version"
+    )
     max_num_batched_tokens: Count | Unset = _setting("Most tokens a step", "The most tokens in a step")
     max_num_seqs: Count | Unset = _setting("Most running requests", "The most running requests")
     block_size: Annotated[int, Field(ge=1, le=MAX_BLOCK_SIZE), WHOLE] | Unset = _setting(
@@ -81,10 +92,7 @@ class Settings(BaseModel, Generic[Unset]):
 class EngineSettings(Settings[Never]):
     """The settings with which a replica runs, and what follows from them in its engine."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True)
-
     engine: str
-    release: Version
     max_graph_prompt_tokens: int  # a larger step with a prompt is launched kernel by kernel
     graph_padding: tuple[tuple[int, int], ...]  # up to so many tokens, pad to a multiple of this
 
@@ -92,7 +100,7 @@ class EngineSettings(Settings[Never]):
         return self.model_copy(update=values)
 
     def is_since(self, release: str) -> bool:
-        return self.release >= Version(release)
+        return is_since(self.engine_version, release)
 
     def padded(self, tokens: int) -> int:
         """Returns the size of the graph that runs so many tokens."""
@@ -102,7 +110,7 @@ class EngineSettings(Settings[Never]):
         return tokens
 
 
-def release_of(version: str | None) -> Version:
-    """A candidate such as 1.3.0rc20 counts as its release, and text that is no version as the oldest."""
-    number = release_number(version or "")
-    return Version(number.base_version if number else "0")
+@lru_cache
+def is_since(version: str, release: str) -> bool:
+    """A candidate such as 1.3.0rc20 counts as its release."""
+    return Version(Version(version).base_version) >= Version(release)

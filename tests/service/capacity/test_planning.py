@@ -2,7 +2,6 @@ import json
 import math
 import shlex
 import subprocess
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -254,7 +253,9 @@ def test_each_engine_spells_attention_ranks_its_own_way(tables, tmp_path, framew
         "max_num_batched_tokens": 4096,
         "max_num_seqs": 32,
     }
-    fields = DeploymentFields.model_validate(SERVER | query | {"framework": framework, "engine_version": version})
+    fields = DeploymentFields.model_validate(
+        SERVER | query | {"framework": framework, "engine_version": version}
+    )
     deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
     pools = [Pool("both", 1, 1, 16, 1, 16, 8, 100.0, 1)]
     command = command_of(deployment, pools, "-odd", None, 0)

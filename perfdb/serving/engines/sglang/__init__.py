@@ -8,6 +8,7 @@ from perfdb.serving.engines.sglang.scheduler import SglangScheduler
 
 SGLANG = Engine(
     name="sglang",
+    releases=("0.5.14", "1.0.1"),
     defaults=defaults,
     scheduler=SglangScheduler,
     memory=SglangMemory,

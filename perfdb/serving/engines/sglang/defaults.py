@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from packaging.version import Version
-
+from perfdb.serving.engines.settings import is_since
 from perfdb.serving.models.replica import Replica
 
 GRAPH_PADDING = ((2, 1), (16, 4), (256, 8), (512, 16), (16384, 32))
@@ -11,7 +10,7 @@ GRAPH_PADDING = ((2, 1), (16, 4), (256, 8), (512, 16), (16384, 32))
 BY_MEMORY = {0: (2048, 8, 8), 20: (4096, 128, 160), 60: (8192, 256, 512), 160: (16384, 512, 512)}
 
 
-def defaults(replica: Replica, release: Version) -> dict[str, Any]:
+def defaults(replica: Replica, release: str) -> dict[str, Any]:
     split, memory_gib = replica.parallelism, replica.device.memory_gib or 0
     tokens, *graphs = BY_MEMORY[max(least for least in BY_MEMORY if least <= memory_gib)]
     return {
@@ -20,6 +19,6 @@ def defaults(replica: Replica, release: Version) -> dict[str, Any]:
         "block_size": 1,
         "mixed_chunk": False,
         "max_graph_tokens": graphs[split.stage_gpus >= 4],
-        "max_graph_prompt_tokens": 8192 if release >= Version("1.0") else 0,
+        "max_graph_prompt_tokens": 8192 if is_since(release, "1.0") else 0,
         "graph_padding": GRAPH_PADDING,
     }

@@ -8,6 +8,7 @@ from perfdb.serving.engines.trtllm.scheduler import TrtllmScheduler
 
 TRTLLM = Engine(
     name="trtllm",
+    releases=("1.3.0",),
     defaults=defaults,
     scheduler=TrtllmScheduler,
     memory=TrtllmMemory,

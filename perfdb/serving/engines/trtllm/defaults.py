@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from packaging.version import Version
-
 from perfdb.serving.models.replica import Replica
 
 
-def defaults(replica: Replica, release: Version) -> dict[str, Any]:
+def defaults(replica: Replica, release: str) -> dict[str, Any]:
     """Every size of batch is taken to have a graph, as tuned deployments see to."""
     return {
         "max_num_batched_tokens": 8192,

@@ -8,6 +8,7 @@ from perfdb.serving.engines.vllm.scheduler import VllmScheduler
 
 VLLM = Engine(
     name="vllm",
+    releases=("0.24.0", "0.36.0"),
     defaults=defaults,
     scheduler=VllmScheduler,
     memory=VllmMemory,

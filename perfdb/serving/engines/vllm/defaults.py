@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from packaging.version import Version
-
+from perfdb.serving.engines.settings import is_since
 from perfdb.serving.models.replica import Replica
 
 GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (8192, 16))
 
 
-def defaults(replica: Replica, release: Version) -> dict[str, Any]:
-    device, is_recent = replica.device, release >= Version("0.35")
+def defaults(replica: Replica, release: str) -> dict[str, Any]:
+    device, is_recent = replica.device, is_since(release, "0.35")
     memory_gib = device.memory_gib or 0
     is_large = memory_gib >= 70 and device.sm_version != 80
     has_large_graphs = is_recent and device.sm_version in (100, 103)
