@@ -13,6 +13,7 @@ CHAINED = "graph_chained"  # calls in a row under sustained load, as in a model'
 TIMINGS = ("graph_cold", "graph_warm", "eager", "unknown", CHAINED)  # in order of preference for one call
 STEP_TIMINGS = (CHAINED, *TIMINGS[:-1])  # in order of preference for adding calls up to a step
 DEFAULT_DTYPE = "bfloat16"
+DENSE_OPS = ("gemm", "context_attention", "generation_attention")  # the tables that a dense model needs
 OWN_FRAMEWORK = "perfdb"  # of the kernels in this package; their version is a revision
 
 _DTYPES = {

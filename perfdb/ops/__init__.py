@@ -51,8 +51,9 @@ def op_with(name: str, labels: Collection[str], sizes: Collection[str]) -> Op:
 
 
 def _claims(op: Op, columns: Set[str]) -> bool:
-    needed = {field.name for field in op.fields if field not in SPREAD}
-    return not op.shares_name or needed <= columns <= op.field_names
+    if not op.shares_name:
+        return True
+    return {field.name for field in op.fields if field not in SPREAD} <= columns <= op.field_names
 
 
 def op_of(series: Series) -> Op:

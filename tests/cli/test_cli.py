@@ -71,10 +71,9 @@ def test_a_file_of_queries(bundled, cli, tmp_path):
 
 def test_the_default_database_is_topped_up_after_an_upgrade(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    with monkeypatch.context() as older:
-        older.setattr("perfdb.service.data.importing.BUNDLED_PATTERNS", ("l40s_context*",))
-        assert len(perfdb.connect().measurements(device="L40S")) == 880
-    assert len(perfdb.connect().measurements(device="L40S")) == 2291
+    for pattern, rows in (("l40s_context*", 880), ("l40s_*", 2291)):
+        monkeypatch.setattr("perfdb.service.data.importing.BUNDLED_PATTERNS", (pattern,))
+        assert len(perfdb.connect().measurements(device="L40S")) == rows
 
 
 def modules_loaded_by(code):

@@ -19,8 +19,6 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import newest_first
 from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name
 
-WEIGHTS = "gemm_dtype"  # every model needs tables with this label
-
 
 def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any]]) -> Json:
     stored = [series for series in snapshot.series if series.rows]
@@ -28,14 +26,21 @@ def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any
         name: sorted({series.key.fields[name] for series in stored if name in series.key.fields})
         for name in filter(is_dtype, Fields.model_fields)
     }
+    # An engine may have GEMM rows alone, which only serve to check another engine's.
+    with_attention = {_platform(series) for series in stored if "kv_cache_dtype" in series.key.fields}
+    gemms = [series for series in stored if series.key.op_name == "gemm"]
     return {
         "forms": _forms(),
         "models": sorted(BUILT_IN, key=str.casefold),
-        "platforms": _platforms([series for series in stored if WEIGHTS in series.key.fields]),
+        "platforms": _platforms([series for series in gemms if _platform(series) in with_attention]),
         "known_devices": [device.name for device in DEVICES if device.kind == GPU and device.memory_gib],
         "options": types | {"calibration": [each["name"] for each in calibrations]},
         "calibrated_at": [each["stored_at"] for each in calibrations],
     }
+
+
+def _platform(series: Series) -> tuple[str, str]:
+    return series.key.device, series.key.match_keys["framework"]
 
 
 def _platforms(tables: Sequence[Series]) -> dict[str, dict[str, list[str]]]:

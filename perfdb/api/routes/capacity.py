@@ -19,7 +19,7 @@ from perfdb.serving.models.architectures.builtin import BUILT_IN
 
 router = APIRouter(prefix="/v1", tags=["capacity"])
 
-SERVER = {"model": "Llama-3.1-8B", "device": "H100", "framework": "torch"}
+SERVER = {"model": "Llama-3.1-8B", "device": "H100", "framework": "vllm"}
 LENGTHS = SERVER | {"isl": 2000, "osl": 500}
 RESULT = {"completed": 20, "total_input_tokens": 40_000, "total_output_tokens": 10_000, "max_concurrency": 2}
 RESULT |= {"median_ttft_ms": 80, "mean_tpot_ms": 8}

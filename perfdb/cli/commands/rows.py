@@ -9,10 +9,8 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, filters_of
-from perfdb.cli.files import (
-    output_file,
-    output_option,
-)
+from perfdb.cli.files import output_file, output_option
+from perfdb.cli.import_text import grouped, plannable
 from perfdb.cli.output import note, progress_bar, show, show_rows
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.results import ImportReport
@@ -38,22 +36,29 @@ def import_(
     wanted = (paths or []) + (bundled_files() if bundled else [])
     if not wanted:
         raise PerfDBError("name the files to import, or give --bundled")
+    is_long = any(path.is_dir() or path.suffix in (".whl", ".zip") for path in wanted)
     with perfdb.connect(context.obj) as db, ExitStack() as stack:
         if isinstance(db, Database):
-            is_long = any(path.is_dir() or path.suffix in (".whl", ".zip") for path in wanted)
             progress = stack.enter_context(progress_bar("importing")) if is_long else None
             report = import_paths(db.store, wanted, device, progress)
         else:
             report = sum((db.import_file(path, device=device) for path in wanted), ImportReport())
-    for kind, messages in (("warning", report.warnings), ("skipped", report.skipped)):
+        devices = plannable(db.series()) if is_long and report.added and not as_json else []
+    warnings, skipped = list(grouped(report.warnings)), list(grouped(report.skipped))
+    for kind, messages in (("warning", warnings), ("skipped", skipped)):
         for message in messages:
             note(f"{kind}: {message}")
+    if not as_json and (warnings, skipped) != (report.warnings, report.skipped):
+        note("the same import with --json lists every file and row, and stores nothing twice")
     summary = {
         "added": report.added,
         "already_stored": report.already_stored,
         "runs": listing(report.runs, 5),
     }
     show(vars(report) if as_json else summary, as_json)
+    if devices:
+        print("\n`perfdb plan --model MODEL --device DEVICE --framework FRAMEWORK` has tables for:")
+        show_rows(devices, as_json=False)
 
 
 @app.command(**TAKES_FIELDS)

@@ -1,6 +1,7 @@
 """The refusal for tables that have no rows: what is missing, how to get it, and what there is instead."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from perfdb.core.devices import Device
@@ -9,6 +10,7 @@ from perfdb.core.names import match_key
 from perfdb.core.records import Series
 from perfdb.ops import declared_ops
 from perfdb.service.capacity.table_choice import candidates
+from perfdb.service.data.importing import bundled_files
 from perfdb.service.query.resolve import matching
 from perfdb.serving.cost.calls import Table
 
@@ -17,6 +19,7 @@ IMPORT_WHEEL = (
     "pip download --no-deps aiconfigurator-core==0.12.0 && perfdb import aiconfigurator_core-0.12.0-*.whl"
 )
 WHEEL_ENGINES = ("trtllm", "vllm", "sglang")
+BUNDLED_WHOLE = ("NVIDIA H100 80GB HBM3", "vllm")  # the wheel has no further tables of this device and engine
 
 
 class Scope(NamedTuple):
@@ -32,16 +35,25 @@ class Scope(NamedTuple):
 
 
 def refusal(
-    scope: Scope, missing: Sequence[Table], stored: Sequence[Series], files: Sequence[str], hint: str
+    scope: Scope, missing: Sequence[Table], stored: Sequence[Series], files: Mapping[str, str], hint: str
 ) -> PerfDBError:
     """`stored` are the device's series of the first missing op, and `files` all that were imported."""
     engine = " ".join(filter(None, (scope.framework, scope.version)))
-    cure = _cure(missing, match_key("framework", scope.framework), WHEEL_FILE in files)
+    cure = _cure(missing, match_key("framework", scope.framework), _has_wheel(scope, files))
     return PerfDBError(
         f"there are no rows of {listing(map(described, missing))} for {engine} on {scope.device.name}; "
         f"{cure}; {_alternatives(scope, missing[0], stored)}" + f"; {hint}" * bool(hint),
         "not_found",
     )
+
+
+def _has_wheel(scope: Scope, files: Mapping[str, str]) -> bool:
+    """Says whether the database holds what NVIDIA's wheel has for this device and engine."""
+    digests = {digest for digest, name in files.items() if name == WHEEL_FILE}
+    if (scope.device.name, match_key("framework", scope.framework)) != BUNDLED_WHOLE:
+        bundled = (path for path in bundled_files() if path.name == WHEEL_FILE)
+        digests -= {hashlib.sha256(path.read_bytes()).hexdigest() for path in bundled}
+    return bool(digests)
 
 
 def _cure(missing: Sequence[Table], framework: str, has_wheel: bool) -> str:

@@ -125,9 +125,13 @@ class DeviceTables:
 
     def _choose(self, table: Table) -> list[Series]:
         stored = self._by_op[table.op_name]
+        if table.owner == "release":
+            stored = [series for series in stored if series.key.version == self.release]
         if table.owner != "library" and (own := candidates(self._scope.of_engine(stored), table)):
             return choose(own, table, self.release, self._shapes)
-        return [] if table.owner == "engine" else choose(candidates(stored, table), table, None, self._shapes)
+        if table.owner in ("release", "engine"):
+            return []
+        return choose(candidates(stored, table), table, None, self._shapes)
 
 
 def device_tables(

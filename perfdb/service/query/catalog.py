@@ -59,9 +59,11 @@ class Snapshot:
         return [gpu for gpu in reversed(reported) if isinstance(gpu, dict)]
 
     @cached_property
-    def imported_files(self) -> list[str]:
+    def imported_files(self) -> dict[str, str]:
+        """The names of the files whose runs stand, by their SHA-256."""
         with self._store.read() as reader:
-            return [str(run["provenance"].get("file", "")) for run in reader.runs() if not run["retracted"]]
+            sources = [run["provenance"] for run in reader.runs() if not run["retracted"]]
+        return {str(source.get("sha256")): str(source.get("file")) for source in sources}
 
     def tuned_entries(self, op_name: str, device: str) -> list[Entry]:
         """Those of all the device's tables, each with its table's key."""

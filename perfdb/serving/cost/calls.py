@@ -12,8 +12,9 @@ Amount = float | Floats  # the same in every step, or an entry a step
 Shape = dict[str, Amount]
 Labels = tuple[tuple[str, str], ...]
 Phase = Literal["prefill", "decode"]  # a step that has any prompt tokens is a prefill step
-# Whose rows will do. With `any_engine`, another's stand in, with a warning, if the engine has none.
-Owner = Literal["engine", "any_engine", "library"]
+# Whose rows will do. `release` is the engine's release that the other tables come from, and `engine` is any
+# of its releases. With `any_engine`, another's rows stand in, with a warning, if the engine has none.
+Owner = Literal["release", "engine", "any_engine", "library"]
 
 
 class Table(NamedTuple):

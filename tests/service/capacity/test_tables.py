@@ -97,6 +97,20 @@ def test_another_engines_mla_kernel_stands_in_for_whole_layers_of_other_widths(d
     assert "vllm has no rows of generation_mla (bfloat16); those of sglang 2 stand in" in warnings
 
 
+@pytest.mark.parametrize(("framework", "cure"), [("sglang", "pip download"), ("vllm", "lack them")])
+def test_the_wheel_is_advised_for_what_is_not_bundled(bundled, framework, cure):
+    query = {"model": "Qwen3-8B", "device": "H100", "isl": 10, "osl": 10, "batch_size": 1}
+    with pytest.raises(PerfDBError, match=cure):
+        bundled.estimate(**query, framework=framework, version="9.9")
+
+
+def test_bundled_rows_that_timed_the_host_have_their_witnesses(bundled):
+    """vLLM's fp8_block GEMMs would else be priced about five times too long."""
+    snapshot = bundled.catalog.now()
+    [series] = [s for s in snapshot.series if s.key.kernel_source == "FlashInferFp8BlockScaledMMKernel"]
+    assert bundled.models.contradictions.of(snapshot, series).is_plateau
+
+
 def test_a_refusal_names_all_missing_tables_and_no_wheel_that_is_imported(db, tmp_path):
     query = {"model": LLAMA, "device": "H200", "framework": "vllm", "isl": 10, "osl": 10, "batch_size": 1}
     with pytest.raises(PerfDBError, match=r"context_attention.*generation_attention.*pip download"):

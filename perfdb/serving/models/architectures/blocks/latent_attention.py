@@ -105,9 +105,9 @@ class LatentAttention(Block):
             )
 
     def whole_layer(self, site: Site) -> WholeLayer | None:
-        """Only with DeepSeek-V3's very widths, and only where the engine has no rows of the kernel alone."""
-        has_kernel = site.tables.has(Table("generation_mla", (("kv_cache_dtype", site.kv_cache_dtype),)))
-        if has_kernel or self.widths != DEEPSEEK or self.gates_output:
+        """Whole layers serve for DeepSeek-V3's widths, where the release has no rows of the kernel alone."""
+        kernel = Table("generation_mla", (("kv_cache_dtype", site.kv_cache_dtype),), owner="release")
+        if site.tables.has(kernel) or self.widths != DEEPSEEK or self.gates_output:
             return None
         heads = self.heads // site.parallelism.tp_size
         named = ((("architecture", name),) for name in (DEEPSEEK_CLASS, "none"))
