@@ -27,7 +27,9 @@ FIELDS = ["--op-name", "context_mla", "--device=L40S", "--num-heads", 16, "--bat
     ],
     ids=lambda arguments: arguments[0],
 )
-def test_output_is_a_table_or_json(bundled, cli, arguments):
+def test_output_is_a_table_or_json(bundled, cli, monkeypatch, arguments):
+    monkeypatch.setattr("perfdb.service.data.importing.BUNDLED_PATTERNS", ("l40s_context*",))
+    monkeypatch.setenv("PERFDB_URL", bundled.store.name)
     assert json.loads(cli(*arguments, "--json")[1])
     status, table, _ = cli(*arguments)
     assert (status, table.count("\n") > 1) == (0, True)

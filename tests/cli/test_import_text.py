@@ -4,15 +4,15 @@ import shutil
 from perfdb.cli.import_text import grouped
 from perfdb.core.names import DENSE_OPS
 from perfdb.core.paths import shipped
-from tests.support import synthetic
+from tests.support import made_up
 
 
 def test_an_import_of_many_files_ends_in_a_summary(cli, sqlite_url, tmp_path):
     (folder := tmp_path / "tables").mkdir()
     for op_name in DENSE_OPS:
-        synthetic.rows(op_name).head(4).to_csv(folder / f"{op_name}.csv", index=False)
+        made_up.rows(op_name).head(4).to_csv(folder / f"{op_name}.csv", index=False)
     for version in "2345":
-        rows = synthetic.rows("gemm", version=version).head(4)
+        rows = made_up.rows("gemm", version=version).head(4)
         rows.assign(latency=[0, 0, 1, 1]).to_csv(folder / f"gemm_{version}.csv", index=False)
     _, out, err = cli("--db", sqlite_url, "import", folder)
     [warning] = [line for line in err.splitlines() if "not a positive number" in line]

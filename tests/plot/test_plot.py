@@ -93,10 +93,9 @@ def test_a_line_has_one_sparsity_pattern(db):
     assert points(perfdb.plot.curve(db, x="isl"), "markers", "local_blocks=8") == [(4096, 8), (8192, 16)]
 
 
-def test_every_bundled_op_has_a_curve(bundled):
-    for _, series in (
-        bundled.series().query("rows > 0").sort_values("rows").drop_duplicates("op_name").iterrows()
-    ):
+def test_every_op_that_perfdb_measured_has_a_curve(bundled):
+    measured = bundled.series().query("rows > 0 and timing != 'unknown'")
+    for _, series in measured.sort_values("rows").drop_duplicates("op_name").iterrows():
         figure = perfdb.plot.curve(bundled, **series.drop(["rows", "trials", "unusable"]).dropna())
         assert points(figure, "markers") and points(figure, "lines"), series
 

@@ -66,8 +66,8 @@ def top_up(store: Store) -> None:
     with store.read() as reader:
         if reader.bundle_digest() == digest:
             return
-        retracted = [run["provenance"].get("sha256") for run in reader.runs() if run["retracted"]]
-    wanted = [path for path in files if hashlib.sha256(path.read_bytes()).hexdigest() not in retracted]
+        imported = [run["provenance"].get("sha256") for run in reader.runs()]
+    wanted = [path for path in files if hashlib.sha256(path.read_bytes()).hexdigest() not in imported]
     try:
         with store.write() as writer:
             _add(writer, read_paths(wanted, ImportReport()), ImportReport())
