@@ -15,9 +15,7 @@ from tests.support.recorded import recorded
 
 def test_no_bundled_row_beats_its_device_s_roofline(bundled):
     shares = {}
-    stored = [series for series in bundled.catalog.now().series if series.rows]
-    # NVIDIA's H100 tables were timed with warm caches, which can beat the memory's bandwidth.
-    for series in (each for each in stored if each.key.timing != "unknown" or "L40S" in each.key.device):
+    for series in (each for each in bundled.catalog.now().series if each.rows and op_of(each).work):
         if (
             series.key.op_name == "moe"
         ):  # its work is a mean over routings; the next test takes the one that ran
