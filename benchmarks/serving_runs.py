@@ -17,6 +17,7 @@ from perfdb.service.capacity.estimating import fitting_deployment
 from perfdb.service.capacity.fields import EstimateFields, SimulateFields
 from perfdb.service.capacity.workloads import workload_of
 from perfdb.serving.calibration.fit import METRICS
+from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import Overheads
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.simulator.closed_loop import closed_loop
@@ -112,12 +113,12 @@ def _closed_loop_case(
 
 def _closed_loop_ms(deployment: Deployment, fields: EstimateFields, overheads: Overheads) -> Floats:
     load = (fields.isl, fields.osl, fields.batch_size, fields.range_ratio)
-    found = closed_loop(deployment.with_overheads(overheads), *load)
+    found = closed_loop(deployment.corrected(Correction(overheads)), *load)
     return np.array([found.ttft_ms, found.tpot_ms])
 
 
 def _replay_ms(deployment: Deployment, workload: Workload, warm_up: int, overheads: Overheads) -> Floats:
-    outcome = run(deployment.with_overheads(overheads), workload)
+    outcome = run(deployment.corrected(Correction(overheads)), workload)
     return np.array([figure.of(getattr(outcome, figure.latency)[warm_up:]) for figure in METRICS])
 
 

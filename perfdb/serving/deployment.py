@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from perfdb.core.plans import Mode
+from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import Accuracy, Overheads, usual_accuracy
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.engines.disaggregated import DISAGGREGATED_ACCURACY
@@ -124,9 +125,9 @@ class Deployment:
     def overheads(self) -> Overheads:
         return self.main.step_model.overheads
 
-    def with_overheads(self, overheads: Overheads) -> "Deployment":
+    def corrected(self, correction: Correction) -> "Deployment":
         def changed(group: ReplicaGroup) -> ReplicaGroup:
-            return replace(group, step_model=group.step_model.with_overheads(overheads))
+            return replace(group, step_model=group.step_model.corrected(correction))
 
         return replace(self, main=changed(self.main), prefill=self.prefill and changed(self.prefill))
 

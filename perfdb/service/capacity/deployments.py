@@ -18,6 +18,7 @@ from perfdb.service.capacity.tables import DeviceTables, device_tables, kept_tab
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import Accuracy, ErrorRange, overheads_of
 from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.cost.step_model import StepModel
@@ -60,7 +61,7 @@ def deployment_of(
         settings = engine.settings(replica, version, fields, workload)
         memory = engine.memory(replica, settings).budget()
         cost = _step_cost(snapshot, replica, tables, settings.speculative_tokens)
-        step_model = StepModel(cost, settings, overheads_of(framework))
+        step_model = StepModel(cost, settings, Correction(overheads_of(framework)))
         return ReplicaGroup(replica, settings, memory, step_model, count, fields.kv_cache_tokens, borrowed)
 
     _check_pools(fields)
@@ -147,7 +148,7 @@ def _calibrated(deployment: Deployment, calibration: Calibration) -> Deployment:
     known = {
         key: value for key, value in calibration.constants.items() if key in deployment.overheads._fields
     }
-    deployment = deployment.with_overheads(deployment.overheads._replace(**known))
+    deployment = deployment.corrected(Correction(deployment.overheads._replace(**known)))
     deployment = replace(deployment, calibration=calibration.name)
     if POOR_FIT in calibration.warnings:
         deployment = replace(

@@ -39,7 +39,10 @@ def simulate(
     deployment = deployment_of(snapshot, models, fields, workload, calibration)
     check_weights_fit(deployment, workload)
     return summarize(
-        deployment, workload, run(deployment, workload, fields.record_steps, progress), fields.limits
+        deployment,
+        workload,
+        run(deployment, workload, "steps" if fields.record_steps else None, progress),
+        fields.limits,
     )
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from perfdb.model.arrays import Floats
 from perfdb.serving.calibration.least_squares import fit_logs
+from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import Accuracy, ErrorRange, Overheads
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.simulator.loop import Outcome, Progress, run
@@ -67,7 +68,7 @@ def calibrated(
 
     def outcomes(overheads: Overheads) -> list[Outcome]:
         pairs = zip(deployments, runs, strict=True)
-        return [run(deployment.with_overheads(overheads), each.workload) for deployment, each in pairs]
+        return [run(deployment.corrected(Correction(overheads)), each.workload) for deployment, each in pairs]
 
     before = outcomes(defaults)
     targets = [

@@ -9,17 +9,27 @@ TYPICAL = "typical"  # the constants for the tables of any other framework
 
 
 class Overheads(NamedTuple):
+    """The constants of an engine's front end, of its host, and of its kernels in a running server."""
+
     request_ms: float  # HTTP, and the hops between processes, on the way to a first token
     tokenize_us: float  # for each token of a prompt; one prompt is tokenised at a time
+    send_us: float  # to detokenise and send a request's token; a step's requests take turns
+
     step_ms: float  # host time to schedule and prepare any step
-    sequence_us: float  # more of it for each request in the step; as much again delays the step's tokens
-    launch_ms: float  # host time a layer in a step that no CUDA graph covers
-    expert_launch_ms: float  # more of it for a layer with experts
+    sequence_us: float  # more of it for each request in the step
+    piecewise_launch_ms: float  # host time a layer where graphs cover all of a step but its attention
+    launch_ms: float  # host time a layer in a step that no graph covers
+    expert_launch_ms: float  # more of that for a layer with experts
+    recurrent_launch_ms: float  # more for a recurrent layer with a prompt, which no graph covers
+    launch_lead_ms: float  # the launching that CUDA's queue holds; a host further ahead waits for the GPU
+
     gap_ms: float  # GPU time a step outside the model: copying inputs in, and tokens out
     sync_us: float  # a collective's wait for the slowest GPU, for each doubling of the GPUs
     decode_scale: float  # the time of a decode's GEMMs and collectives in a server, over that in the tables
     attention_scale: float  # likewise, for a decode's attention
-    prefill_scale: float  # likewise, for what prompts add to a step
+    prefill_scale: float  # likewise, for the GEMMs and collectives of a step with a prompt
+    prompt_attention_scale: float  # likewise, for a prompt's attention
+    shared_scale: float  # reading a cached token that another request of the step reads too, over any other
 
 
 class ErrorRange(NamedTuple):

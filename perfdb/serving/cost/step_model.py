@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.costs import Costs
-from perfdb.serving.cost.overheads import Overheads
 from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.engines.scheduling.request import Batch
 from perfdb.serving.engines.settings import EngineSettings
@@ -14,43 +14,51 @@ from perfdb.serving.engines.settings import EngineSettings
 class StepTime(NamedTuple):
     gpu_ms: float
     host_ms: float  # scheduling and preparing, before the first kernel
-    launch_ms: float  # launching kernel by kernel, while the GPU runs them; 0 under a CUDA graph
+    launch_ms: float  # launching kernel by kernel, while the GPU runs them; 0 under one CUDA graph
+    send_ms: float  # from reading the step's tokens to having sent them
     growth_ms: float = 0  # of gpu_ms with each repeat of a step of decodes, as their contexts grow
     linear_steps: float = 1  # the steps for which that growth holds
+    queued_ms: float = math.inf  # the GPU's time on as many kernels as CUDA's queue holds
 
     def pace_ms(self, overlap: bool) -> float:
-        """From one such step to the next, in a long row of them."""
+        """Returns the time from one such step to the next, in a long row of them."""
         return max(self.gpu_ms + (0 if overlap else self.host_ms), self.host_ms + self.launch_ms)
 
 
 class StepModel:
-    """All that the simulator knows of cost. Attention ranks wait for the slowest.
+    """All that the simulator knows of cost: a prior's kernel times, under a correction.
 
-    With pipeline parallelism a step is one turn of the pipeline: the batch is split into a microbatch a
-    stage, and takes as long as the largest of them takes to pass all the stages.
+    A step is launched in one of three ways. Decodes alone are one CUDA graph. A small step with a prompt runs
+    piecewise graphs, between which the host launches attention. A larger step is launched kernel by kernel.
+
+    Attention ranks wait for the slowest. With pipeline parallelism a step is one turn of the pipeline: the
+    batch is split into a microbatch a stage, and takes as long as the largest takes to pass all the stages.
     """
 
-    def __init__(self, cost: StepCost, settings: EngineSettings, overheads: Overheads) -> None:
-        self._cost, self._settings, self.overheads = cost, settings, overheads
-        self.tables = cost.tables
-        replica = cost.replica
-        self._stages = replica.parallelism.pp_size
+    def __init__(self, cost: StepCost, settings: EngineSettings, correction: Correction) -> None:
+        self._cost, self._settings, self.correction = cost, settings, correction
+        self.overheads, self._curves = overheads, _ = correction
+        self.tables, replica = cost.tables, cost.replica
+        self.overlaps, self._stages = settings.overlap_scheduling, replica.parallelism.pp_size
         self._query_tokens = settings.speculative_tokens + 1
-        self.sync_ms = (
-            replica.collectives_per_step * math.log2(replica.joined_gpus) * overheads.sync_us / 1000
-        )
-        self._launch_ms = replica.layers * overheads.launch_ms
-        self._launch_ms += replica.expert_layers * overheads.expert_launch_ms
+        doublings = math.log2(replica.joined_gpus)
+        self.sync_ms = replica.collectives_per_step * doublings * overheads.sync_us / 1000
+        self._fixed_ms = overheads.gap_ms + self.sync_ms
+        self._eager_ms = replica.layers * overheads.launch_ms
+        self._eager_ms += replica.expert_layers * overheads.expert_launch_ms
+        self._piecewise_ms = replica.layers * overheads.piecewise_launch_ms
+        self._recurrent_ms = replica.architecture.recurrent_layers * overheads.recurrent_launch_ms
         self._decode_times: dict[int, tuple[float, float]] = {}
 
-    def with_overheads(self, overheads: Overheads) -> "StepModel":
-        return StepModel(self._cost, self._settings, overheads)
+    def corrected(self, correction: Correction) -> "StepModel":
+        return StepModel(self._cost, self._settings, correction)
 
     def explain(self, batch: Batch) -> Costs:
-        """Returns the kernels of one microbatch with equal chunks, priced from the tables themselves."""
+        """Returns the kernels of one microbatch with equal chunks, as the prior prices them."""
         return self._cost.explain(batch)
 
     def time(self, batches: Sequence[Batch]) -> StepTime:
+        overheads = self.overheads
         decodes = sequences = prompt_tokens = 0
         attention_ms, slope, length = 0.0, 0.0, math.inf
         for batch in batches:
@@ -59,34 +67,43 @@ class StepModel:
             if batch.decodes:
                 microbatch = -(-batch.decodes // self._stages)
                 decodes = max(decodes, microbatch)
-                line = self._cost.decodes.line(microbatch, batch.context_tokens / batch.decodes)
+                context = batch.context_tokens
+                if batch.shared_tokens:  # these are read from L2 in good part
+                    context -= (1 - overheads.shared_scale) * min(
+                        batch.shared_tokens, context - batch.decodes
+                    )
+                line = self._cost.decodes.line(microbatch, context / batch.decodes)
+                scale = overheads.attention_scale * self._curves.attention.at(context)
                 length = min(length, line.length)
-                if line.value >= attention_ms:
-                    attention_ms, slope = line.value, line.slope
-        overheads = self.overheads
+                if scale * line.value >= attention_ms:
+                    attention_ms, slope = scale * line.value, scale * line.slope
         host_ms = overheads.step_ms + sequences * overheads.sequence_us / 1000
-        tokens_ms, launch_ms = self._decode_times.get(decodes) or self._time_decodes(decodes)
-        gpu_ms = overheads.decode_scale * tokens_ms + overheads.attention_scale * attention_ms
-        gpu_ms += overheads.gap_ms + self.sync_ms
+        send_ms = sequences * overheads.send_us / 1000
         if prompt_tokens:
-            whole_ms, launch_ms = self._time_prompts(batches)
-            added_ms = max(0, whole_ms - tokens_ms)
-            return StepTime(gpu_ms + overheads.prefill_scale * added_ms, host_ms, launch_ms)
+            gpu_ms, launch_ms = self._time_prompts(batches)
+            gpu_ms += attention_ms + self._fixed_ms
+            queued_ms = gpu_ms * overheads.launch_lead_ms / launch_ms if launch_ms else math.inf
+            return StepTime(gpu_ms, host_ms, launch_ms, send_ms, 0, 1, queued_ms)
+        gpu_ms, launch_ms = self._decode_times.get(decodes) or self._time_decodes(decodes)
+        gpu_ms += attention_ms + self._fixed_ms
         tokens_a_step = self._settings.acceptance_length
-        growth_ms = overheads.attention_scale * slope * tokens_a_step
-        return StepTime(gpu_ms, host_ms, launch_ms, growth_ms, length // tokens_a_step + 1)
+        return StepTime(
+            gpu_ms, host_ms, launch_ms, send_ms, slope * tokens_a_step, length // tokens_a_step + 1
+        )
 
     def _time_decodes(self, decodes: int) -> tuple[float, float]:
-        """The kernels other than attention, and their launch. With no decodes, the weights are still read."""
+        """Returns the time of the kernels other than attention, and that of their launch."""
         tokens = max(1, decodes * self._query_tokens)
-        padded, launch_ms = self._launched(tokens, self._settings.max_graph_tokens)
-        times = self._cost.decode_tokens[padded] + self._cost.logits[tokens], launch_ms
-        self._decode_times[decodes] = times
+        has_graph = tokens <= self._settings.max_graph_tokens
+        padded = self._settings.padded(tokens) if has_graph else tokens
+        scale = self.overheads.decode_scale * self._curves.decode.at(padded)
+        gpu_ms = scale * (self._cost.decode_tokens[padded] + self._cost.logits[tokens])
+        times = self._decode_times[decodes] = gpu_ms, 0 if has_graph else self._eager_ms
         return times
 
     def _time_prompts(self, batches: Sequence[Batch]) -> tuple[float, float]:
-        """Of a step with prompts: all kernels but the decodes' attention, and their launch."""
-        cost, stages = self._cost, self._stages
+        """Returns the time of all kernels but the decodes' attention, and that of their launch."""
+        cost, stages, overheads = self._cost, self._stages, self.overheads
         most_tokens = all_tokens = 0
         attention_ms = logits_ms = 0.0
         for batch in batches:
@@ -94,24 +111,23 @@ class StepModel:
             if batch.chunks:
                 prompt_tokens = batch.prompt_tokens if stages == 1 else self._largest_microbatch(batch)
                 share = prompt_tokens / batch.prompt_tokens
-                attention_ms = max(attention_ms, share * cost.prompts_ms(batch.chunks))
+                factor = self._curves.prompt_attention.at(batch.prompt_tokens / len(batch.chunks))
+                attention_ms = max(attention_ms, factor * share * cost.prompts_ms(batch.chunks))
                 logits_ms = max(logits_ms, cost.logits[tokens + -(-len(batch.chunks) // stages)])
                 tokens += prompt_tokens
             most_tokens = max(most_tokens, tokens)
             all_tokens += tokens
-        padded, launch_ms = self._launched(most_tokens, self._settings.max_graph_prompt_tokens)
-        tokens_ms = cost.prefill_tokens[padded]
-        if len(batches) > 1 and launch_ms:  # a graph pads every rank to the busiest
+        has_graphs = most_tokens <= self._settings.max_graph_prompt_tokens
+        padded = self._settings.padded(most_tokens) if has_graphs else most_tokens
+        tokens_ms = cost.prefill_tokens[padded] + logits_ms
+        if len(batches) > 1 and not has_graphs:  # a graph pads every rank to the busiest
             mean_tokens = -(-all_tokens // len(batches))
             tokens_ms += cost.pooled_prefill_tokens[mean_tokens] - cost.pooled_prefill_tokens[padded]
-        return tokens_ms + attention_ms + logits_ms, launch_ms
+        gpu_ms = overheads.prefill_scale * self._curves.prefill.at(padded) * tokens_ms
+        gpu_ms += overheads.prompt_attention_scale * attention_ms
+        return gpu_ms, self._recurrent_ms + (self._piecewise_ms if has_graphs else self._eager_ms)
 
     def _largest_microbatch(self, batch: Batch) -> int:
-        """Its prompt tokens. A chunk is split only if it exceeds one microbatch's budget."""
+        """Returns its prompt tokens. A chunk is split only if it exceeds one microbatch's budget."""
         longest = min(max(new for new, _ in batch.chunks), self._settings.max_num_batched_tokens)
         return max(longest, -(-batch.prompt_tokens // self._stages))
-
-    def _launched(self, tokens: int, max_graph_tokens: int) -> tuple[int, float]:
-        if tokens <= max_graph_tokens:
-            return self._settings.padded(tokens), 0
-        return tokens, self._launch_ms

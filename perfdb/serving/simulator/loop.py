@@ -16,6 +16,7 @@ from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.simulator.pool import ServerPool
 from perfdb.serving.simulator.server import Delivery, Server
+from perfdb.serving.simulator.step_log import Record
 from perfdb.serving.simulator.timeline import Sample, Timeline
 from perfdb.serving.simulator.token_log import TokenLog
 from perfdb.serving.simulator.transfer import transfer_ms
@@ -64,10 +65,10 @@ class Outcome(Latencies):
 
 
 def run(
-    deployment: Deployment, workload: Workload, record_steps: bool = False, progress: Progress | None = None
+    deployment: Deployment, workload: Workload, record: Record = None, progress: Progress | None = None
 ) -> Outcome:
     budget = deployment.groups[0].settings.max_num_batched_tokens
-    loop = _Loop(deployment, workload, record_steps, progress)
+    loop = _Loop(deployment, workload, record, progress)
     cache_tokens = loop.pools[0].layout.blocks * deployment.groups[0].settings.block_size
     steps = int(workload.isl[workload.isl <= cache_tokens].sum()) // budget
     if steps > MAX_PROMPT_STEPS:
@@ -81,10 +82,10 @@ def run(
 
 class _Loop:
     def __init__(
-        self, deployment: Deployment, workload: Workload, record_steps: bool, progress: Progress | None
+        self, deployment: Deployment, workload: Workload, record: Record, progress: Progress | None
     ) -> None:
         self._deployment, self._workload, self._progress = deployment, workload, progress
-        self.pools = [ServerPool(deployment, group, workload, record_steps) for group in deployment.groups]
+        self.pools = [ServerPool(deployment, group, workload, record) for group in deployment.groups]
         self._timeline = Timeline([rank for pool in self.pools for rank in pool.ranks])
         self._events: list[tuple[float, int, int, Server | None, ServerPool | None]] = []
         self._serial = count()
@@ -159,7 +160,7 @@ class _Loop:
                 self._transfer(decoding, delivery.time_ms)
             else:
                 # Tokens that the host reads together are still sent one after another.
-                sending_ms = (request.osl - 1) * self._deployment.overheads.sequence_us / 1000
+                sending_ms = (request.osl - 1) * self._deployment.overheads.send_us / 1000
                 self._last_ms[index] = max(delivery.time_ms, self._first_ms[index] + sending_ms)
                 self._replica[index] = server.number
                 self._answer(self._last_ms[index])

@@ -7,7 +7,7 @@ from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.simulator.prefixes import shared_spans
 from perfdb.serving.simulator.routers import router_of
 from perfdb.serving.simulator.server import Server
-from perfdb.serving.simulator.step_log import StepLog
+from perfdb.serving.simulator.step_log import Record, StepLog
 from perfdb.serving.workloads.workload import Workload
 
 
@@ -15,10 +15,10 @@ class ServerPool:
     """Ranks step together only if they share experts. Otherwise each is a server of its own."""
 
     def __init__(
-        self, deployment: Deployment, group: ReplicaGroup, workload: Workload, record_steps: bool
+        self, deployment: Deployment, group: ReplicaGroup, workload: Workload, record: Record
     ) -> None:
         self.group = group
-        self.log = StepLog(group.settings, record_steps)
+        self.log = StepLog(group.settings, record)
         self._only_prefills = group is deployment.prefill
         self.layout = group.cache_layout(int((workload.isl + workload.osl).max()))
 

@@ -24,7 +24,7 @@ class StepRun:
     )
 
     def __init__(self, time: StepTime, formed_ms: float, free_ms: float, overlap: bool, steps: int) -> None:
-        gpu_ms, host_ms, launch_ms, growth_ms, linear_steps = self.time = time
+        gpu_ms, host_ms, launch_ms, _, growth_ms, linear_steps, _ = self.time = time
         self.begin_ms = max(formed_ms, free_ms)
         self.launched_ms = formed_ms + host_ms + launch_ms
         # The pace is the time from one step to the next: that of the GPU or the host, whichever is slower.
@@ -65,8 +65,11 @@ class PromptStep(StepRun):
     def __init__(self, time: StepTime, formed_ms: float, free_ms: float, overlap: bool) -> None:
         self.time, self.steps = time, 1
         self.begin_ms = max(formed_ms, free_ms)
-        self.launched_ms = formed_ms + time.host_ms + time.launch_ms
-        self._end_ms = max(max(free_ms, formed_ms + time.host_ms) + time.gpu_ms, self.launched_ms)
+        launched_ms = formed_ms + time.host_ms + time.launch_ms
+        self._end_ms = max(max(free_ms, formed_ms + time.host_ms) + time.gpu_ms, launched_ms)
+        self.launched_ms = launched_ms
+        if time.queued_ms < time.gpu_ms:  # the last kernel is launched once the queue has room for it
+            self.launched_ms = max(launched_ms, self._end_ms - time.queued_ms)
         self._origin_ms = max(free_ms, self.launched_ms) if overlap else self._end_ms
 
     def ready_ms(self, steps: int) -> float:

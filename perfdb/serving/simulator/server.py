@@ -79,9 +79,8 @@ class Server:
             self._run = None
             self.wake_ms = max(self._gpu_free_ms, self._inbox[0][0]) if self._inbox else math.inf
         if last:  # they are then detokenised and sent, one request after another
-            sending_ms = last.time.host_ms - self._overheads.step_ms
-            self._delivered_ms = max(self._delivered_ms, read_ms + sending_ms)
-            self._log_tokens(last, sending_ms, last_busy, last_batches)
+            self._delivered_ms = max(self._delivered_ms, read_ms + last.time.send_ms)
+            self._log_tokens(last, last_busy, last_batches)
         for rank, batch in zip(self._busy, self._batches, strict=False):
             if batch.has_preempted:
                 self.token_logs[rank].note_preempted(rank.waiting)
@@ -112,12 +111,11 @@ class Server:
         self.load -= len(finished)
         return started, finished
 
-    def _log_tokens(
-        self, run: StepRun, sending_ms: float, ranks: list[Scheduler], batches: list[Batch]
-    ) -> None:
+    def _log_tokens(self, run: StepRun, ranks: list[Scheduler], batches: list[Batch]) -> None:
         first_ms = second_last_ms = last_ms = self._delivered_ms
         if run.steps > 1:
-            first_ms, second_last_ms = run.end_ms(1) + sending_ms, run.end_ms(run.steps - 1) + sending_ms
+            first_ms = run.end_ms(1) + run.time.send_ms
+            second_last_ms = run.end_ms(run.steps - 1) + run.time.send_ms
         for rank, batch in zip(ranks, batches, strict=True):
             self.token_logs[rank].add(batch, run.steps, first_ms, second_last_ms, last_ms)
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_RECORDED_STEPS
 from perfdb.serving.engines.scheduling.request import Batch
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.simulator.runs import StepRun
+
+# What to keep besides the totals: a row for each step, or the span and the batches of each run of like steps.
+Record = Literal["steps", "runs"] | None
 
 
 class StepRow(NamedTuple):
@@ -39,9 +42,10 @@ class Totals:
 
 
 class StepLog:
-    def __init__(self, settings: EngineSettings, record_steps: bool) -> None:
+    def __init__(self, settings: EngineSettings, record: Record) -> None:
         self.decode, self.prefill = Totals(), Totals()
-        self.rows: list[StepRow] | None = [] if record_steps else None
+        self.rows: list[StepRow] | None = [] if record == "steps" else None
+        self.runs: list[tuple[float, float, Sequence[Batch]]] | None = [] if record == "runs" else None
         self._settings = settings
 
     def add(self, replica: int, run: StepRun, end_ms: float, batches: Sequence[Batch]) -> None:
@@ -63,6 +67,8 @@ class StepLog:
             repeats = steps * (steps - 1) / 2
             totals.gpu_ms += repeats * run.time.growth_ms
             totals.context_tokens += repeats * batch.decodes * self._settings.acceptance_length
+        if self.runs is not None:
+            self.runs.append((run.begin_ms, end_ms, batches))
         if self.rows is not None:
             self._record(self.rows, replica, run, batches)
 

@@ -39,6 +39,7 @@ class Batch:
     prompt_tokens: int = 0
     starting: list[Request] = field(default_factory=list)  # this step ends their prefill
     has_preempted: bool = False
+    shared_tokens: int = 0  # of context_tokens, those in blocks that an earlier request holds too
 
     @property
     def repeats(self) -> bool:

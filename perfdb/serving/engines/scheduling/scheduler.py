@@ -94,6 +94,7 @@ class Scheduler(ABC):
         decodes = len(self.decoding.joined_at)
         self._batch.decodes += decodes
         self._batch.context_tokens += self.decoding.context_tokens()
+        self._batch.shared_tokens = self.cache.reused * self.cache.block_size
         self._budget -= decodes * self._query_tokens
 
     def _preempt(self, request: Request) -> None:

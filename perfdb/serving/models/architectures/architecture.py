@@ -53,6 +53,10 @@ class Architecture:
         return sum(len(layers) for block, layers in self.groups if isinstance(block, Experts))
 
     @cached_property
+    def recurrent_layers(self) -> int:
+        return sum(len(layers) for block, layers in self.groups if block.mixes_tokens and not _grows(block))
+
+    @cached_property
     def mlp_width(self) -> int:
         """Of the widest dense block; 0 if there is none."""
         return max((block.width for block, _ in self.groups if isinstance(block, Mlp)), default=0)
