@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from perfdb.core.bench import CASE, Bench, Case, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import Label, Size, parse_text
-from perfdb.core.lengths import LISTS, PREFIX_LENS, SEQ_LENS, Lengths
+from perfdb.core.lengths import LISTS, SEQ_LENS, Lengths
 from perfdb.core.names import SERIES_FIELDS, standard
 from perfdb.core.ragged import (
     SPREAD,
@@ -17,7 +17,6 @@ from perfdb.core.ragged import (
     Ragged,
     Sequences,
     is_ragged,
-    spread_is_possible,
 )
 from perfdb.core.rules import Rule
 
@@ -51,9 +50,6 @@ class Constraint:
     message: str
 
 
-SPREAD_CONSTRAINT = Constraint(spread_is_possible, SPREAD_RULE)
-
-
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
@@ -81,9 +77,10 @@ class Op:
     ragged: Ragged | None = None  # it then takes lists of lengths, and gains the sizes of their spread
 
     def __post_init__(self) -> None:
-        if self.ragged and SPREAD_CONSTRAINT not in self.constraints:
+        if self.ragged and SPREAD[0] not in self.fields:
+            possible = Constraint(self.ragged.is_possible, SPREAD_RULE)
             object.__setattr__(self, "fields", (*self.fields, *SPREAD))
-            object.__setattr__(self, "constraints", (*self.constraints, SPREAD_CONSTRAINT))
+            object.__setattr__(self, "constraints", (*self.constraints, possible))
 
     @cached_property
     def sizes(self) -> tuple[Size, ...]:
@@ -102,6 +99,12 @@ class Op:
     @cached_property
     def lists(self) -> tuple[Lengths, ...]:
         return self.ragged.lists if self.ragged else ()
+
+    @cached_property
+    def stand_ins(self) -> dict[str, tuple[str, ...]]:
+        """The fields that a query may give in place of sizes, each with those sizes."""
+        lists = {each.name: self.ragged.replaces[each.name] for each in self.lists if self.ragged}
+        return lists | ({TOTAL_HEADS.name: ("num_heads",)} if TOTAL_HEADS in self.query_sizes else {})
 
     @cached_property
     def query_fields(self) -> tuple[str, ...]:
@@ -150,9 +153,7 @@ class Op:
         for size in self.sizes:
             if shape[size.name] is None:
                 doc = f" ({size.doc})" if size.doc else ""
-                or_list = (
-                    f", or {SEQ_LENS.name}" if self.ragged and size.name in ("batch_size", "isl") else ""
-                )
+                or_list = f", or {SEQ_LENS.name}" * (size.name in self.stand_ins.get(SEQ_LENS.name, ()))
                 raise PerfDBError(f"{self.name} needs {size.name}{doc}{or_list}")
         for constraint in self.constraints:
             require(constraint.holds(shape), partial("{}: {}".format, self.name, constraint.message))
@@ -170,17 +171,15 @@ class Op:
                 point[label.name] = standard(label.name, parse_text(label.name, value))
         shape, batch = self._parse_sizes(query)
         point |= shape
-        if batch and is_ragged(shape):
-            point[SEQ_LENS.name] = batch.isl
-            if any(batch.step):
-                point[PREFIX_LENS.name] = batch.step
+        if self.ragged and batch and is_ragged(shape):
+            point |= self.ragged.listed(batch)
         return self.complete(point) if self.complete else point
 
     def _parse_sizes(self, query: Mapping[str, Any]) -> tuple[dict[str, int], Sequences | None]:
         sizes, batch = self._stated_sizes(query)
-        if batch:  # what the op asks of a sequence, it asks of the shortest
-            isl, step = min(zip(*batch, strict=True), key=sum)
-            self.shape_of(sizes | {"isl": isl, "step": step} | dict.fromkeys(SPREAD_NAMES, 0), _refuse_unless)
+        if self.ragged and batch:  # what the op asks of a sequence, it asks of the shortest
+            shortest = self.ragged.shortest(batch) | dict.fromkeys(SPREAD_NAMES, 0)
+            self.shape_of(sizes | shortest, _refuse_unless)
         return self.shape_of(sizes, _refuse_unless), batch
 
     def _stated_sizes(self, query: Mapping[str, Any]) -> tuple[dict[str, int], Sequences | None]:

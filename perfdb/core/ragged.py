@@ -7,7 +7,7 @@ With equal lengths those four are 0.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -43,14 +43,6 @@ def is_ragged(shape: Mapping[str, Any]) -> Any:
     return shape.get(MAX_KV_LEN.name, 0) > 0
 
 
-def spread_is_possible(shape: Mapping[str, Any]) -> Any:
-    longest, deviation, keys, tiles = (shape[name] for name in SPREAD_NAMES)
-    batch, mean = shape["batch_size"], shape["isl"] + shape["step"]  # rounding may have moved the mean by 1
-    fits_mean = (batch > 1) & (mean - 1 <= longest) & (longest <= batch * (mean + 1))
-    fits_longest = (deviation <= longest) & (keys > 0) & (keys <= longest) & (tiles >= batch)
-    return (longest + deviation + keys + tiles == 0) | (fits_mean & fits_longest)
-
-
 class Sequences(NamedTuple):
     """A batch, with an entry a sequence. In a generation op, `isl` is the KV length and `step` is 0."""
 
@@ -62,6 +54,11 @@ class Sequences(NamedTuple):
 class Ragged:
     """How an op with batch_size, isl and step takes a ragged batch."""
 
+    # The sizes that each list stands in for.
+    replaces: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        SEQ_LENS.name: ("batch_size", "isl"),
+        PREFIX_LENS.name: ("batch_size", "step"),
+    }
     is_context: bool  # a sequence has isl queries after its prefix; else one query, at its end
     key_limit: str | None = None  # the size that bounds the keys a query sees, unless it is 0
 
@@ -95,10 +92,38 @@ class Ragged:
         }
         if len(set(zip(*batch, strict=True))) == 1:
             return means | dict.fromkeys(SPREAD_NAMES, 0)
+        return means | self.spread(batch, others)
+
+    def spread(self, batch: Sequences, others: Mapping[str, Any]) -> dict[str, int]:
         isl, step = np.array(batch, np.float64)
         keys = np.average(self._mean_keys(isl, step, others), weights=isl if self.is_context else None)
         spread = (np.max(isl + step), np.std(isl + step), keys, np.sum(self._score_tiles(isl, step, others)))
-        return means | {name: round(float(value)) for name, value in zip(SPREAD_NAMES, spread, strict=True)}
+        return {name: round(float(value)) for name, value in zip(SPREAD_NAMES, spread, strict=True)}
+
+    def listed(self, batch: Sequences) -> dict[str, list[int]]:
+        """The lists that a point to measure holds."""
+        return {SEQ_LENS.name: batch.isl} | ({PREFIX_LENS.name: batch.step} if any(batch.step) else {})
+
+    def shortest(self, batch: Sequences) -> dict[str, int]:
+        """The sizes of the shortest sequence, as far as an op has rules for them."""
+        isl, step = min(zip(*batch, strict=True), key=sum)
+        return {"isl": isl, "step": step}
+
+    def is_possible(self, shape: Mapping[str, Any]) -> Any:
+        """Whether some batch has the shape's spread."""
+        longest, deviation, keys, tiles = (shape[name] for name in SPREAD_NAMES)
+        batch, mean = self.count(shape), self.length(shape)  # rounding may have moved the mean by 1
+        fits_mean = (batch > 1) & (mean - 1 <= longest) & (longest <= batch * (mean + 1))
+        fits_longest = (deviation <= longest) & (keys > 0) & (keys <= longest) & (tiles >= batch)
+        return (longest + deviation + keys + tiles == 0) | (fits_mean & fits_longest)
+
+    def length(self, shape: Mapping[str, Any]) -> Any:
+        """The mean of the sequences' tokens, cached and new."""
+        return shape["isl"] + shape["step"]
+
+    def count(self, shape: Mapping[str, Any]) -> Any:
+        """The number of sequences."""
+        return shape["batch_size"]
 
     def equal_batch(self, shape: Mapping[str, Any]) -> dict[str, Any]:
         """The batch of equal lengths that does a ragged one's work; its sizes need not be whole.
@@ -118,11 +143,14 @@ class Ragged:
 
     def padding(self, shape: Mapping[str, Any], equal: Mapping[str, Any]) -> Any:
         """A ragged batch's tiles, over a smooth count of its equal batch's."""
-        blocks = 1 + equal["isl"] / TILE if self.is_context else 1
-        smooth = (
-            equal["batch_size"] * blocks * (1 + self._mean_keys(equal["isl"], equal["step"], equal) / TILE)
-        )
-        return np.where(is_ragged(shape), shape[SCORE_TILES.name] / smooth, 1)
+        return np.where(is_ragged(shape), shape[SCORE_TILES.name] / self.smooth_tiles(equal), 1)
+
+    def smooth_tiles(self, equal: Mapping[str, Any]) -> Any:
+        return equal["batch_size"] * self._smooth_tiles(equal["isl"], equal["step"], equal)
+
+    def _smooth_tiles(self, isl: Any, step: Any, others: Mapping[str, Any]) -> Any:
+        blocks = 1 + isl / TILE if self.is_context else 1
+        return blocks * (1 + self._mean_keys(isl, step, others) / TILE)
 
     def _mean_keys(self, isl: Any, step: Any, others: Mapping[str, Any]) -> Any:
         """The keys that a query of one sequence sees, on average."""

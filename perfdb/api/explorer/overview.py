@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from perfdb.api.explorer.menus import FIRST, LAST
 from perfdb.api.explorer.published import PUBLISHED, published
 from perfdb.core.fields import Size
-from perfdb.core.lengths import PREFIX_LENS, SEQ_LENS, Lengths
-from perfdb.core.op import TOTAL_HEADS
+from perfdb.core.lengths import SEQ_LENS, Lengths
 from perfdb.core.records import Series
 from perfdb.ops import declared_ops
 from perfdb.plot.style import Json
@@ -49,12 +48,9 @@ def _stand_ins(op_name: str) -> Json:
     """The fields that a query may give in place of sizes: lists, other sizes, and a table's keys."""
     if (op := declared_ops().get(op_name)) is None:
         return {"lists": [], "alternatives": [], "table_columns": []}
-    whole_lengths = [] if PREFIX_LENS in op.lists else ["step"]
-    replaced = {
-        SEQ_LENS.name: ["batch_size", "isl", *whole_lengths],
-        PREFIX_LENS.name: ["batch_size", "step"],
-        TOTAL_HEADS.name: ["num_heads"],
-    }
+    replaced = op.stand_ins
+    if op.lists == (SEQ_LENS,):  # they are whole lengths
+        replaced = replaced | {SEQ_LENS.name: (*replaced[SEQ_LENS.name], "step")}
 
     def described(fields: Iterable[Lengths | Size]) -> list[Json]:
         return [{"name": field.name, "doc": field.doc, "replaces": replaced[field.name]} for field in fields]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from perfdb.kernels.rpa import absent, attention, inputs, reference
 from perfdb.kernels.rpa.blocks import CHIPS
-from perfdb.kernels.rpa.workload import Workload
+from perfdb.kernels.rpa.workload import lengths_of
 
 CACHE = inputs.Arrays._fields.index("kv_cache")
 
@@ -33,7 +33,7 @@ def ours() -> Kernel:
 
 
 def make_inputs(point: Mapping[str, Any], platform: str) -> Inputs:
-    arrays = inputs.ragged_arrays(point, Workload.of(point).lengths())
+    arrays = inputs.ragged_arrays(point, lengths_of(point))
     return Inputs(arrays, inputs.options_of(point), interpreted=platform != "tpu")
 
 
@@ -64,8 +64,8 @@ def prepare(load: Callable[[], Kernel], batch: Inputs, config: Mapping[str, Any]
 def compile_only(
     load: Callable[[], Kernel], point: Mapping[str, Any], config: Mapping[str, Any], device: str
 ) -> dict[str, Any]:
-    kernel, workload, chip = load(), Workload.of(point), CHIPS[device]
-    types = inputs.array_types(point, int(workload.sequences), int(workload.kv_len))
+    kernel, chip = load(), CHIPS[device]
+    types = inputs.array_types(point, [kv_len for _, kv_len in lengths_of(point)])
     if not kernel.writes_cache:
         types = types._replace(kv_cache=(_merged(types.kv_cache[0]), types.kv_cache[1]))
     compiled = absent.compile_for(chip, _step(kernel, inputs.options_of(point), config), types)

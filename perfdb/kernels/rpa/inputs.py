@@ -32,13 +32,14 @@ class Arrays(NamedTuple):
     distribution: Array
 
 
-def array_types(point: Mapping[str, Any], sequences: int, kv_len: int) -> Arrays:
+def array_types(point: Mapping[str, Any], kv_lens: Sequence[int]) -> Arrays:
     """The (shape, dtype) of each argument. The cache has one page more than the sequences fill."""
     if point["q_dtype"] not in ("bfloat16", "float32") or point["kv_dtype"] not in DTYPES:
         raise NotImplementedError(f"q_dtype must be bfloat16 or float32, and kv_dtype in {', '.join(DTYPES)}")
     q_dtype, kv_dtype = np.dtype(DTYPES[point["q_dtype"]]), np.dtype(DTYPES[point["kv_dtype"]])
     tokens, heads, head_dim = point["max_num_tokens"], point["num_kv_heads"], point["head_dim"]
-    pages, packing = sequences * cdiv(kv_len, point["page_size"]) + 1, 4 // kv_dtype.itemsize
+    sequences, packing = len(kv_lens), 4 // kv_dtype.itemsize
+    pages = sum(cdiv(kv_len, point["page_size"]) for kv_len in kv_lens) + 1
     new = ((tokens, heads, head_dim), kv_dtype)
     cache = (pages, point["page_size"], cdiv(2 * heads, packing), packing, round_up(head_dim, LANES))
     counts = (sequences, sequences * point["pages_per_seq"], sequences + 1, 3)
@@ -60,7 +61,7 @@ def ragged_arrays(point: Mapping[str, Any], lengths: Sequence[tuple[int, int]], 
     `spare` more sequences have room in the arrays, and are not live.
     """
     rng = np.random.default_rng(0)
-    types = array_types(point, len(lengths) + spare, max(kv_len for _, kv_len in lengths))
+    types = array_types(point, [kv_len for _, kv_len in lengths] + [0] * spare)
     arrays = Arrays(*(np.zeros(*shape_and_dtype) for shape_and_dtype in types))
     for new in arrays[:3]:
         new[...] = rng.standard_normal(new.shape, np.float32)
@@ -69,8 +70,8 @@ def ragged_arrays(point: Mapping[str, Any], lengths: Sequence[tuple[int, int]], 
     arrays.cu_q_lens[1 : len(lengths) + 1] = q_lens.cumsum()
     decodes = int(np.cumprod(q_lens == 1).sum())  # only those that lead the batch count
     arrays.distribution[:] = decodes, decodes, len(lengths)
-    pages = 1 + rng.permutation(len(arrays.kv_cache) - 1).reshape(len(arrays.kv_lens), -1)
-    arrays.page_indices.reshape(len(pages), -1)[:, : pages.shape[1]] = pages
+    is_filled = np.arange(point["pages_per_seq"]) * point["page_size"] < arrays.kv_lens[:, None]
+    arrays.page_indices[is_filled.ravel()] = 1 + rng.permutation(len(arrays.kv_cache) - 1)
 
     arrays.kv_cache.view(np.uint8)[...] = 0xFF  # NaN in every floating-point type
     pool = rng.standard_normal(2**16).astype(arrays.kv_cache.dtype)  # quicker to pick from than to draw

@@ -1,5 +1,7 @@
 """Fitting a series' model: first to its rows of equal lengths, then the factor for its ragged ones."""
 
+from dataclasses import replace
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -8,16 +10,15 @@ from perfdb.core.ragged import is_ragged
 from perfdb.model.arrays import Floats, Rows
 from perfdb.model.latency.coordinates import take
 from perfdb.model.latency.fit import fit
-from perfdb.model.latency.model import LatencyModel, Measurements
+from perfdb.model.latency.model import Fit, LatencyModel, Measurements
 from perfdb.model.latency.repeats import combine_repeats
-from perfdb.model.ragged.model import SeriesFit, equal_batches, features_of, without_steps
+from perfdb.model.ragged.model import MIN_RAGGED_SHAPES, SeriesFit, equal_batches, features_of, without_steps
 from perfdb.model.ragged.regression import Regression, fit_regression
 
-MIN_RAGGED_SHAPES = 12  # fewer cannot show how wide a 90% interval must be
 MAX_RAGGED_SHAPES = 600  # that teach the factor; a prediction costs the square of this
 # A spike is off by this ratio, and by so many median errors, which is four standard deviations.
 SPIKE_RATIO, SPIKE_MEDIANS = 1.6, 6
-STAND_IN_STRIDE = 4  # with no equal rows, one ragged shape in so many stands in; the rest teach the factor
+STAND_IN_STRIDE = 4  # where equal rows lack, one ragged shape in so many stands in; the rest teach the factor
 NO_FACTOR = Regression(np.empty((0, 0)), np.empty(0), np.empty(0), signal=0.0, noise=0.0)
 NO_ROWS = Measurements(np.empty((0, 0)), np.empty(0), np.empty(0), np.empty(0, bool))
 
@@ -30,13 +31,10 @@ def fit_series(op: Op, columns: Columns, latency_ms: Floats) -> SeriesFit:
     equal_rows, ragged_rows = np.flatnonzero(~ragged), np.flatnonzero(ragged)
     shapes = combine_repeats(op.with_spread_axes, take(columns, ragged_rows), latency_ms[ragged_rows])
     count, equal = len(shapes.latency_ms), equal_batches(op, shapes.columns)
-    teaching = np.arange(count)
-    if len(equal_rows):
-        equal_fit = fit(op, take(columns, equal_rows), latency_ms[equal_rows])
-    else:
-        stand_ins = teaching[:: STAND_IN_STRIDE if count >= 2 * MIN_RAGGED_SHAPES else 1]
-        equal_fit = fit(op, take(equal, stand_ins), shapes.latency_ms[stand_ins])
-        teaching = np.setdiff1d(teaching, stand_ins)
+    equal_fit, stand_ins = _fit_equal(
+        op, take(columns, equal_rows), latency_ms[equal_rows], equal, shapes.latency_ms
+    )
+    teaching = np.setdiff1d(np.arange(count), stand_ins)
 
     factor, is_spike = NO_FACTOR, np.zeros(count, bool)
     if len(teaching) >= MIN_RAGGED_SHAPES:
@@ -46,6 +44,29 @@ def fit_series(op: Op, columns: Columns, latency_ms: Floats) -> SeriesFit:
         is_spike[spikes] = True
     rows = Measurements(shapes.coordinates, shapes.latency_ms, shapes.repeat_ratio, is_spike)
     return SeriesFit(equal_fit, len(equal_rows), rows, factor)
+
+
+def _fit_equal(
+    op: Op, columns: Columns, latency_ms: Floats, batches: Columns, batches_ms: Floats
+) -> tuple[Fit, Rows]:
+    """The model of equal lengths, and the ragged shapes whose equal `batches` stood in for rows of it.
+
+    They do if most lie beyond the equal rows, as decodes do where only prefills had equal lengths.
+    """
+    count = len(batches_ms)
+    own = fit(op, columns, latency_ms) if len(latency_ms) else None
+    beyond = np.flatnonzero(~LatencyModel(op, own).covers(batches, count)) if own else np.arange(count)
+    if own and len(beyond) <= count / 2:
+        return own, beyond[:0]
+    stand_ins = beyond[:: STAND_IN_STRIDE if count >= 2 * MIN_RAGGED_SHAPES else 1]
+    if own is None:
+        return fit(op, take(batches, stand_ins), batches_ms[stand_ins]), stand_ins
+    sizes = {
+        size.name: np.append(columns[size.name], np.broadcast_to(batches[size.name], count)[stand_ins])
+        for size in op.sizes
+    }
+    joint = fit(op, {**columns, **sizes}, np.append(latency_ms, batches_ms[stand_ins]))
+    return replace(joint, measurements=own.measurements), stand_ins  # a stand-in's shape was never measured
 
 
 def _fit_factor(features: Floats, log_factors: Floats, rows: Rows) -> tuple[Regression, Rows]:

@@ -1,7 +1,7 @@
 """A series' model of all its shapes, ragged or not. docs/models.md explains the design.
 
 A ragged batch takes the time of the equal-length batch of the same work, times a factor that the series'
-ragged rows teach. So ragged rows never change the answer for equal lengths.
+ragged rows teach. So ragged rows change no answer for equal lengths, unless most lie beyond the equal rows.
 """
 
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ from perfdb.model.latency.search import ExactIndex
 from perfdb.model.ragged.regression import Regression
 
 RAGGED_METHOD = "ragged-2"  # raise it when this package's fit changes, so that stored models are fitted again
+MIN_RAGGED_SHAPES = 12  # fewer cannot show how wide a 90% interval must be
 BEYOND_OCTAVES = 0.5  # past the ragged rows' range in any feature; they are scattered, and miss its ends
 # With no ragged rows to learn from, an interval widens by these powers of the longest length over the equal
 # batch's. A kernel that balances tokens loses next to nothing; one that does not, up to that whole ratio.
@@ -44,9 +45,16 @@ def equal_batches(op: Op, columns: Columns) -> Columns:
     return op.ragged.equal_batch(columns) if op.ragged else columns
 
 
-def imbalance(columns: Columns, equal: Columns) -> Floats:
+def imbalance(op: Op, columns: Columns, equal: Columns) -> Floats:
     """The longest sequence's length over that of the equal batch, and 1 at least."""
-    return np.asarray(np.maximum(columns[MAX_KV_LEN.name] / (equal["isl"] + equal["step"]), 1))
+    assert op.ragged
+    return np.asarray(np.maximum(columns[MAX_KV_LEN.name] / op.ragged.length(equal), 1))
+
+
+def is_outside(features: Floats, of_rows: Floats) -> Mask:
+    """Which shapes lie beyond the ragged rows. Both arrays are in octaves."""
+    within = features.clip(of_rows.min(axis=0), of_rows.max(axis=0))
+    return np.asarray((np.abs(features - within) > BEYOND_OCTAVES).any(axis=1))
 
 
 def without_steps(op: Op, equal: Columns, equal_ms: Floats) -> Floats:
@@ -60,9 +68,9 @@ def features_of(op: Op, columns: Columns, equal: Columns, equal_ms: Floats) -> F
     count = len(equal_ms)
     ratios = (
         equal_ms,
-        imbalance(columns, equal),
-        1 + columns[KV_LEN_STD.name] / (columns["isl"] + columns["step"]),
-        columns["batch_size"] / equal["batch_size"],
+        imbalance(op, columns, equal),
+        1 + columns[KV_LEN_STD.name] / op.ragged.length(columns),
+        op.ragged.count(columns) / op.ragged.count(equal),
         op.ragged.padding(columns, equal),
     )
     others = (np.broadcast_to(np.log2(ratio), count) for ratio in ratios)
@@ -125,15 +133,14 @@ class SeriesModel(LatencyModel):
         equal_ms = without_steps(self.op, equal, of_equal.latency_ms)
         factor, features = self._factor, features_of(self.op, columns, equal, equal_ms)
         log_factor, half_width = factor.predict(features)
-        lowest, highest = factor.features.min(axis=0), factor.features.max(axis=0)
-        is_outside = (np.abs(features - features.clip(lowest, highest)) > BEYOND_OCTAVES).any(axis=1)
+        outside = is_outside(features, factor.features)
         is_beyond = (
-            is_outside
+            outside
             | ((of_equal.source == EXTRAPOLATED) & self._has_equal_rows)
             | ~np.asarray(is_ragged(columns))
         )
         # Among the ragged rows, their errors include those of the equal batches. Beyond them, they do not.
-        half_width = np.hypot(half_width, is_outside * np.log(of_equal.high_ms / of_equal.low_ms) / 2)
+        half_width = np.hypot(half_width, outside * np.log(of_equal.high_ms / of_equal.low_ms) / 2)
         latency_ms = equal_ms * np.exp(log_factor)
         return of_equal._replace(
             latency_ms=latency_ms,
@@ -143,9 +150,13 @@ class SeriesModel(LatencyModel):
         )
 
     def _unlearned(self, columns: Columns, equal: Columns, of_equal: Estimates) -> Estimates:
-        ratio = imbalance(columns, equal)
+        ratio, count = imbalance(self.op, columns, equal), len(of_equal.source)
+        is_beyond = np.ones(count, bool)
+        if len(self._ragged.latency_ms) >= MIN_RAGGED_SHAPES:  # they stood in, and so answer for their like
+            coordinates = log_coordinates_of(self.op.with_spread_axes, columns, count)
+            is_beyond = is_outside(coordinates, np.log2(self._ragged.coordinates))
         return of_equal._replace(
             low_ms=of_equal.low_ms / (UNLEARNED_MARGIN * ratio**UNLEARNED_BELOW),
             high_ms=of_equal.high_ms * UNLEARNED_MARGIN * ratio**UNLEARNED_ABOVE,
-            source=np.full(len(of_equal.source), EXTRAPOLATED),
+            source=np.where(is_beyond, EXTRAPOLATED, INTERPOLATED),
         )

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from perfdb.core.bench import Point
 from perfdb.core.fields import Label, Size, parse_text
 from perfdb.core.names import match_key, standard
 from perfdb.core.op import Columns, Constraint, Op, Work
+from perfdb.core.ragged import MAX_KV_LEN
 from perfdb.core.results import Recommendation
 from perfdb.core.rules import Entry, Rule
 from perfdb.kernels.rpa.workload import Workload
 from perfdb.ops.rpa import bench, blocks
+from perfdb.ops.rpa.lengths import MixedBatches
 from perfdb.ops.shared.fields import grid, powers_of_two
 
 FIELDS = (
@@ -36,23 +36,16 @@ SWEPT_TOKENS = 2**19  # 2 GiB of cache at 8 KV heads, which leaves a v5e room
 
 
 def axes(shape: Columns) -> dict[str, Any]:
+    """Servers keep a sequence's room the same when they change the page size, so it counts in tokens."""
     workload = Workload.of(shape)
     given = {field.name: shape[field.name] for field in FIELDS if isinstance(field, Size)}
-    return given | {"num_decodes": workload.decodes, "kv_len": workload.kv_len}
+    room = given.pop("pages_per_seq") * shape["page_size"]
+    return given | {"num_decodes": workload.decodes, "kv_len": workload.kv_len, "max_model_len": room}
 
 
 def work(shape: Columns) -> Work:
     workload = Workload.of(shape)
-    decodes, prompts, chunk, length = (1.0 * count for count in workload)
-    window = np.minimum(shape["sliding_window"] + (shape["sliding_window"] == 0) * length, length)
-
-    def pairs(tokens: Any) -> Any:
-        """The (query, key) pairs among a sequence's first tokens."""
-        growing = np.minimum(tokens, window)
-        return growing * (growing + 1) / 2 + (tokens - growing) * window
-
-    seen = decodes * window + (prompts + 1) * pairs(length) - pairs(length - chunk)
-    read = decodes * window + prompts * length + (chunk > 0) * np.minimum(length, chunk + window - 1)
+    seen, read = workload.pairs(shape["sliding_window"]), workload.keys_read(shape["sliding_window"])
     q_bytes, kv_bytes = (4 / blocks.packing(shape, name) for name in blocks.DTYPE_COLUMNS)
     kv_bytes_per_key = kv_bytes * 2 * shape["num_kv_heads"] * shape["head_dim"]
     new = shape["max_num_tokens"] * (
@@ -61,8 +54,16 @@ def work(shape: Columns) -> Work:
     return Work(
         flops=4 * seen * shape["num_q_heads"] * shape["head_dim"],
         bytes=new + read * kv_bytes_per_key,
-        footprint_bytes=new + workload.sequences * length * kv_bytes_per_key,
+        footprint_bytes=new + 1.0 * workload.sequences * workload.kv_len * kv_bytes_per_key,
     )
+
+
+def costs(shape: Columns) -> tuple[Any, ...]:
+    """A kernel sets up each sequence, fetches each page by itself, and loops over KV heads for a decode."""
+    workload = Workload.of(shape)
+    pages = workload.keys_read(shape["sliding_window"]) / shape["page_size"]
+    decode_keys = workload.decodes * workload.window(shape["sliding_window"])
+    return workload.sequences, pages, decode_keys * shape["num_kv_heads"]
 
 
 def default_sweep() -> Iterator[Point]:
@@ -119,9 +120,15 @@ OPS: tuple[Op, ...] = (
                 lambda s: s["kv_len"] <= s["page_size"] * s["pages_per_seq"],
                 "kv_len exceeds page_size times pages_per_seq",
             ),
+            Constraint(
+                lambda s: s[MAX_KV_LEN.name] <= s["page_size"] * s["pages_per_seq"],
+                "the longest sequence exceeds page_size times pages_per_seq",
+            ),
         ),
+        ragged=MixedBatches(is_context=True, key_limit="sliding_window"),
         axes=axes,
         work=work,
+        costs=costs,
         sweeps={"default": default_sweep, "smoke": smoke_sweep},
         bench=bench.BENCH,
         rule=Rule(from_table, blocks.TABLE, explain=explain),

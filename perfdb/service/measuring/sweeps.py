@@ -10,19 +10,11 @@ from perfdb.core.bench import CASE, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.lengths import LISTS, PREFIX_LENS, SEQ_LENS
 from perfdb.core.names import SERIES_FIELDS
-from perfdb.core.op import TOTAL_HEADS, Op
+from perfdb.core.op import Op
 from perfdb.core.ragged import SPREAD_NAMES
 from perfdb.core.records import to_json
 from perfdb.formats.queries import read_sweep
 from perfdb.ops.shared.fields import grid
-
-# The sizes of a sweep that a field stands in for.
-REPLACES = {
-    TOTAL_HEADS.name: ("num_heads",),
-    SEQ_LENS.name: ("batch_size", "isl"),
-    PREFIX_LENS.name: ("batch_size", "step"),
-}
-LENGTH_FIELDS = {"batch_size", "isl", "step"}
 
 Sweep = str | list[Point] | None  # a name, a file, or the shapes themselves
 
@@ -55,7 +47,7 @@ def sweep_points(op: Op, sweep: Sweep, fields: Mapping[str, Sequence[Any]]) -> l
         raise PerfDBError(f"{listing(fixed)} cannot be set: it comes from the host and from --impl")
     if spread := [name for name in fields if name in SPREAD_NAMES]:
         raise PerfDBError(f"{listing(spread)} cannot be set: it follows from seq_lens")
-    given = {replaced for name in fields for replaced in (name, *REPLACES.get(name, ()))}
+    given = {replaced for name in fields for replaced in (name, *op.stand_ins.get(name, ()))}
     base: Iterable[Point]
     if isinstance(sweep, list):
         if not (base := sweep):
@@ -70,7 +62,9 @@ def sweep_points(op: Op, sweep: Sweep, fields: Mapping[str, Sequence[Any]]) -> l
         raise PerfDBError(f"{shown(sweep)} is neither a file nor a sweep of {op.name} ({listing(op.sweeps)})")
     if SEQ_LENS.name in given:
         given |= {PREFIX_LENS.name, *SPREAD_NAMES}  # a sweep's own are those of other sequences
-    elif given & LENGTH_FIELDS:  # a listed batch has no one size to replace
+    elif any(
+        given.intersection(op.stand_ins[each.name]) for each in op.lists
+    ):  # a listed batch has no one size to replace
         base = (point for point in base if not point.keys() & LISTS.keys())
     kept = ({name: value for name, value in point.items() if name not in given} for point in base)
     points = (op.parse_point(point | chosen) for point in kept for chosen in grid(**fields))

@@ -6,7 +6,7 @@ import pytest
 
 import perfdb
 from tests.support.tpu.isolation import run_offline
-from tests.support.tpu.shapes import NAME, SMALL, blocks, flags, point
+from tests.support.tpu.shapes import HEADS, NAME, SMALL, blocks, flags, point
 
 TINY = SMALL | {"num_kv_heads": 1, "max_num_tokens": 3, "num_decodes": 1, "pages_per_seq": 1}
 # Written by hand from the profiler's schema. It shows what the parser looks for, not what a TPU writes.
@@ -33,7 +33,8 @@ def test_off_a_tpu_measuring_is_refused(tmp_path):
 
 def test_check_only_goes_on_past_an_oversized_config_and_stores_nothing(db, sqlite_url):
     configs = [f"--config={json.dumps(config)}" for config in (blocks(10**6, 8), blocks(1, 2))]
-    done = run_offline("--db", sqlite_url, "collect", NAME, "--check-only", "--json", *flags(TINY), *configs)
+    ragged = flags(HEADS | {"num_kv_heads": 1, "seq_lens": "2,1", "prefix_lens": "3,17"})
+    done = run_offline("--db", sqlite_url, "collect", NAME, "--check-only", "--json", *ragged, *configs)
     report = json.loads(done.stdout)
     assert (report["measured"], report["failed"]) == (2, {"out_of_memory": 1})
     assert report["series"]["device"] == "TPU interpreter"
@@ -64,6 +65,6 @@ def test_with_no_tpu_event_only_the_host_clock_is_offered(offline):
     assert offline("timings_where_no_tpu_event_is_found") == ("eager",)
 
 
-def test_with_no_rows_predict_says_how_to_collect_them(bundled):
+def test_with_no_rows_predict_says_how_to_collect_them(db):
     with pytest.raises(perfdb.PerfDBError, match=f"perfdb collect {NAME}"):
-        bundled.predict(op_name=NAME, device="TPU v6e", **SMALL)
+        db.predict(op_name=NAME, device="TPU v6e", **SMALL)

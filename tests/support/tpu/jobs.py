@@ -16,7 +16,7 @@ from perfdb.collect.worker.process import Measurer
 from perfdb.core.devices import Device
 from perfdb.kernels.rpa import absent, attention, bench, inputs, reference
 from perfdb.kernels.rpa.blocks import CHIPS
-from perfdb.kernels.rpa.workload import Workload
+from perfdb.kernels.rpa.workload import lengths_of
 from tests.support import contract
 from tests.support.tpu.shapes import OP
 
@@ -67,7 +67,7 @@ def reference_against_jax(point, new, kv_len):
 
 def refusal(point, config, **replaced):
     """What our kernel raises, with some arguments of another (shape, dtype)."""
-    types = inputs.array_types(point, 2, 16)._replace(**replaced)
+    types = inputs.array_types(point, [16, 16])._replace(**replaced)
     try:
         with absent.interpreting():
             attention.ragged_paged_attention.trace(*(jax.ShapeDtypeStruct(*t) for t in types), **config)
@@ -77,8 +77,7 @@ def refusal(point, config, **replaced):
 
 def lowered(point, config, device):
     """Our kernel as the TPU compiler would be given it. jax needs no libtpu for that."""
-    workload = Workload.of(point)
-    types = inputs.array_types(point, int(workload.sequences), int(workload.kv_len))
+    types = inputs.array_types(point, [kv_len for _, kv_len in lengths_of(point)])
     with absent.tracing_for(CHIPS[device]):
         traced = attention.ragged_paged_attention.trace(*(jax.ShapeDtypeStruct(*t) for t in types), **config)
         return traced.lower(lowering_platforms=("tpu",)).as_text()

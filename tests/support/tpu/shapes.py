@@ -2,14 +2,8 @@ from perfdb.ops import find_op
 
 NAME = "ragged_paged_attention"
 OP = find_op(NAME)
-SMALL = {
-    "num_q_heads": 4,
-    "num_kv_heads": 2,
-    "head_dim": 128,
-    "page_size": 16,
-    "max_num_tokens": 24,
-    "pages_per_seq": 6,
-}
+HEADS = {"num_q_heads": 4, "num_kv_heads": 2, "head_dim": 128, "page_size": 16}
+SMALL = HEADS | {"max_num_tokens": 24, "pages_per_seq": 6}
 LLAMA = {
     "num_q_heads": 32,
     "num_kv_heads": 8,
