@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from perfdb.core.capacity import Calibration, Estimate, Simulation
+from perfdb.core.capacity import BenchResult, Calibration, Estimate, Simulation
 from perfdb.core.errors import PerfDBError
 from perfdb.core.plans import Plan
 from perfdb.core.results import (
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from perfdb.service.connection import Connection
 
 __all__ = [
+    "BenchResult",
     "Calibration",
     "ConfigTable",
     "Estimate",

@@ -25,7 +25,8 @@ OP_FIELDS_HELP = (
     "`perfdb ops` lists each op's fields."
 )
 OP_SWITCHES = (BORROW,)
-MANY_FILES = "results"  # the field that takes every word which follows no other flag
+MANY_FILES = "results"  # the field that may be given many times
+OPERANDS = (MANY_FILES, "url")  # a command's field of these takes every word which follows no other flag
 
 
 class FieldsCommand(TyperCommand):
@@ -83,11 +84,12 @@ def filters_of(context: typer.Context) -> dict[str, Any]:
     assert isinstance(context.command, FieldsCommand)
     declared = context.command.model_fields()
     switches = [name for name, field in declared.items() if _is_switch(field.annotation)]
+    operand = next((name for name in OPERANDS if name in declared), "")
     values = defaultdict(list)
     for name, value in _pairs(context.args, switches if declared else OP_SWITCHES):
-        if not name and MANY_FILES not in declared:
+        if not (name or operand):
             raise PerfDBError(f"unexpected argument {shown(value)}; fields are given as --name VALUE")
-        values[name or MANY_FILES].append(value)
+        values[name or operand].append(value)
     return {name: each if len(each) > 1 else each[0] for name, each in values.items()}
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from perfdb.cli.output import note, printable, show, show_rows
-from perfdb.core.capacity import Calibration, Estimate, Latency, Part, Simulation
+from perfdb.core.capacity import BenchResult, Calibration, Estimate, Latency, Metrics, Part, Simulation
 from perfdb.core.plans import Option, Plan, cells_of, rounded
 
 WIDEST = 110  # columns; longer lines of prose are hard to read
@@ -24,19 +24,14 @@ def print_estimate(found: Estimate) -> None:
 
 def print_simulation(found: Simulation, has_limits: bool) -> None:
     _print_deployment(found.deployment)
-    latencies = {"TTFT": found.ttft, "TPOT": found.tpot, "ITL": found.itl, "end to end": found.e2e}
-    show_rows([_latency_row(name, each) for name, each in latencies.items() if each], as_json=False)
+    show_rows([_latency_row(name, each) for name, each in _latencies(found).items()], as_json=False)
     print()
-    within = (
-        f"{rounded(found.goodput_requests_per_s)} requests/s; {found.share_within_limits:.1%} meet the limits"
-    )
-    tokens = f"{rounded(found.tokens_per_s)} tokens/s, {rounded(found.tokens_per_s_per_gpu)} a GPU"
     lines = {
         "requests": f"{found.completed:,} in {rounded(found.duration_s)} s",
         "GPUs": found.gpus,
         "rejected": found.rejected or None,
-        "throughput": f"{rounded(found.requests_per_s)} requests/s, {tokens}",
-        "goodput": within if has_limits else None,
+        "throughput": _throughput(found),
+        "goodput": _goodput(found) if has_limits else None,
         "cache": f"{found.mean_cache_use:.0%} in use on average, {found.peak_cache_use:.0%} at the peak",
         "prefix hits": f"{found.cache_hit_rate:.0%} of prompt tokens",
         "preemptions": f"{found.preemptions:,}",
@@ -45,6 +40,33 @@ def print_simulation(found: Simulation, has_limits: bool) -> None:
     }
     show(lines, as_json=False)
     _warn(found.warnings)
+
+
+def print_bench(run: BenchResult) -> None:
+    _print_deployment({"url": run.url, "model": run.model, **run.deployment})
+    rows, predicted = [], _latencies(run.predicted) if run.predicted else {}
+    for name, measured in _latencies(run).items():
+        rows.append(_latency_row(name, measured))
+        if name in predicted:
+            rows += [_latency_row("  predicted", predicted[name]), _error_row(predicted[name], measured)]
+    show_rows(rows, as_json=False)
+    print()
+    lines = {
+        "requests": f"{run.completed:,} in {rounded(run.duration_s)} s",
+        "failed": ", ".join(f"{count:,} {cause}" for cause, count in run.failures.items()),
+        "throughput": _throughput(run),
+        "  predicted": run.predicted and _throughput(run.predicted),
+        "goodput": _goodput(run) if run.limits else None,
+        "prefix hits": None if run.cache_hit_rate is None else f"{run.cache_hit_rate:.0%} of prompt tokens",
+        "preemptions": None if run.preemptions is None else f"{run.preemptions:,}",
+    }
+    for limit in run.limits:
+        found = "none" if limit.measured_ms is None else f"{rounded(limit.measured_ms)} ms"
+        lines[limit.name] = f"{found}, {'within' if limit.is_met else 'MISSES'} {limit.limit_ms:g} ms"
+    if run.limits:
+        lines["limits"] = "met" if run.meets_limits else "missed" + ": requests failed" * bool(run.failed)
+    show(lines, as_json=False)
+    _warn(run.warnings)
 
 
 def print_calibration(found: Calibration) -> None:
@@ -94,6 +116,29 @@ def _print_deployment(deployment: Mapping[str, Any]) -> None:
 
 def _setting(value: object) -> object:
     return f"{value:.3g}" if isinstance(value, float) else value
+
+
+def _latencies(run: Metrics) -> dict[str, Latency]:
+    named = {"TTFT": run.ttft, "TPOT": run.tpot, "ITL": run.itl, "end to end": run.e2e}
+    return {name: latency for name, latency in named.items() if latency}
+
+
+def _throughput(run: Simulation | BenchResult) -> str:
+    each = f", {rounded(run.tokens_per_s_per_gpu)} a GPU" if run.tokens_per_s_per_gpu else ""
+    return f"{rounded(run.requests_per_s)} requests/s, {rounded(run.tokens_per_s)} tokens/s{each}"
+
+
+def _goodput(run: Metrics) -> str:
+    return f"{rounded(run.goodput_requests_per_s)} requests/s; {run.share_within_limits:.1%} meet the limits"
+
+
+def _error_row(predicted: Latency, measured: Latency) -> dict[str, str]:
+    pairs = {name: (value, getattr(measured, name)) for name, value in asdict(predicted).items()}
+    del pairs["low_ms"], pairs["high_ms"]
+    errors = {
+        name.removesuffix("_ms"): f"{ours / real - 1:+.1%}" for name, (ours, real) in pairs.items() if real
+    }
+    return {"ms": "  its error"} | errors
 
 
 def _latency_row(name: str, latency: Latency) -> dict[str, str]:

@@ -71,35 +71,76 @@ class Latency:
     high_ms: float
 
 
-@dataclass(frozen=True, eq=False)
-class Simulation(Readable):
-    """What a deployment does with a workload. Rates are over the time from first arrival to last token."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Metrics(Readable):
+    """What a simulated and a measured run both have. Rates are from the first arrival to the last token."""
 
     ttft: Latency
     tpot: Latency | None  # None if no request has a second token
+    itl: Latency | None  # the gaps between a request's tokens, over all tokens
     e2e: Latency
-    itl: Latency | None = field(kw_only=True)  # the gaps between a request's tokens, over all tokens
     requests_per_s: float
     tokens_per_s: float  # of output
-    tokens_per_s_per_gpu: float
     goodput_requests_per_s: float  # of the requests that meet every limit
-    share_within_limits: float  # of all requests, the rejected ones too
+    share_within_limits: float  # of all requests, also those that were not served
     duration_s: float
     completed: int
+    overloaded: bool  # the queue only grows, so a longer run would have longer latencies
+    warnings: list[str]
+    requests: "pd.DataFrame" = field(repr=False)
+    timeline: "pd.DataFrame" = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Simulation(Metrics):
+    """What a deployment does with a workload."""
+
+    tokens_per_s_per_gpu: float
     rejected: int  # these can never fit in the cache
     preemptions: int
     mean_cache_use: float  # the share of the cache that running requests hold
     peak_cache_use: float  # on the fullest attention rank
     cache_hit_rate: float  # the share of prompt tokens found in the prefix cache
-    overloaded: bool  # the queue only grows, so a longer run would have longer latencies
     gpus: int
     validated: bool
     extrapolated_share: float  # of the GPU's time, that priced beyond the tables' shapes
     deployment: dict[str, str | int | float | bool]
-    warnings: list[str]
-    requests: "pd.DataFrame" = field(repr=False)
-    timeline: "pd.DataFrame" = field(repr=False)
     steps: "pd.DataFrame | None" = field(default=None, repr=False)  # with record_steps
+
+
+@dataclass(frozen=True)
+class LimitCheck:
+    """A limit beside what was measured. `measured_ms` is None if no request has that latency."""
+
+    name: str  # such as "p99 TTFT"
+    limit_ms: float
+    measured_ms: float | None
+    is_met: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BenchResult(Metrics):
+    """What a running server did with a workload. What the server does not tell is None."""
+
+    url: str  # with no credentials
+    model: str  # as the server names it
+    deployment: dict[str, str | int | float | bool]  # the settings that the server tells
+    concurrency: int | None  # the clients of a closed loop
+    paced: bool  # those clients also kept to a rate
+    failed: int
+    failures: dict[str, int]  # how many failed for each cause
+    rejected: int  # of the failed, those that the server refused as they were, as beyond its context
+    interrupted: bool  # by Ctrl-C; the requests that it cut off have an error, but have not failed
+    limits: list[LimitCheck]
+    meets_limits: bool | None  # each of them, with no request failed; None with no limits
+    cache_hit_rate: float | None
+    preemptions: int | None
+    gpus: int | None  # of the deployment that was given
+    tokens_per_s_per_gpu: float | None
+    processes: int  # of the client
+    client_limited: bool  # the client did not keep up, so the latencies are not the server's alone
+    predicted: Simulation | None = field(repr=False)  # of the same load, on the deployment that was given
+    tokens: "pd.DataFrame" = field(repr=False)  # each token's request, time_s and gap_ms
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A simulation as JSON, where each frame is a list of objects and a missing latency is null."""
+"""A run as JSON, where each frame is a list of objects and a missing latency is null."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from perfdb.core.capacity import Latency, Simulation
+from perfdb.core.capacity import BenchResult, Latency, Metrics, Simulation
 from perfdb.core.results import result_of
 from perfdb.formats.writing import json_rows
 
@@ -16,9 +16,9 @@ ROWS_AT_ONCE = 20_000
 LATENCIES = ("ttft", "tpot", "itl", "e2e")
 
 
-def summary_json(simulation: Simulation) -> dict[str, Any]:
+def summary_json(run: Metrics) -> dict[str, Any]:
     """All but the frames."""
-    values = {name: value for name, value in vars(simulation).items() if name not in FRAMES}
+    values = {name: value for name, value in vars(run).items() if name not in (*FRAMES, "tokens")}
     return values | {name: values[name] and asdict(values[name]) for name in LATENCIES}
 
 
@@ -26,6 +26,16 @@ def simulation_json(simulation: Simulation) -> dict[str, Any]:
     frames = {name: getattr(simulation, name) for name in FRAMES}
     return summary_json(simulation) | {
         name: None if frame is None else json_rows(frame) for name, frame in frames.items()
+    }
+
+
+def bench_json(run: BenchResult) -> dict[str, Any]:
+    """All but each token's time, and the prediction's frames."""
+    return summary_json(run) | {
+        "limits": [asdict(limit) for limit in run.limits],
+        "predicted": run.predicted and summary_json(run.predicted),
+        "requests": json_rows(run.requests),
+        "timeline": json_rows(run.timeline),
     }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from plotly.graph_objects import Figure
 
-from perfdb.core.capacity import Simulation
+from perfdb.core.capacity import BenchResult, Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.plot.comparisons import comparison_figure
 from perfdb.plot.curves import curve_figure
@@ -84,8 +84,8 @@ def configs(
     return Figure(configs_figure(db, fields | {"x": x, "y": y, "color": color}))
 
 
-def timeline(simulation: Simulation, /) -> Figure:
-    """What `db.simulate` returned, over time: percentiles of TTFT and TPOT, the queue and the cache."""
+def timeline(simulation: Simulation | BenchResult, /) -> Figure:
+    """A result of `simulate` or `bench` over time: percentiles of TTFT and TPOT, the queue and the cache."""
     return Figure(timeline_figure(simulation))
 
 

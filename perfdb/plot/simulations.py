@@ -1,9 +1,9 @@
-"""A simulation: how its latencies are distributed, and they, its queue and its cache over time."""
+"""A run: how its latencies are distributed, and they, its queue and its cache over time."""
 
 import numpy as np
 import pandas as pd
 
-from perfdb.core.capacity import Simulation
+from perfdb.core.capacity import BenchResult, Simulation
 from perfdb.plot.style import ALARM, COLORS, Caption, Json, axis, figure
 
 WINDOWS = 60  # of time, over which percentiles are taken
@@ -29,37 +29,51 @@ def distribution_figure(simulation: Simulation, latency: str) -> Json:
     )
 
 
-def timeline_figure(simulation: Simulation) -> Json:
-    requests, state = simulation.requests, simulation.timeline
+def timeline_figure(run: Simulation | BenchResult) -> Json:
+    """A client cannot see the cache, so a measured run has no panel for it. Its prediction is dotted."""
+    panels = PANELS if isinstance(run, Simulation) else PANELS[:-1]
+    traces = _latency_lines(run.requests)
+    if isinstance(run, BenchResult) and run.predicted:
+        traces += [
+            line
+            | {"name": f"{line['name']} predicted", "mode": "lines", "line": line["line"] | {"dash": "dot"}}
+            for line in _latency_lines(run.predicted.requests)
+        ]
+    state = run.timeline
+    traces += [
+        _line("running", state["time_s"], state["running"], 3, COLORS[4]),
+        _line("waiting", state["time_s"], state["waiting"], 3, ALARM),
+    ]
+    layout: Json = {"xaxis": axis("seconds from the first request", anchor=f"y{len(panels)}")}
+    for panel, title in enumerate(panels, 1):
+        top = 1 - (panel - 1) * (1 + GAP) / len(panels)
+        domain = [max(0, top + GAP - (1 + GAP) / len(panels)), top]
+        layout[f"yaxis{panel if panel > 1 else ''}"] = axis(title, domain=domain, rangemode="tozero")
+    if isinstance(run, Simulation):
+        traces.append(_line("cache", state["time_s"], state["cache_use"], 4, COLORS[3]) | {"fill": "tozeroy"})
+        layout["yaxis4"] |= {"tickformat": ".0%", "range": [0, 1]}
+        heading = f"{run.deployment['model']} on {run.gpus} x {run.deployment['device']}"
+    else:
+        heading = f"{run.model} at {run.url}"
+    notes = [
+        str(run.deployment.get("framework", "")),
+        f"{run.completed:,} requests, with latencies by their time of arrival",
+        "the queue only grows" * run.overloaded,
+    ]
+    return figure(traces, Caption(heading, notes), **layout, height=820, hovermode="x")
+
+
+def _latency_lines(requests: pd.DataFrame) -> list[Json]:
     arrival_s = requests["arrival_s"] - requests["arrival_s"].min()
     windows = requests.assign(arrival_s=arrival_s).groupby(
         pd.cut(arrival_s, int(np.clip(len(requests) // FEWEST_IN_A_WINDOW, 1, WINDOWS))), observed=True
     )
-    traces = [
+    return [
         _line(name, windows["arrival_s"].mean(), windows[latency].quantile(share), panel, color)
         | {"mode": "lines+markers", "marker": {"size": 4}, "legendgroup": name, "showlegend": panel == 1}
         for panel, latency in ((1, "ttft_ms"), (2, "tpot_ms"))
         for (name, share), color in zip(PERCENTILES.items(), COLORS, strict=False)
     ]
-    traces += [
-        _line("running", state["time_s"], state["running"], 3, COLORS[4]),
-        _line("waiting", state["time_s"], state["waiting"], 3, ALARM),
-        _line("cache", state["time_s"], state["cache_use"], 4, COLORS[3]) | {"fill": "tozeroy"},
-    ]
-    layout: Json = {"xaxis": axis("seconds from the first request", anchor="y4")}
-    for panel, title in enumerate(PANELS, 1):
-        top = 1 - (panel - 1) * (1 + GAP) / len(PANELS)
-        domain = [max(0, top + GAP - (1 + GAP) / len(PANELS)), top]
-        layout[f"yaxis{panel if panel > 1 else ''}"] = axis(title, domain=domain, rangemode="tozero")
-    layout["yaxis4"] |= {"tickformat": ".0%", "range": [0, 1]}
-    deployment = simulation.deployment
-    heading = f"{deployment['model']} on {simulation.gpus} x {deployment['device']}"
-    notes = [
-        str(deployment["framework"]),
-        f"{simulation.completed:,} requests, with latencies by their time of arrival",
-        "the queue only grows" * simulation.overloaded,
-    ]
-    return figure(traces, Caption(heading, notes), **layout, height=820, hovermode="x")
 
 
 def _line(name: str, x: pd.Series, y: pd.Series, panel: int, color: str) -> Json:

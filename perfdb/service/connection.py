@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import pandas as pd
 
-from perfdb.core.capacity import Calibration, Estimate, Simulation
+from perfdb.core.capacity import BenchResult, Calibration, Estimate, Simulation
 from perfdb.core.names import BORROW
 from perfdb.core.plans import Plan
 from perfdb.core.results import ConfigTable, ImportReport, Prediction, Progress, Recommendation, RunReport
@@ -16,9 +16,10 @@ from perfdb.service.signatures import LazyModule, takes
 
 if TYPE_CHECKING:
     from perfdb.collect.own.finding import Measurable
-    from perfdb.service.capacity import devices, files, keywords
+    from perfdb.service.capacity import benching, devices, files, keywords
     from perfdb.service.measuring.sinks import Sink
 else:  # the serving code loads only for those who call it
+    benching = LazyModule("perfdb.service.capacity.benching")
     devices = LazyModule("perfdb.service.capacity.devices")
     files = LazyModule("perfdb.service.capacity.files")
     keywords = LazyModule("perfdb.service.capacity.keywords")
@@ -308,6 +309,16 @@ class Connection(ABC):
         with (done, total).
         """
         return self.capacity.simulate(files.with_files_read(query), progress)
+
+    @takes(lambda: keywords.Bench)
+    def bench(self, /, *, progress: Progress | None = None, **query: Any) -> BenchResult:
+        """Send a load to a running OpenAI-compatible server, from this machine, and measure its latencies.
+
+        Give its url, and a load as `simulate` takes it. The API key is that in OPENAI_API_KEY. With model,
+        device and framework, the result's `predicted` is the simulation of the same load. Limits are as
+        `plan` takes them, and give `meets_limits`. Ctrl-C returns what was measured so far.
+        """
+        return benching.bench(query, self.simulate, progress)
 
     @takes(lambda: keywords.Plan)
     def plan(self, /, *, progress: Progress | None = None, **query: Any) -> Plan:

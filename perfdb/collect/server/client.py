@@ -54,10 +54,12 @@ class ServerClient:
         model: str | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
         processes: int | None = None,
+        ignore_eos: bool = True,
     ) -> None:
         endpoint = Endpoint.of(url)
         self.url, self._timeout_s, self._processes = endpoint.url, timeout_s, processes
-        self._dialect = DIALECTS[0]
+        self._dialects = [each for each in DIALECTS if ignore_eos or "ignore_eos" not in each]
+        self._dialect = self._dialects[0]
         self._senders = Senders(endpoint)
         try:
             self._card = self._model_card(served_model, model)
@@ -171,7 +173,7 @@ class ServerClient:
         return bases[0]
 
     def _probe(self) -> None:
-        dialects, failed = iter(DIALECTS), list[Answer]()
+        dialects, failed = iter(self._dialects), list[Answer]()
         self._dialect = next(dialects)
         while (answer := self._rehearse([WARM_UP_ISL[0]])[0]).cause:
             if answer.cause in REFUSED and (simpler := next(dialects, None)) is not None:

@@ -20,13 +20,13 @@ class Endpoint:
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
-    def of(cls, url: str) -> Self:
+    def of(cls, url: object) -> Self:
         """Takes a user and password from the URL, or else the API key from the environment.
 
         No refusal repeats the URL, since it may hold a password.
         """
         try:
-            parts = urlsplit(url.strip())
+            parts = urlsplit(str(url).strip())
             is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             is_valid = False

@@ -69,17 +69,19 @@ class Recording(Latencies):
 
     @property
     def failures(self) -> dict[str, int]:
-        """The number of requests for each cause, the commonest first."""
-        return dict(Counter(answer.cause for answer in self.answers if answer.cause).most_common())
+        """The number of requests for each cause, the commonest first. Stopping a run fails none."""
+        causes = Counter(answer.cause for answer in self.answers if answer.cause)
+        return {cause: count for cause, count in causes.most_common() if cause not in (CUT_OFF, NOT_SENT)}
 
     @cached_property
     def gaps(self) -> Gaps:
-        values_ms = np.concatenate(self._gaps_ms)
+        values_ms = np.concatenate(self.gaps_ms)
         return Gaps(values_ms, np.ones(len(values_ms)))
 
     def long_gaps(self, limit_ms: float) -> Floats:
-        return np.array([np.count_nonzero(gaps_ms > limit_ms) for gaps_ms in self._gaps_ms], float)
+        return np.array([np.count_nonzero(gaps_ms > limit_ms) for gaps_ms in self.gaps_ms], float)
 
     @cached_property
-    def _gaps_ms(self) -> list[Floats]:
+    def gaps_ms(self) -> list[Floats]:
+        """Each request's own gaps."""
         return [np.empty(0) if answer.cause else 1000 * np.diff(answer.token_s) for answer in self.answers]

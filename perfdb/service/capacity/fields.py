@@ -12,6 +12,7 @@ from perfdb.core.plans import Mode
 from perfdb.core.values import (
     CHOICE,
     REAL,
+    WHOLE,
     Checked,
     Count,
     CountOrZero,
@@ -36,6 +37,7 @@ from perfdb.serving.workloads.workload import Metric
 Query = Mapping[str, Any]
 
 MAX_RESULTS = 64  # in one calibration
+MAX_PROCESSES = 64  # of the client of a running server
 _LIMIT = re.compile(
     r"max_(?P<latency>ttft|tpot|itl|e2e)(_p(?P<percentile>\d{1,2}([._]\d{1,3})?|100))?_ms", re.ASCII
 )
@@ -270,6 +272,34 @@ class SimulateFields(LoadFields, DeploymentFields):
     record_steps: Switch = Field(
         default=False, title="Record steps", description="Whether to keep a row for each step that ran"
     )
+
+
+class ServerFields(Arguments):
+    """A running server, and how the client drives it."""
+
+    url: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
+        repr=False, title="URL", description="Of an OpenAI-compatible server, such as http://127.0.0.1:8000"
+    )
+    served_model: Line | None = _optional("Served model", "Which of the server's models, if it has several")
+    timeout: Positive = Field(
+        default=600.0, title="Time-out, s", description="The seconds after which a request has failed"
+    )
+    processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), WHOLE] | None = _optional(
+        "Client processes", "That send; by default one for each 20,000 tokens a second"
+    )
+
+
+class BenchFields(LoadFields, DeploymentFields, ServerFields):
+    """The deployment is optional, and is only simulated."""
+
+    model_config = ConfigDict(extra="allow")
+    call = "bench"
+
+    model: Described | None = _optional(  # type: ignore[assignment]
+        "Model", "With device and framework, the deployment whose simulation is shown beside the run"
+    )
+    device: Described | None = _optional("GPU", "Of that deployment")  # type: ignore[assignment]
+    framework: Text | None = _optional("Engine", "Of that deployment")  # type: ignore[assignment]
 
 
 class PlanFields(LoadFields):

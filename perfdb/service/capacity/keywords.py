@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from perfdb.core.results import Progress
 from perfdb.service.capacity.fields import (
+    BenchFields,
     CalibrateFields,
     EstimateFields,
     PercentileLimits,
@@ -39,6 +40,12 @@ class Estimate(Keywords, EstimateFields):
 class Simulate(WithProgress, PercentileLimits, SimulateFields):
     model: Source
     device: Source
+
+
+class Bench(WithProgress, PercentileLimits, BenchFields):
+    url: str
+    model: Source | None = None
+    device: Source | None = None
 
 
 class Plan(WithProgress, PercentileLimits, PlanFields):
