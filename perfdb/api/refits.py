@@ -1,12 +1,13 @@
 """Bringing the models that a worker holds up to date, before a query has to ask for it."""
 
+import logging
 import time
 from contextlib import suppress
 
 import anyio
 
 from perfdb.connections.local import Database
-from perfdb.core.errors import PerfDBError
+from perfdb.core.errors import PerfDBError, with_notes
 from perfdb.service.query.catalog import POLL_S
 
 
@@ -23,7 +24,7 @@ def catch_up(database: Database, wait_s: float = 0) -> None:
 
 async def follow_writes(database: Database) -> None:
     """Waits for a lull, so that a stream of uploads does not keep every worker fitting."""
-    seen = -1
+    seen, outage = -1, ""
 
     def look() -> None:
         nonlocal seen
@@ -34,6 +35,11 @@ async def follow_writes(database: Database) -> None:
 
     own_thread = anyio.CapacityLimiter(1)
     while True:
-        with suppress(PerfDBError):
+        try:
             await anyio.to_thread.run_sync(look, limiter=own_thread)
+            outage = ""
+        except PerfDBError as error:
+            if with_notes(error) != outage:  # replies do not say why, so the log does
+                outage = with_notes(error)
+                logging.getLogger(__name__).warning(outage)
         await anyio.sleep(POLL_S / 2)

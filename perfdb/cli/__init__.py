@@ -11,7 +11,7 @@ import typer
 import perfdb
 from perfdb.cli import commands
 from perfdb.cli.output import note, warnings_as_notes
-from perfdb.core.errors import PerfDBError
+from perfdb.core.errors import PerfDBError, with_notes
 
 
 def _print_version(asked: bool) -> None:
@@ -54,5 +54,5 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings_as_notes():
             build_app()(arguments, prog_name="perfdb")
     except PerfDBError as error:
-        note(f"error: {error}")
+        note(f"error: {with_notes(error)}")
         sys.exit(1)

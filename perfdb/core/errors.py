@@ -24,6 +24,11 @@ class PerfDBError(Exception):
         self.code: Code = code
 
 
+def with_notes(error: PerfDBError) -> str:
+    """Returns the message with its notes, which a server never sends to its clients."""
+    return "".join([str(error), *(f" ({note})" for note in getattr(error, "__notes__", ()))])
+
+
 def shown(value: object, limit: int = 60) -> str:
     """Quote a user's value in a message: escaped, and cut short if it is long."""
     text = repr(str(value))

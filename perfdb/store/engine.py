@@ -25,7 +25,11 @@ EXAMPLES = "sqlite:///perf.db, postgresql://user@host/name or http://host:8000"
 
 
 class Engine:
-    """Connections whose failures come out as PerfDBError, with no password in the message."""
+    """Connections whose failures come out as PerfDBError.
+
+    Only a failure to open it names the database. Later ones may reach a server's clients, so they keep its
+    URL and PostgreSQL's own words, which name users and hosts, in a note. No text ever holds a password.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -33,11 +37,13 @@ class Engine:
         except (sa.exc.ArgumentError, ValueError):
             raise PerfDBError(f"the database URL cannot be read; it should look like {EXAMPLES}") from None
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
-        self.name = parsed.difference_update_query(["password"]).render_as_string(hide_password=True)
+        self.name = (parsed if self.is_sqlite else parsed.set(query={})).render_as_string(hide_password=True)
         self._engine = sqlite_engine(parsed) if self.is_sqlite else _postgresql(parsed)
         self.in_memory = self.is_sqlite and is_in_memory(parsed)
         self._old_tables: Tables | None = None
+        self._is_open = False
         self._migrate()
+        self._is_open = True
 
     def close(self) -> None:
         self._engine.dispose()
@@ -56,7 +62,7 @@ class Engine:
     def write(self, wait_s: float = WRITE_WAIT_S) -> Iterator[sa.Connection]:
         """A transaction that commits at the end, or not at all."""
         if self._old_tables:
-            raise PerfDBError(f"cannot write to the database {self.name}: it is read-only", "read_only")
+            raise PerfDBError("cannot write to the database: it is read-only", "read_only")
         with self._connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(wait_s * 1000)}")
@@ -76,7 +82,12 @@ class Engine:
             original = getattr(error, "orig", error)
             cause, code = str(original).partition("\n")[0], _code_of(original)
             verb = "write to" if code == "read_only" else "use"
-            raise PerfDBError(f"cannot {verb} the database {self.name}: {cause}", code) from None
+            if not self._is_open:
+                raise PerfDBError(f"cannot {verb} the database {self.name}: {cause}", code) from None
+            kind = cause if isinstance(original, sqlite3.Error) else type(original).__name__
+            refusal = PerfDBError(f"cannot {verb} the database: {kind}", code)
+            refusal.add_note(f"{self.name}: {cause}")
+            raise refusal from None
 
     def tables(self, connection: sa.Connection) -> Tables:
         """What to read from. A database that this process cannot migrate may be migrated by another."""

@@ -1,6 +1,7 @@
 """Servers that a test can kill and restart, or reach into."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -75,6 +76,32 @@ def pool_events(address):
         each for family in families for each in family.samples if each.name == "perfdb_pool_events_total"
     )
     return Counter({(each.labels["work"], each.labels["event"]): each.value for each in samples})
+
+
+def example_requests(method, path, route):
+    """The arguments of httpx's `request` for each example of a route in /openapi.json."""
+
+    def examples_of(described):
+        named = [example["value"] for example in described.get("examples", {}).values()]
+        return named or described.get("schema", {}).get("examples", [])
+
+    parameters, given = route.get("parameters", []), {"path": {}, "query": {}, "header": {}}
+    for parameter in parameters:
+        for value in examples_of(parameter)[:1]:
+            given[parameter["in"]][parameter["name"]] = value
+    bodies = [
+        (body if isinstance(body, str) else json.dumps(body), {"content-type": media_type})
+        for media_type, content in route.get("requestBody", {}).get("content", {}).items()
+        for body in examples_of(content)
+    ]
+    if "requestBody" in route:
+        assert bodies, 'its body needs "examples"'
+    elif parameters:
+        assert any(given.values()), "its parameters need examples; see perfdb/api/schemas.py"
+    line = {"method": method, "url": path.format(**given["path"]), "params": given["query"]}
+    return [
+        line | {"content": body, "headers": given["header"] | kind} for body, kind in bodies or [(None, {})]
+    ]
 
 
 def unshared(*namespaces):

@@ -47,8 +47,9 @@ UPLOAD_EXAMPLE = (
     "tp_size,step,latency\n"
     "VLLM,0.12.0,NVIDIA L40S,context_mla,vllm_triton_mla,float16,float16,32,1,1,4,0,0.5023519992828369\n"
 )
-UPLOAD_BODIES: dict[str, Any] = {kind: {"schema": {}} for kind in UPLOAD_TYPES} | {
-    "text/csv": {"schema": {"type": "string"}, "examples": example(UPLOAD_EXAMPLE)}
+FILE = {"schema": {"type": "string", "format": "binary"}}
+UPLOAD_BODIES: dict[str, Any] = dict.fromkeys([*UPLOAD_TYPES, "application/octet-stream"], FILE) | {
+    "text/csv": {"schema": {"type": "string"}, "examples": example(UPLOAD_EXAMPLE)},
 }
 
 

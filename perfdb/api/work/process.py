@@ -1,6 +1,7 @@
 """The template process, and the processes that it forks to run jobs. `runners.InProcesses` starts it."""
 
 import importlib
+import logging
 import os
 import pickle
 import pkgutil
@@ -96,7 +97,11 @@ def _outcome(call: bytes, pipe: Connection) -> bytes:
 def _database() -> "Database":
     from perfdb.connections.opening import open_database
 
-    return open_database(None)
+    try:
+        return open_database(None)
+    except PerfDBError as error:  # whose message names the database
+        logging.getLogger(__name__).warning(error)
+        raise PerfDBError("cannot use the database; the server's log says why", "unavailable") from None
 
 
 if __name__ == "__main__":

@@ -15,11 +15,12 @@ import pytest
 import perfdb
 from perfdb.core.records import Record, Run, SeriesKey
 from perfdb.formats.records import dump_record
+from perfdb.formats.wire import JSON_LINES
 from perfdb.service.measuring import spool
 from perfdb.service.measuring.sinks import FileSink
 from tests.support.postgres import Postgres, find_programs
 from tests.support.samples import PERFDB_WITH_TEST_OPS, TOKEN, free_port, sample_rows, wait_until
-from tests.support.servers import Server, serving_in_thread, unshared
+from tests.support.servers import AUTHORIZED, Server, example_requests, serving_in_thread, unshared
 
 SERIES = SeriesKey.of(
     {"framework": "x", "version": "1", "device": "Chip", "op_name": "norm", "kernel_source": "k"}
@@ -104,17 +105,29 @@ def test_kill_9_of_the_server(url, any_db):
     assert stored(any_db) == sorted(writers.acknowledged)
 
 
+def every_reply(address, accept="*/*"):
+    """Of each route that needs the database, to its example. The pool's processes start only now."""
+    with httpx.Client(base_url=address, headers=AUTHORIZED | {"accept": accept}, timeout=60) as http:
+        paths = http.get("/openapi.json").json()["paths"]
+        return [
+            http.request(**request)
+            for path in paths.keys() - {"/metrics"}
+            for method, route in paths[path].items()
+            for request in example_requests(method, path, route)
+        ] + [http.get(f"/explorer/{route}") for route in ("catalog", "shape", "figures/curve")]
+
+
 def test_a_postgresql_restart_gives_503_and_then_recovers(tmp_path):
     postgres, log = Postgres(), tmp_path / "log"
-    url = postgres.new_database().replace("perfdb@", "perfdb:hunter2@")
+    url = postgres.new_database().replace("perfdb@", "perfdb:hunter2@") + "?sslpassword=hunter2"
     try:
         with log.open("w") as file, Server(url, log=file) as server:
             with Writers(server.address).writing() as writers:
                 postgres.stop()
                 try:
                     time.sleep(1)
-                    routes = ["healthz", "v1/series", "v1/predict?op_name=norm&tokens=1", "metrics"]
-                    *refused, metrics = [httpx.get(f"{server.address}/{r}", timeout=60) for r in routes]
+                    refused, streamed = every_reply(server.address), every_reply(server.address, JSON_LINES)
+                    metrics = httpx.get(f"{server.address}/metrics", timeout=60)
                 finally:
                     postgres.start()
             with perfdb.connect(server.address) as client:
@@ -123,8 +136,11 @@ def test_a_postgresql_restart_gives_503_and_then_recovers(tmp_path):
         postgres.remove()
     assert {(r.status_code, r.json()["error"]["code"]) for r in refused} == {(503, "unavailable")}
     assert "perfdb_database_up 0" in metrics.text
-    said = log.read_text() + "".join(response.text for response in refused)
-    assert not [secret for secret in ("hunter2", TOKEN, "Traceback") if secret in said]
+    replies = "".join(f"{reply.headers}{reply.text}" for reply in [*refused, *streamed, metrics])
+    private = ("postgresql:", "perfdb@", "127.0.0.1", f"port {postgres.port}", "test_", "hunter2")
+    assert not [text for text in private if text in replies]
+    assert f"127.0.0.1:{postgres.port}" in log.read_text()
+    assert not [secret for secret in ("hunter2", TOKEN, "Traceback") if secret in log.read_text()]
 
 
 def test_a_postgresql_dump_restores(postgres):
