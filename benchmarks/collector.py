@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from perfdb.collect.collector import Collector
+from perfdb.collect.collector import Collector, Setup
 from perfdb.collect.worker.jobs import Job
 from perfdb.ops import find_op
 from perfdb.service.measuring.sweeps import sweep_points
@@ -20,7 +20,7 @@ def main() -> None:
     ]
     collections = []
     for _ in range(2):
-        with Collector(op, "triton") as collector:
+        with Collector(Setup(op, "triton")) as collector:
             for point in points:  # compile
                 collector.worker.run(Job(point, collector.default_config(point), None))
             started = time.monotonic()

@@ -25,8 +25,18 @@ from perfdb.model.latency.coordinates import take
 from perfdb.model.latency.fit import fit
 from perfdb.model.latency.model import INTERPOLATED, LatencyModel
 from perfdb.model.latency.repeats import DistinctShapes, combine_repeats
-from perfdb.model.latency.roughness import FIGURES, ODD, ON_GRID, ROUND, Margins, OpRoughness, kinds_of_sizes
-from perfdb.model.latency.roughness_fit import MIN_OFF_GRID_SHAPES, margins_needed, off_grid
+from perfdb.model.latency.roughness import (
+    FIGURES,
+    MIN_OFF_GRID_SHAPES,
+    ODD,
+    ON_GRID,
+    ROUND,
+    Margins,
+    OpRoughness,
+    kinds_of_sizes,
+    margins_needed,
+    off_grid,
+)
 from perfdb.ops import op_of
 from perfdb.service.data.importing import bundled_files, import_paths
 

@@ -20,7 +20,7 @@ import pandas as pd
 
 from benchmarks.moe_tuning import CASES, MOE, latencies_ms
 from perfdb import PerfDBError
-from perfdb.collect.collector import Collector, shape_of
+from perfdb.collect.collector import Collector, Setup, shape_of
 from perfdb.connections.opening import open_database
 from perfdb.core.bench import Config, Point
 from perfdb.core.paths import shipped
@@ -67,7 +67,7 @@ def predictions() -> Iterator[tuple[str, Point, Config]]:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     rows = []
-    with Collector(MOE, "vllm") as collector:
+    with Collector(Setup(MOE, "vllm")) as collector:
         for group, point, config in predictions():
             configs = {"predicted": config, "default": collector.default_config(point)}
             rows.append({"group": group, **point, **latencies_ms(collector, point, configs)})

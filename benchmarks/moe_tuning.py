@@ -23,15 +23,15 @@ import numpy as np
 import pandas as pd
 
 import perfdb
-from perfdb.collect.collector import Collector
+from perfdb.collect.collector import Collector, Setup
 from perfdb.core.bench import Config, Point
 from perfdb.formats.records import dump_record
 from perfdb.ops import find_op
 from perfdb.ops.experts.engine_files import TOKENS, config_of, file_name, key_of
 from perfdb.service.connection import Connection
 from perfdb.service.measuring import tuning
-from perfdb.service.measuring.monitor import Monitor
 from perfdb.service.measuring.options import TuneOptions
+from perfdb.service.measuring.running import Monitor
 from perfdb.service.measuring.sinks import ConnectionSink
 from perfdb.service.measuring.sweeps import choose_points
 
@@ -103,7 +103,7 @@ def run_case(fields: dict[str, Any], budget_s: float, folder: str, out: Path) ->
     layer = choose_points(MOE, None, {name: [value] for name, value in fields.items()}, None, None)[0]
     os.environ["TRITON_CACHE_DIR"] = f"{folder}/triton"  # compiling is part of the budget
     tuned, rows = tuned_table(fields, layer, budget_s, folder, out), {}
-    with Collector(MOE, "vllm") as collector:
+    with Collector(Setup(MOE, "vllm")) as collector:
         shipped = shipped_table(layer, collector.host.device.name)
         for tokens in shipped or tuned:
             point = layer | {TOKENS: tokens}

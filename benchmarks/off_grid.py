@@ -10,7 +10,7 @@ from perfdb.core.ragged import is_ragged
 from perfdb.model.latency.coordinates import take
 from perfdb.model.latency.evaluation import score
 from perfdb.model.latency.repeats import combine_repeats
-from perfdb.model.latency.roughness_fit import off_grid
+from perfdb.model.latency.roughness import off_grid
 from perfdb.ops import op_of
 from perfdb.service.data.importing import bundled_files, import_paths
 from perfdb.service.query.models import usable_rows

@@ -16,7 +16,7 @@ import torch
 from torch.nn.functional import embedding, linear
 
 from perfdb.collect.runtimes.cuda import CudaRuntime
-from perfdb.collect.runtimes.cuda_common import captured, timed
+from perfdb.collect.runtimes.cuda_chain import captured, timed
 from perfdb.kernels.dense import Attention, prepare_sdpa
 from perfdb.kernels.elementwise.fused import add_rms_norm, rotary_cache_write, silu_and_mul
 

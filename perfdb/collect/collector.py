@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -29,37 +29,36 @@ def shape_of(op: Op, point: Point) -> dict[str, int]:
     return {size.name: point[size.name] for size in op.sizes}
 
 
+@dataclass(frozen=True)
+class Setup:
+    """This is what a collector is started with."""
+
+    op: Op
+    impl_name: str | None = None  # None takes the first that can run on the host
+    timing: str | None = None
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    check_only: bool = False  # its records then have no latency
+    version: str | None = None  # a label to store them under, in place of the implementation's own
+
+
 class Collector:
-    """Measures one implementation of an op on this host. With `check_only`, its records have no latency.
+    """It measures one implementation of an op on this host."""
 
-    `version` is a label to store them under, in place of the implementation's own.
-    """
-
-    def __init__(
-        self,
-        op: Op,
-        impl_name: str | None = None,
-        timing: str | None = None,
-        timeout_s: float = DEFAULT_TIMEOUT_S,
-        env: Mapping[str, str] | None = None,
-        provenance: Mapping[str, Any] | None = None,
-        check_only: bool = False,
-        version: str | None = None,
-    ) -> None:
-        self.op = op
-        self.worker = _start_worker(op, impl_name, timeout_s, env, check_only)
+    def __init__(self, setup: Setup, env: Mapping[str, str] | None = None) -> None:
+        self.op, self.check_only = setup.op, setup.check_only
+        self.worker = _start_worker(setup, env)
         self.impl, self.host = self.worker.impl, self.worker.host
-        self.check_only = check_only
-        self.timing = "unknown" if check_only else timing or self.host.timings[0]
-        if not check_only and self.timing not in self.host.timings:
+        self.timing = "unknown" if self.check_only else setup.timing or self.host.timings[0]
+        if not self.check_only and self.timing not in self.host.timings:
             self.close()
             allowed = listing(self.host.timings)
-            raise PerfDBError(f"timing is {shown(timing)}; {self.host.device.name} has {allowed}")
-        self.version = version or self.host.version
-        self.code = _code_hash(self.impl, self.host) if version or self.impl.declaration else None
+            raise PerfDBError(f"timing is {shown(setup.timing)}; {self.host.device.name} has {allowed}")
+        self.version = setup.version or self.host.version
+        self.code = _code_hash(self.impl, self.host) if setup.version or self.impl.declaration else None
         declared = {DECLARATION: self.impl.declaration} if self.impl.declaration else {}
         self.run = Run(
-            uuid.uuid4().hex, {**(provenance or {}), "started": _now(), **self.host.provenance, **declared}
+            uuid.uuid4().hex, {**setup.provenance, "started": _now(), **self.host.provenance, **declared}
         )
 
     def __enter__(self) -> Self:
@@ -122,13 +121,11 @@ def bench_of(op: Op) -> Bench:
     return op.bench
 
 
-def _start_worker(
-    op: Op, impl_name: str | None, timeout_s: float, env: Mapping[str, str] | None, check_only: bool
-) -> Worker:
-    """A worker for the named implementation, or else for the first that can run on this host."""
+def _start_worker(setup: Setup, env: Mapping[str, str] | None) -> Worker:
+    op, impl_name, timeout_s = setup.op, setup.impl_name, setup.timeout_s
     bench = bench_of(op)
     impls = list(bench.implementations)
-    if check_only:
+    if setup.check_only:
         impls = [replace(impl, platforms=_platforms_to_check(impl)) for impl in impls]
     if impl_name:
         named = [impl for impl in impls if impl.name == impl_name.casefold()]

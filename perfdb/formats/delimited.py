@@ -16,7 +16,6 @@ from perfdb.formats.unpacking import check_table, count_lines
 DELIMITERS = ",;\t|"
 MAX_LINE = 8 * 2**20  # characters
 BOM = "\ufeff"  # concatenating files leaves these at the start of later lines
-ZIP_START, OLD_OFFICE_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -24,33 +23,18 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def decode(data: bytes, name: str) -> str:
-    _refuse_binary(data, name)
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise PerfDBError(f"{name}, line {line}: the text is not UTF-8; save the file as UTF-8") from None
-
-
-def _refuse_binary(data: bytes, name: str) -> None:
-    """UTF-16 with no byte-order mark is valid UTF-8, with a NUL beside each letter."""
-    if data.startswith(ZIP_START):
         raise PerfDBError(
-            f"{name} is a zip archive, not text. A workbook must be saved and named as .xlsx; "
-            "the tables of a .zip or .whl are read by `perfdb import`, or can be sent one at a time"
-        )
-    if data.startswith(OLD_OFFICE_START):
-        raise PerfDBError(f"{name} is an old or encrypted Office file, not text; save it as .xlsx or CSV")
-    if b"\0" in data[:16]:
-        raise PerfDBError(
-            f"{name}, line 1: the text is not UTF-8 (it is UTF-16 or UTF-32, or the file is not text); "
-            "save the file as UTF-8"
-        )
+            f"{name}, line {line}: the text is not UTF-8; save the file as UTF-8, and not as UTF-16 or "
+            "Unicode Text. If it is a workbook, save it as .xlsx and give it that ending"
+        ) from None
 
 
 def text_lines(data: bytes, name: str) -> Iterator[str]:
-    """Decoded a line at a time, each with its ending."""
-    _refuse_binary(data, name)
+    """Decode a line at a time, which spares a large file's memory. Each keeps its ending."""
     text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
     try:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):

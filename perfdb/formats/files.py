@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from perfdb.core.devices import DEVICES, find_device
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.records import Run
 from perfdb.core.tables import Contents, Part
@@ -17,9 +19,11 @@ from perfdb.formats import records, rows, tuned_tables
 from perfdb.formats.cells import Source, with_plain_header
 from perfdb.formats.delimited import decode
 from perfdb.formats.tables import WORKBOOKS, numbered, read_tables
-from perfdb.formats.trees import with_path_fields
-from perfdb.formats.tuned_source import read_tuned_source
+from perfdb.formats.tuned_tables import read_tuned_source
 from perfdb.formats.unpacking import check_json, check_table, ending_of, unpacked
+
+# AIConfigurator files a table as SYSTEM/[FAMILY/]BACKEND/VERSION/KIND_perf.ending.
+_TABLE = re.compile(r"(?:^|/)([^/]+)/(?:[^/]+/)?([^/]+)/(\d[^/]*)/[^/]+_perf\.[^/]+$")
 
 
 def read_file(data: bytes, name: str, device: str | None = None) -> Contents:
@@ -91,7 +95,7 @@ def _filled(
         if op_name := tuned_tables.op_with_table(frame.columns):
             contents.tuned_tables.extend(tuned_tables.read_tuned_tables(op_name, frame, source, device))
             continue
-        frame = with_path_fields(frame, name, contents.warnings)
+        frame = _with_path_fields(frame, name, contents.warnings)
         for part in rows.parts_of(frame, replace(source, kind=_kind(name)), run, contents.warnings):
             contents.parts.append(_shifted(part, last_place))
             check_table(name, series=len(contents.parts))
@@ -116,3 +120,27 @@ def _kind(name: str) -> str:
 
 def _run(data: bytes, name: str) -> Run:
     return Run(uuid.uuid4().hex, {"file": PurePath(name).name, "sha256": hashlib.sha256(data).hexdigest()})
+
+
+def _fields_in_path(name: str) -> dict[str, str]:
+    parts = PurePath(name).parts
+    for depth in (4, 5):
+        found = _TABLE.fullmatch("/".join(parts[-depth:]))
+        if found and (device := find_device(found[1])) in DEVICES:
+            return {"framework": found[2], "version": found[3], "device": device.name}
+    return {}
+
+
+def _with_path_fields(frame: pd.DataFrame, name: str, warnings: list[str]) -> pd.DataFrame:
+    """The path fills in what the columns lack. Where they disagree, the columns stand."""
+    fields = _fields_in_path(name)
+    if fields and "device" in frame:
+        named = {find_device(str(device)).name for device in frame["device"].unique()}
+        if others := named - {fields["device"]}:
+            warnings.append(
+                f"{name}: filed under {fields['device']}, but its rows say {listing(sorted(others))}; "
+                "stored as they say"
+            )
+    if missing := {field: value for field, value in fields.items() if field not in frame}:
+        warnings.append(f"{name}: {listing(missing)} taken from the path: {listing(missing.values())}")
+    return frame.assign(**missing)

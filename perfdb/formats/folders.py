@@ -13,11 +13,11 @@ from pathlib import Path, PurePath
 from perfdb.core import limits
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.formats.files import READERS
-from perfdb.formats.trees import only_tables
 from perfdb.formats.tuned_tables import is_named_table
 from perfdb.formats.unpacking import check_bytes, ending_of
 
 ARCHIVES = (".whl", ".zip")
+_DATA_FOLDER = re.compile(r"(?:^|/)systems/data/.*_perf\.[^/]+$")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def _in_order(names: Iterable[str]) -> list[str]:
         folder = PurePath(name).parent
         return -len(folder.parts), [int(number) for number in re.findall(r"\d{1,9}", folder.name)]
 
-    tables = only_tables(sorted(names))
+    names = sorted(names)
+    # AIConfigurator's other files, such as its models' configs, are not measurements.
+    tables = [name for name in names if _DATA_FOLDER.search(PurePath(name).as_posix())] or names
     named = sorted(filter(is_named_table, tables), key=place)
     return [name for name in tables if not is_named_table(name)] + named
 

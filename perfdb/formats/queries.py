@@ -16,10 +16,10 @@ from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import Op
 from perfdb.core.ragged import is_ragged
 from perfdb.formats.cells import Source, is_blank, joined
+from perfdb.formats.columns import states_latency
 from perfdb.formats.delimited import unescape_formula
 from perfdb.formats.files import parse_json
 from perfdb.formats.folders import read_bytes
-from perfdb.formats.latencies import states_latency
 from perfdb.formats.sections import column_name
 from perfdb.formats.tables import read_tables
 from perfdb.formats.unpacking import unpacked

@@ -15,8 +15,7 @@ from perfdb.core.records import IMPLAUSIBLE, INVALID, OK, Run, SeriesKey, is_pla
 from perfdb.core.tables import Part, source_header
 from perfdb.formats import cells
 from perfdb.formats.cells import Source
-from perfdb.formats.columns import is_result, op_from_columns, own_columns
-from perfdb.formats.latencies import with_latency
+from perfdb.formats.columns import is_result, op_from_columns, own_columns, with_latency
 from perfdb.formats.unpacking import check_bytes, check_table
 from perfdb.ops import op_of_table
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perfdb.collect.collector import Collector
-from perfdb.collect.precompile import precompile
-from perfdb.collect.tuner import Budget, search_result, tune_shape, untried_configs
+from perfdb.collect.collector import Collector, Setup
+from perfdb.collect.tuner import Budget, precompile, search_result, tune_shape, untried_configs
 from tests.support.recorded import VLLM, Replay, loss, recorded
 from tests.support.tunable import TUNABLE
 
@@ -45,6 +44,6 @@ def test_a_shape_gets_an_even_share_of_the_time_that_is_left_to_its_station(stat
 
 def test_compiling_ahead_runs_every_config_in_other_processes():
     seen = []
-    with Collector(TUNABLE) as collector:
+    with Collector(Setup(TUNABLE)) as collector:
         precompile(collector, [{"size": 1}, {"size": 2}], 2, float("inf"), lambda *count: seen.append(count))
     assert sorted(seen) == [(done, 6) for done in range(1, 7)]

@@ -111,10 +111,7 @@ def test_an_upload_that_is_too_large_is_refused_and_let_go(db, monkeypatch, erro
     assert held[0]() is None
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [(FILES["a.xlsx"], "is a zip archive"), (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as .xlsx")],
-)
-def test_a_packed_file_under_another_name_is_not_called_utf_16(data, cause):
-    with pytest.raises(PerfDBError, match=cause):
+@pytest.mark.parametrize("data", [FILES["a.xlsx"], b"\xd0\xcf\x11\xe0" + bytes(99)], ids=["xlsx", "xls"])
+def test_a_workbook_under_another_name_is_told_the_cure(data):
+    with pytest.raises(PerfDBError, match=r"save it as \.xlsx and give it that ending"):
         read_file(data, "a.xls")

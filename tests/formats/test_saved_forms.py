@@ -91,9 +91,9 @@ def test_traces_and_queries_may_be_workbooks_or_gzipped(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("read", [read_file, read_trace])
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.jsonl"])
-def test_utf16_is_named(read, name, encoding):
+def test_utf16_is_refused(read, name, encoding):
     text = ROWS.to_csv(index=False) if name == "a.csv" else ROWS.to_json(orient="records")
-    with pytest.raises(PerfDBError, match=r"it is UTF-16 .* save the file as UTF-8"):
+    with pytest.raises(PerfDBError, match="as UTF-8, and not as UTF-16" if encoding == "utf-16" else name):
         read(text.encode(encoding), name)
 
 

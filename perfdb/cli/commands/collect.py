@@ -55,8 +55,8 @@ def collect(
     A field may list values: --batch-size 1,2,4.
     """
     from perfdb.service.measuring import collecting
-    from perfdb.service.measuring.monitor import Monitor
     from perfdb.service.measuring.options import CollectOptions
+    from perfdb.service.measuring.running import Monitor
 
     if check_only and out:
         raise PerfDBError("--check-only does not go with --out")

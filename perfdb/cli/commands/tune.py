@@ -37,8 +37,8 @@ def tune(
     For moe, --model NAME --tp-size N gives the shapes.
     """
     from perfdb.service.measuring import tuning
-    from perfdb.service.measuring.monitor import Monitor
     from perfdb.service.measuring.options import TuneOptions
+    from perfdb.service.measuring.running import Monitor
 
     options, sink = (
         TuneOptions.of(measuring.options_of(context)),

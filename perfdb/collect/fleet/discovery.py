@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from perfdb.collect.fleet.station import LocalStation, Setup, Station
+from perfdb.collect.collector import Setup
+from perfdb.collect.fleet.station import LocalStation, Station
 from perfdb.core.errors import PerfDBError
 
 GPU_PLATFORM = "cuda"

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from typing import Any
 
-from perfdb.collect.fleet.station import LocalStation, Procedure, Setup, Station, StationInfo, StationLost
+from perfdb.collect.collector import Setup
+from perfdb.collect.fleet.station import LocalStation, Procedure, Station, StationInfo, StationLost
 from perfdb.collect.worker.handle import START_TIMEOUT_S
 from perfdb.core.bench import Point
 from perfdb.core.errors import PerfDBError, shown

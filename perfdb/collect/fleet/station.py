@@ -2,33 +2,18 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from perfdb.collect.collector import Collector, bench_of, measurement_key
-from perfdb.collect.worker.handle import DEFAULT_TIMEOUT_S
+from perfdb.collect.collector import Collector, Setup, bench_of, measurement_key
 from perfdb.core.bench import Config, Point
 from perfdb.core.errors import PerfDBError
-from perfdb.core.op import Op
 from perfdb.core.records import Record
 
 # What to measure at one point: its default config, say, or a search. It yields every record that it gets
 # from `collector.measure`, and must pickle, to reach a Ray cluster.
 Procedure = Callable[[Collector, Point], Iterable[Record]]
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What each station's collector is started with."""
-
-    op: Op
-    impl_name: str | None = None
-    timing: str | None = None
-    timeout_s: float = DEFAULT_TIMEOUT_S
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    check_only: bool = False
-    version: str | None = None
 
 
 class StationInfo(NamedTuple):
@@ -67,16 +52,7 @@ class LocalStation(Collector):
         self._closed = False
         self._earlier: dict[str, deque[Record]] = defaultdict(deque)
         provenance = {**setup.provenance, **({"station": name} if name else {})}
-        super().__init__(
-            setup.op,
-            setup.impl_name,
-            setup.timing,
-            setup.timeout_s,
-            env,
-            provenance,
-            setup.check_only,
-            setup.version,
-        )
+        super().__init__(replace(setup, provenance=provenance), env)
         own = [impl.name for impl in bench_of(self.op).implementations if impl.declaration]
         passed_over = () if setup.impl_name else tuple(takewhile(self.impl.name.__ne__, own))
         self.info = StationInfo(

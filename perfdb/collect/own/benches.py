@@ -6,13 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from perfdb.collect.own.declared import OwnImplementation, OwnOp, spelt_as_declared
-from perfdb.collect.own.declaring import DEVICE
+from perfdb.collect.own.declaring import DEVICE, OwnImplementation, OwnOp, spelt_as_declared
 from perfdb.collect.own.outputs import relative_error
 from perfdb.collect.own.parcel import Parcel
-from perfdb.collect.own.signatures import call_with, taken_by
-from perfdb.collect.worker.tensors import tensors_in
-from perfdb.collect.worker.tracebacks import explained
+from perfdb.collect.worker.user_code import call_with, explained, taken_by, tensors_in
 from perfdb.core.bench import Bench, Compiler, Config, Implementation, Lazy, Point
 from perfdb.core.devices import Device, find_device
 from perfdb.core.errors import PerfDBError, listing

@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 
 from perfdb.collect.own.benches import op_measuring
-from perfdb.collect.own.declared import OwnImplementation, OwnOp
+from perfdb.collect.own.declaring import OwnImplementation, OwnOp
 from perfdb.collect.own.modules import Module, read_source
 from perfdb.collect.own.parcel import Parcel, pack, pack_named, refuse_while_loading, run_source
-from perfdb.collect.worker.tracebacks import explained, is_installed
+from perfdb.collect.worker.user_code import explained, is_installed
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import Op
 from perfdb.ops import declared_ops, find_op, ops_named

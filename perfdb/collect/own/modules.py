@@ -13,7 +13,7 @@ from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
-from perfdb.collect.worker.tracebacks import is_installed
+from perfdb.collect.worker.user_code import is_installed
 from perfdb.core.errors import PerfDBError
 
 # What measuring itself runs on. As with perfdb's kernels, their releases do not change a kernel's version.

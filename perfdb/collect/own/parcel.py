@@ -18,10 +18,10 @@ from typing import Any
 
 import cloudpickle
 
-from perfdb.collect.own.declared import OwnImplementation
+from perfdb.collect.own.declaring import OwnImplementation
 from perfdb.collect.own.functions import Description, is_importable, is_triton_kernel, kernel_options
 from perfdb.collect.own.modules import Imports, Module
-from perfdb.collect.worker.tracebacks import explained
+from perfdb.collect.worker.user_code import explained
 from perfdb.core.bench import Lazy
 from perfdb.core.errors import PerfDBError
 

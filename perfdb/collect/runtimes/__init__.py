@@ -1,10 +1,21 @@
-"""A runtime times calls on one kind of device. Each module here is a platform, with a `start()`."""
+"""A runtime times calls on one kind of device. It is started by the name of its platform."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 from perfdb.core.devices import Device
+
+PLATFORMS = {
+    "cuda": "cuda:CudaRuntime",
+    "cpu": "cpu:CpuRuntime",
+    "host": "host:HostRuntime",
+    "tpu": "tpu:start",
+    "triton_compiler": "cpu:TritonCompiler",
+    "triton_interpreter": "cpu:triton_interpreter",
+    "tpu_compiler": "tpu_common:tpu_compiler",
+    "tpu_interpreter": "tpu_common:tpu_interpreter",
+}
 
 
 class Runtime(Protocol):
@@ -37,5 +48,5 @@ class ChainingRuntime(Protocol):
 
 def start(platform: str) -> Runtime:
     """Raises PerfDBError or ImportError on a host that lacks the platform."""
-    runtime: Runtime = importlib.import_module(f"{__name__}.{platform}").start()
+    runtime: Runtime = pkgutil.resolve_name(f"{__name__}.{PLATFORMS[platform]}")()
     return runtime

@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from perfdb.collect.runtimes.cuda_chain import SustainedLoad
-from perfdb.collect.runtimes.cuda_common import captured, head_start, timed
+from perfdb.collect.runtimes.cuda_chain import SustainedLoad, captured, head_start, timed
 from perfdb.collect.runtimes.nvml import Sensors
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError
@@ -85,6 +84,3 @@ class CudaRuntime:
         except RuntimeError:  # a CUDA fault stays with the context
             return False
         return True
-
-
-start = CudaRuntime

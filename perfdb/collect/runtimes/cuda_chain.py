@@ -1,7 +1,7 @@
-"""The chained timing: a call's time when it is one of many in a CUDA graph, on a GPU that stays busy.
+"""CUDA graphs are captured here, and timed between events: alone, or chained on a GPU that stays busy.
 
-That is how a model's step runs it. A lone call also pays for a launch, and is over before the GPU has
-lowered its clock to stay under its power cap.
+A chained call is one of many in a graph, which is how a model's step runs it. A lone call also pays for a
+launch, and is over before the GPU has lowered its clock to stay under its power cap.
 """
 
 import math
@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from perfdb.collect.runtimes.cuda_common import captured, head_start, timed
+from perfdb.collect.worker.jobs import FatalError
 
+KEPT_BYTES = 4 * 2**30  # freeing and allocating for every shape would take longer than timing it
+HEAD_START_CYCLES = 150_000  # about 80 us: longer than the host takes to queue one sample
 Call = Callable[[], Any]
 
 L2_MULTIPLE = 2  # the inputs together are this many times L2, so that none is still there at its next turn
@@ -21,6 +23,46 @@ REPLAY_MS = 1.0  # beside this, the few microseconds between two replays do not 
 BRIDGE_MS = 6.0  # about what the host takes between two uses of the GPU; an H100's clock recovers in 10 ms
 # A chain first runs for a multiple of the time since the last one ran, up to what a cold H100 needs.
 WARM_UP_MULTIPLE, MAX_WARM_UP_S = 2, 0.5
+
+
+def head_start(samples: int = 1) -> None:
+    """Keep the GPU waiting while the host queues so many samples."""
+    torch.cuda._sleep(samples * HEAD_START_CYCLES)
+
+
+def timed(run: Callable[[], Any], before: Callable[[], Any], count: int) -> list[float]:
+    """The milliseconds of `count` runs, each after an untimed `before()`."""
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    head_start(4)
+    for start, end in events:
+        before()
+        start.record()
+        run()
+        end.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in events]
+
+
+def captured(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+    """`torch.cuda.graph` would also collect garbage, which takes longer than a whole measurement."""
+    if torch.cuda.memory_reserved() > KEPT_BYTES:  # earlier graphs' pools cannot be freed while capturing
+        torch.cuda.empty_cache()
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    try:
+        try:
+            call()
+        finally:
+            graph.capture_end()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        cause = error.__context__ or error  # ending a spoilt capture raises a second error
+        raise FatalError(  # torch may be left as if it still captured
+            "a CUDA graph cannot capture it, as when it waits for the GPU; --timing eager needs no graph. "
+            + str(cause).partition("\n")[0]
+        ).with_traceback(cause.__traceback__) from None
+    return graph
 
 
 class Chain(NamedTuple):

@@ -41,6 +41,3 @@ class HostRuntime:
 
     def recover(self) -> bool:
         return True
-
-
-start = HostRuntime

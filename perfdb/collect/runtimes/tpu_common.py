@@ -1,5 +1,6 @@
-"""What the TPU runtimes share. Nothing here loads jax until it is called."""
+"""The TPU's compiler and interpreter run on any host. Nothing here loads jax until it is called."""
 
+import importlib
 import os
 from importlib import metadata
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import platformdirs
 
 from perfdb.core.devices import Device
+from perfdb.kernels.rpa.blocks import INTERPRETER
 
 # Off a TPU host, libtpu would ask the cloud's metadata server for these facts. One accelerator type serves
 # every topology, and nothing listens on the discard port.
@@ -61,3 +63,13 @@ class OfflineRuntime(JaxRuntime):
 
         pltpu.reset_tpu_interpret_mode_state()
         return True
+
+
+def tpu_compiler() -> OfflineRuntime:
+    runtime = OfflineRuntime("TPU compiler")
+    importlib.import_module("libtpu")  # jax can be installed without it
+    return runtime
+
+
+def tpu_interpreter() -> OfflineRuntime:
+    return OfflineRuntime(INTERPRETER)

@@ -12,8 +12,7 @@ from typing import Any
 from perfdb.collect import runtimes
 from perfdb.collect.worker.jobs import FatalError, Host, Job, NoPlatformError, Outcome, WrongResultError
 from perfdb.collect.worker.sampling import sample
-from perfdb.collect.worker.tensors import is_on_gpu, spoil
-from perfdb.collect.worker.tracebacks import explained
+from perfdb.collect.worker.user_code import explained, is_on_gpu, spoil
 from perfdb.core.bench import Bench, Implementation, Point
 from perfdb.core.errors import PerfDBError
 from perfdb.core.names import CHAINED

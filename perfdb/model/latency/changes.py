@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfdb.model.arrays import Floats
-from perfdb.model.latency.robust import SD_A_MEDIAN_ERROR, robust_sd
-from perfdb.model.latency.search import kd_tree
+from perfdb.model.latency.coordinates import kd_tree
+from perfdb.model.latency.repeats import SD_A_MEDIAN_ERROR, robust_sd
 
 FALSE_ALARM = 0.01  # the chance that two runs of one kernel show any change at all, under normal noise
 NEIGHBOURS = 6

@@ -8,24 +8,25 @@ from threadpoolctl import threadpool_limits
 
 from perfdb.core.op import Columns, Op
 from perfdb.model.arrays import Floats, Rows
-from perfdb.model.latency.backbone import Amounts, PowerLaws, amounts_of
+from perfdb.model.latency.backbone import Amounts, PowerLaws, amounts_of, linearise, to_backbone
 from perfdb.model.latency.backbone_fit import fit_backbone, fit_power_laws
-from perfdb.model.latency.backbone_parameters import linearise, to_backbone
-from perfdb.model.latency.bumps import Bumps
 from perfdb.model.latency.coordinates import shapes_at, take
-from perfdb.model.latency.grid import Grid
-from perfdb.model.latency.grid_choice import choose_grid, nodes_of_shapes
-from perfdb.model.latency.intervals import Intervals, calibrate, local_scales
-from perfdb.model.latency.lattice import Lattice
+from perfdb.model.latency.grid import Grid, choose_grid, nodes_of_shapes
+from perfdb.model.latency.intervals import (
+    Intervals,
+    calibrate,
+    choose_probes,
+    local_scales,
+    node_distances,
+    regress_sds,
+)
+from perfdb.model.latency.lattice import Bumps, Lattice
 from perfdb.model.latency.model import Domain, Fit, Measurements, Skew
-from perfdb.model.latency.node_distances import choose_probes, node_distances, regress_sds
 from perfdb.model.latency.process.hyperparameters import learn_covariance
 from perfdb.model.latency.process.inputs import FIXED, Inputs, inputs_of
 from perfdb.model.latency.process.posterior import Normal, posterior
-from perfdb.model.latency.repeats import DistinctShapes, combine_repeats
-from perfdb.model.latency.roughness import Margins
-from perfdb.model.latency.roughness_fit import margins_needed, off_grid, roughness_of_series
-from perfdb.model.latency.spikes import find_spikes
+from perfdb.model.latency.repeats import DistinctShapes, combine_repeats, find_spikes
+from perfdb.model.latency.roughness import Margins, margins_needed, off_grid, roughness_of_series
 
 AMOUNT_RANGE = (1e-9, 1e150)  # so that logarithms and squares are finite, even of shapes that cannot exist
 COVERED_WORK = 1.1  # a shape with more than this of the most work measured is beyond the data
@@ -71,7 +72,7 @@ def _fit(op: Op, shapes: DistinctShapes) -> Fit:
     process = _fit_process(log_coordinates, inputs, residuals, np.log2(nodes), node_inputs)
 
     # A lattice of its results, made to pass through every measurement but the spikes.
-    is_spike = find_spikes(shapes, residuals, process.leave_one_out)
+    is_spike = find_spikes(shapes, residuals, *process.leave_one_out)
     trusted = np.where(is_spike, process.leave_one_out.mean, residuals)
     node_of_shape = nodes_of_shapes(grid, coordinates)
     lattice = _tabulate(grid, process, shapes, trusted, node_of_shape)

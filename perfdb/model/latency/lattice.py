@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perfdb.model.arrays import Floats, Rows, Singles
+from perfdb.model.latency.coordinates import ExactIndex, NearestIndex, kd_tree
 from perfdb.model.latency.grid import CellFinder, Cells, Grid
-from perfdb.model.latency.search import ExactIndex, kd_tree
 
 BLENDED_SLICES = 6  # for a combination of the other axes that was not measured
 BETWEEN_SLICES_HALF_WIDTH = 0.15  # added an octave from the nearest slice; its square grows with the distance
 DISAGREEMENT_WEIGHT = 2.0  # of the variance among the blended slices, in the squared half-width
+MAX_BUMP_RADIUS = 0.2  # octaves
 
 
 class Correction(NamedTuple):
@@ -93,3 +94,34 @@ class Lattice:
     @cached_property
     def _slice_tree(self) -> Any:
         return kd_tree(np.log2(self._slice_coordinates))
+
+
+@dataclass(frozen=True)
+class Bumps:
+    """These make the surface pass through the measured shapes that are no nodes.
+
+    Each is a cone, which adds what the lattice misses at its shape and falls to zero before it meets another.
+    """
+
+    centres: Floats  # log coordinates
+    heights: Floats  # in log latency
+    radii: Floats
+
+    @classmethod
+    def at_rows(cls, log_coordinates: Floats, rows: Rows, heights: Floats) -> "Bumps":
+        """`log_coordinates` are of all the measured shapes, of which `rows` need a bump."""
+        centres = log_coordinates[rows]
+        to_neighbour = kd_tree(log_coordinates).query(centres, k=2)[0][:, 1] if len(rows) else np.empty(0)
+        return cls(centres, heights, np.clip(to_neighbour / 2, 1e-12, MAX_BUMP_RADIUS))
+
+    def at(self, coordinates: Floats) -> Floats | float:
+        if not len(self.heights):
+            return 0.0
+        distances, nearest = self._index.find(np.log2(coordinates), within=MAX_BUMP_RADIUS)
+        if not np.count_nonzero(distances < MAX_BUMP_RADIUS):
+            return 0.0
+        return np.asarray(self.heights[nearest] * np.maximum(1 - distances / self.radii[nearest], 0))
+
+    @cached_property
+    def _index(self) -> NearestIndex:
+        return NearestIndex(self.centres)

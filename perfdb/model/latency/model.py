@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 from perfdb.core.op import Columns, Op
 from perfdb.model.arrays import Floats, Mask
 from perfdb.model.latency.backbone import Amounts, Backbone, PowerLaws, amounts_of
-from perfdb.model.latency.bumps import Bumps
-from perfdb.model.latency.coordinates import coordinates_of, log_coordinates_of
-from perfdb.model.latency.lattice import Lattice
+from perfdb.model.latency.coordinates import ExactIndex, NearestIndex, coordinates_of, log_coordinates_of
+from perfdb.model.latency.lattice import Bumps, Lattice
 from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.model.latency.roughness import ON_GRID, Roughness
-from perfdb.model.latency.search import ExactIndex, NearestIndex
 
 METHOD = "latency-11"  # raise it when fitting or `Fit` changes, so that stored models are fitted again
 MEASURED, INTERPOLATED, EXTRAPOLATED, BORROWED = range(4)  # indices into PREDICTION_SOURCES

@@ -11,7 +11,7 @@ import numpy as np
 from perfdb.core.op import Columns, Op
 from perfdb.core.ragged import KV_LEN_STD, MAX_KV_LEN, is_ragged
 from perfdb.model.arrays import Floats, Mask
-from perfdb.model.latency.coordinates import coordinates_of, log_coordinates_of, take
+from perfdb.model.latency.coordinates import ExactIndex, coordinates_of, log_coordinates_of, take
 from perfdb.model.latency.model import (
     EXTRAPOLATED,
     INTERPOLATED,
@@ -21,7 +21,6 @@ from perfdb.model.latency.model import (
     LatencyModel,
     Measurements,
 )
-from perfdb.model.latency.search import ExactIndex
 from perfdb.model.ragged.regression import Regression
 
 RAGGED_METHOD = "ragged-2"  # raise it when this package's fit changes, so that stored models are fitted again

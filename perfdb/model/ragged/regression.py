@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from perfdb.model.arrays import Floats
+from perfdb.model.latency.roughness import COVERAGE
 
 MAX_TUNING_ROWS = 300  # each step of tuning costs the cube of this
 CHUNK_QUERIES = 2048
-COVERAGE = 0.9
 # Log-normal priors, which decide where rows are few. Length scales are in standard deviations of a feature.
 PRIOR_LENGTH_SCALE, PRIOR_SIGNAL, PRIOR_NOISE = 3.0, 0.2, 0.03
 PRIOR_SIGMA = 1.0

@@ -20,12 +20,9 @@ from numpy.typing import NDArray
 from perfdb.core.errors import listing
 from perfdb.core.op import Columns, Op
 from perfdb.model.arrays import Floats, Mask
-from perfdb.model.latency.coordinates import log_coordinates_of
-from perfdb.model.latency.repeats import DISAGREEMENT
-from perfdb.model.latency.robust import robust_sd
-from perfdb.model.latency.search import NearestIndex, kd_tree
-from perfdb.model.siblings.choice import Sibling
-from perfdb.model.siblings.comparison import LAUNCH_MS, Comparison
+from perfdb.model.latency.coordinates import NearestIndex, kd_tree, log_coordinates_of
+from perfdb.model.latency.repeats import DISAGREEMENT, robust_sd
+from perfdb.model.siblings.comparison import LAUNCH_MS, Comparison, Sibling
 
 METHOD = "siblings-2"  # raise it when this package's rules change, so that stored findings are made again
 

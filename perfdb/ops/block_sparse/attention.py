@@ -18,6 +18,7 @@ from perfdb.kernels.block_sparse.layout import BLOCK_SIZES
 from perfdb.ops.block_sparse.cases import read_cases
 from perfdb.ops.block_sparse.pairs import kv_len, num_queries, qk_pairs
 from perfdb.ops.block_sparse.sweeps import SWEEPS
+from perfdb.ops.shared.benches import triton_bench
 from perfdb.ops.shared.fields import (
     BATCH_SIZE,
     ISL,
@@ -26,7 +27,6 @@ from perfdb.ops.shared.fields import (
     element_bytes,
     gpu_of,
 )
-from perfdb.ops.shared.triton_benches import triton_bench
 
 MAX_LAYOUTS = 256
 MAX_PAIRS = 2**53

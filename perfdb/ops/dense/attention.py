@@ -7,6 +7,8 @@ from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Op, Tiling, Work
 from perfdb.core.ragged import Ragged
 from perfdb.ops.dense import sweeps
+from perfdb.ops.shared.benches import ATTENTION_ARGUMENTS, ATTENTION_REFERENCE, DENSE, SDPA, sampled_bench
+from perfdb.ops.shared.counting import blocks
 from perfdb.ops.shared.fields import (
     BATCH_SIZE,
     HEAD_DIM,
@@ -17,8 +19,6 @@ from perfdb.ops.shared.fields import (
     STEP,
     element_bytes,
 )
-from perfdb.ops.shared.tilings import blocks
-from perfdb.ops.shared.torch_benches import ATTENTION_ARGUMENTS, SDPA, dense_bench
 
 FIELDS = (
     BATCH_SIZE,
@@ -95,7 +95,7 @@ OPS = (
         tiling=partial(tiling, "isl", 128, 128),
         costs=context_costs,
         sweeps={"default": sweeps.context_attention, "smoke": sweeps.attention_smoke},
-        bench=dense_bench("context_inputs", "attention_reference", SDPA, ATTENTION_ARGUMENTS),
+        bench=sampled_bench(f"{DENSE}:context_inputs", ATTENTION_REFERENCE, ATTENTION_ARGUMENTS, SDPA),
     ),
     Op(
         name="generation_attention",
@@ -107,6 +107,6 @@ OPS = (
         tiling=partial(tiling, None, 32, 64),
         costs=generation_costs,
         sweeps={"default": sweeps.generation_attention, "smoke": sweeps.attention_smoke},
-        bench=dense_bench("generation_inputs", "attention_reference", SDPA, ATTENTION_ARGUMENTS),
+        bench=sampled_bench(f"{DENSE}:generation_inputs", ATTENTION_REFERENCE, ATTENTION_ARGUMENTS, SDPA),
     ),
 )

@@ -7,8 +7,8 @@ from typing import Any
 from perfdb.core.bench import Bench, Lazy, Point
 from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Constraint, Op, Work
+from perfdb.ops.shared.benches import TOLERANCE, plain_implementation, triton_implementation
 from perfdb.ops.shared.fields import HEAD_DIM, NUM_HEADS, NUM_KV_HEADS, element_bytes, grid
-from perfdb.ops.shared.triton_benches import TOLERANCE, plain_implementation, triton_implementation
 
 KERNELS, BENCH = "perfdb.kernels.elementwise.fused", "perfdb.kernels.elementwise.bench"
 DTYPE = Label("activation_dtype", "Type of the inputs and outputs", default="bfloat16")
@@ -59,7 +59,7 @@ def rotary_sweep() -> Iterator[Point]:
 
 def _bench(kernel: str, *arguments: str) -> Bench:
     fused = triton_implementation(f"{BENCH}:prepare_fused", revision, sources=(KERNELS,))
-    plain = plain_implementation(f"{BENCH}:prepare_plain", sources=(BENCH,))
+    plain = plain_implementation(BENCH)
     return Bench(
         make_inputs=Lazy(f"{BENCH}:{kernel}_inputs"),
         reference=Lazy(f"{BENCH}:reference"),

@@ -3,9 +3,11 @@
 from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Op, Tiling, Work
 from perfdb.ops.dense import sweeps
+from perfdb.ops.shared.benches import DENSE, sampled_bench, torch_implementation
+from perfdb.ops.shared.counting import blocks
 from perfdb.ops.shared.fields import element_bytes, grid
-from perfdb.ops.shared.tilings import blocks
-from perfdb.ops.shared.torch_benches import dense_bench, torch_implementation
+
+LINEAR = torch_implementation("linear", DENSE, "prepare_gemm")
 
 
 def work(shape: Columns) -> Work:
@@ -32,11 +34,8 @@ OPS = (
         tiling=tiling,
         costs=lambda shape: (shape["m"] * shape["n"], shape["n"] * shape["k"], shape["m"] * shape["k"]),
         sweeps={"default": sweeps.gemm, "smoke": lambda: grid(m=[1, 8, 64], n=[64, 256], k=[128])},
-        bench=dense_bench(
-            "gemm_inputs",
-            "gemm_reference",
-            torch_implementation("linear", "prepare_gemm"),
-            ("activations", "weights"),
+        bench=sampled_bench(
+            f"{DENSE}:gemm_inputs", f"{DENSE}:gemm_reference", ("activations", "weights"), LINEAR
         ),
     ),
 )

@@ -10,8 +10,8 @@ from perfdb.kernels.moe import config as tiles
 from perfdb.kernels.moe.routing import skew_of
 from perfdb.ops.experts.engine_files import key_of
 from perfdb.ops.experts.lookup import seeds
+from perfdb.ops.shared.benches import plain_implementation
 from perfdb.ops.shared.fields import gpu_of, grid
-from perfdb.ops.shared.triton_benches import plain_implementation
 
 PACKAGE = "perfdb.kernels.moe"
 TOLERANCE = 0.06  # of a token's relative error; rounding the activation to fp8 alone makes about 0.03
@@ -86,7 +86,7 @@ BENCH = Bench(
     Lazy(f"{PACKAGE}.bench:reference"),
     Lazy("perfdb.kernels.checking:sampled_error"),
     TOLERANCE,
-    (VLLM, plain_implementation(f"{PACKAGE}.bench:prepare_plain", (f"{PACKAGE}.bench",))),
+    (VLLM, plain_implementation(f"{PACKAGE}.bench")),
     arguments=(
         "x",
         "w_gate_up",

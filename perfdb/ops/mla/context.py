@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from perfdb.core.bench import Bench, Config, Implementation, Lazy, Point
+from perfdb.core.bench import Config, Implementation, Lazy, Point
 from perfdb.core.devices import Device
-from perfdb.core.op import Columns, Op, Work
+from perfdb.core.op import Columns, Op, Tiling, Work
 from perfdb.core.ragged import Ragged
 from perfdb.kernels.mla import prefill_config
 from perfdb.ops.mla import prefill_pair_steps, prefill_steps
-from perfdb.ops.mla.deployed import deployed
-from perfdb.ops.shared import tilings
 from perfdb.ops.shared.batches import prefills
+from perfdb.ops.shared.benches import ATTENTION_ARGUMENTS, ATTENTION_REFERENCE, SDPA, deployed, sampled_bench
+from perfdb.ops.shared.counting import blocks
 from perfdb.ops.shared.fields import (
     MLA_FIELDS,
     element_bytes,
@@ -22,7 +22,6 @@ from perfdb.ops.shared.fields import (
     scattered,
     up_to_tokens,
 )
-from perfdb.ops.shared.torch_benches import ATTENTION_ARGUMENTS, SDPA
 
 HEADS = (8, 16, 24, 32, 48, 64, 96, 128)
 MOST_CACHED = 2**17  # tokens of a sweep's batch; at 128 heads their keys and values take 10 GiB
@@ -41,6 +40,17 @@ def work(shape: Columns) -> Work:
     pairs = new * cached + new * (new + 1) / 2
     moved = WIDTH * heads * (2 * new + cached) * element_bytes(shape["mla_dtype"])
     return Work(flops=2 * WIDTH * heads * pairs, bytes=moved, footprint_bytes=moved)
+
+
+def tiling(shape: Columns) -> Tiling:
+    tiles = shape["batch_size"] * shape["num_heads"] * blocks(shape["isl"], 128)
+    return Tiling(tiles, steps=blocks(shape["isl"] + shape["step"], 128))
+
+
+def costs(shape: Columns) -> tuple[Any, ...]:
+    """Writing the cache, and setting up each sequence and each head."""
+    batch = shape["batch_size"]
+    return batch * shape["isl"], batch, batch * shape["num_heads"]
 
 
 def configs(point: Point, device: Device) -> list[Config]:
@@ -88,6 +98,7 @@ TRITON = Implementation(
     steps=(("1", prefill_pair_steps.steps), ("2", prefill_steps.steps)),
     sources=(KERNEL, *(f"{KERNEL}_{part}" for part in KERNEL_PARTS)),
 )
+FA3 = deployed("fa3", "flash_attn_func", "fa3")
 
 OPS = (
     Op(
@@ -98,8 +109,8 @@ OPS = (
         ragged=Ragged(is_context=True),
         axes=axes,
         work=work,
-        tiling=tilings.context_mla_tiling,
-        costs=tilings.context_mla_costs,
+        tiling=tiling,
+        costs=costs,
         sweeps={
             "default": default_sweep,
             "holdout": holdout_sweep,
@@ -107,13 +118,8 @@ OPS = (
             "ragged-holdout": lambda: ragged_sweep(7, 200),
             "smoke": smoke_sweep,
         },
-        bench=Bench(
-            arguments=ATTENTION_ARGUMENTS,
-            make_inputs=Lazy(f"{KERNEL}_bench:make_inputs"),
-            reference=Lazy("perfdb.kernels.dense:attention_reference"),
-            error=Lazy("perfdb.kernels.checking:sampled_error"),
-            tolerance=0.02,
-            implementations=(TRITON, SDPA, deployed("fa3", "flash_attn_func", "fa3")),
+        bench=sampled_bench(
+            f"{KERNEL}_bench:make_inputs", ATTENTION_REFERENCE, ATTENTION_ARGUMENTS, TRITON, SDPA, FA3
         ),
     ),
 )

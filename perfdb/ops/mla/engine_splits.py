@@ -7,7 +7,7 @@ from perfdb.core.bench import Config, Point
 from perfdb.core.devices import Device
 from perfdb.core.ragged import MAX_KV_LEN
 from perfdb.kernels.gpu import cdiv
-from perfdb.ops.mla.deployed import deployed
+from perfdb.ops.shared.benches import deployed
 from perfdb.ops.shared.fields import gpu_of, split_traits
 
 MAX_SPLITS = 256

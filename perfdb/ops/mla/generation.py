@@ -6,15 +6,15 @@ from typing import Any
 
 from perfdb.core.bench import Bench, Lazy, Point
 from perfdb.core.fields import Size
-from perfdb.core.op import Columns, Constraint, Op, Work
+from perfdb.core.op import Columns, Constraint, Op, Tiling, Work
 from perfdb.core.ragged import Ragged
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
 from perfdb.ops.mla import decode_table
-from perfdb.ops.mla.deployed import deployed
 from perfdb.ops.mla.engine_splits import SGLANG, VLLM, longest_kv_len
-from perfdb.ops.mla.latent import plain_implementation, triton_implementation
-from perfdb.ops.shared import tilings
+from perfdb.ops.mla.latent import triton_implementation
 from perfdb.ops.shared.batches import decodes
+from perfdb.ops.shared.benches import TOLERANCE, deployed, plain_implementation
+from perfdb.ops.shared.counting import blocks
 from perfdb.ops.shared.fields import (
     MLA_FIELDS,
     element_bytes,
@@ -52,6 +52,16 @@ def work(shape: Columns) -> Work:
     return Work(
         flops=2 * (KEY_WIDTH + VALUE_WIDTH) * rows * kv_len(shape), bytes=moved, footprint_bytes=moved
     )
+
+
+def tiling(shape: Columns) -> Tiling:
+    tiles = shape["batch_size"] * blocks(shape["num_heads"] * shape.get("query_len", 1), 64)
+    return Tiling(tiles, steps=blocks(shape["isl"] + shape["step"], 64))
+
+
+def costs(shape: Columns) -> tuple[Any, ...]:
+    """Reading each query and writing its output."""
+    return (shape["batch_size"] * shape["num_heads"] * shape.get("query_len", 1),)
 
 
 def problem(point: Point) -> Problem:
@@ -110,8 +120,8 @@ OPS = (
         ragged=Ragged(is_context=False),
         axes=axes,
         work=work,
-        tiling=tilings.generation_mla_tiling,
-        costs=tilings.generation_mla_costs,
+        tiling=tiling,
+        costs=costs,
         sweeps={
             "default": default_sweep,
             "holdout": holdout_sweep,
@@ -126,7 +136,7 @@ OPS = (
             make_inputs=Lazy(f"{BENCH}:make_inputs"),
             reference=Lazy(f"{BENCH}:reference"),
             error=Lazy("perfdb.kernels.checking:worst_row_error"),
-            tolerance=0.02,  # rounding to bfloat16 alone gives about 0.003
+            tolerance=TOLERANCE,
             implementations=IMPLEMENTATIONS,
         ),
         rule=decode_table.RULE,

@@ -8,7 +8,7 @@ from perfdb.core.devices import Device
 from perfdb.kernels.gpu import cdiv
 from perfdb.kernels.mla import latent_config
 from perfdb.kernels.mla.latent_config import Problem
-from perfdb.ops.shared.fields import gpu_of, split_traits, torch_version
+from perfdb.ops.shared.fields import gpu_of, split_traits
 
 KERNELS = "perfdb.kernels.mla"
 MODULES = (
@@ -50,11 +50,4 @@ def triton_implementation(bench_module: str, problem: Callable[[Point], Problem]
         configs=partial(_configs, problem),
         traits=partial(_traits, problem),
         sources=tuple(f"{KERNELS}.{name}" for name in MODULES),
-    )
-
-
-def plain_implementation(bench_module: str) -> Implementation:
-    prepare = Lazy(f"{bench_module}:prepare_plain")
-    return Implementation(
-        "torch", "torch", "plain", ("cuda", "cpu"), torch_version, prepare, sources=(bench_module,)
     )

@@ -1,12 +1,11 @@
-"""Whole MLA layers: the attention of the MLA ops, and the projections around it."""
+"""These ops hold the projections around MLA: whole layers, and decode's two products for each head."""
 
 from typing import Any, NamedTuple
 
-from perfdb.core.fields import Label
+from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Op, Work
 from perfdb.core.ragged import Ragged
 from perfdb.ops.mla import context, generation
-from perfdb.ops.shared import tilings
 from perfdb.ops.shared.fields import (
     BATCH_SIZE,
     ISL,
@@ -18,6 +17,8 @@ from perfdb.ops.shared.fields import (
     element_bytes,
 )
 
+HEAD_WIDTH, LATENT_WIDTH = 128, 512
+BMM_FIELDS = (Label("bmm_dtype", "Type of the weights"), Size("num_tokens", "Tokens in the call"), NUM_HEADS)
 FIELDS = (
     Label("model", "The checkpoint whose layer ran", required=False),
     Label("architecture", "Its model class", required=False),
@@ -26,6 +27,13 @@ FIELDS = (
     Label("gemm_type", "Type of the projections' weights", required=False),
     *(NUM_HEADS, BATCH_SIZE, ISL, TP_SIZE, STEP),
 )
+
+
+def bmm_work(shape: Columns) -> Work:
+    weights, tokens = shape["num_heads"] * HEAD_WIDTH * LATENT_WIDTH, shape["num_tokens"]
+    activations = 2 * tokens * shape["num_heads"] * (HEAD_WIDTH + LATENT_WIDTH)
+    moved = weights * element_bytes(shape["bmm_dtype"]) + activations
+    return Work(flops=2 * weights * tokens, bytes=moved, footprint_bytes=moved)
 
 
 class MlaWidths(NamedTuple):
@@ -79,8 +87,8 @@ def _context(name: str, doc: str, *filed_as: str) -> Op:
         ragged=Ragged(is_context=True),
         axes=context.axes,
         work=context_work,
-        tiling=tilings.context_mla_tiling,
-        costs=tilings.context_mla_costs,
+        tiling=context.tiling,
+        costs=context.costs,
     )
 
 
@@ -93,12 +101,26 @@ def _generation(name: str, doc: str, *filed_as: str) -> Op:
         ragged=Ragged(is_context=False),
         axes=generation_axes,
         work=generation_work,
-        tiling=tilings.generation_mla_tiling,
-        costs=tilings.generation_mla_costs,
+        tiling=generation.tiling,
+        costs=generation.costs,
     )
 
 
 OPS = (
+    Op(
+        "mla_gen_pre",
+        "Queries into the latent space, before MLA decode",
+        BMM_FIELDS,
+        ("mla_bmm",),
+        work=bmm_work,
+    ),
+    Op(
+        "mla_gen_post",
+        "Outputs out of the latent space, after MLA decode",
+        BMM_FIELDS,
+        ("mla_bmm",),
+        work=bmm_work,
+    ),
     _context("mla_context_module", "MLA prefill with its projections"),
     _generation("mla_generation_module", "MLA decode with its projections"),
     _context("wideep_context_mla", "The same prefill under wide expert parallelism", "mla_context"),

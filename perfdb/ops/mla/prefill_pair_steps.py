@@ -9,7 +9,7 @@ import numpy as np
 
 from perfdb.core.devices import Device
 from perfdb.core.op import Columns
-from perfdb.ops.shared.tilings import blocks
+from perfdb.ops.shared.counting import blocks
 
 BLOCK = 128  # queries, and keys
 # Microseconds, fitted to its sweep on an H100. Only their ratios matter.

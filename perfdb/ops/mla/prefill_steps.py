@@ -10,7 +10,7 @@ import numpy as np
 from perfdb.core.devices import Device
 from perfdb.core.op import Columns
 from perfdb.kernels.mla.prefill_config import HOPPER
-from perfdb.ops.shared.tilings import blocks
+from perfdb.ops.shared.counting import blocks
 
 TOKEN_BYTES = 2 * (192 + 128)  # of one head's key and value; likewise its query and output
 

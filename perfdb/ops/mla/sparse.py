@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from perfdb.core.bench import Bench, Lazy, Point
+from perfdb.core.bench import Point
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Op, Work
 from perfdb.core.ragged import Ragged
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
-from perfdb.ops.mla.deployed import deployed
-from perfdb.ops.mla.latent import plain_implementation, triton_implementation
+from perfdb.ops.mla.latent import triton_implementation
 from perfdb.ops.shared.batches import decodes, prefills
+from perfdb.ops.shared.benches import deployed, plain_implementation, sampled_bench
+from perfdb.ops.shared.counting import new_pairs
 from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, grid
 
 TOPK = Size("topk", "Keys that a query lists", default=2048, in_source=False)
@@ -25,12 +26,8 @@ def axes(shape: Columns) -> dict[str, Any]:
 
 
 def work(shape: Columns) -> Work:
-    def pairs_before(tokens: Any) -> Any:
-        listed = np.minimum(tokens, shape["topk"])
-        return listed * (listed + 1) / 2 + (tokens - listed) * listed
-
     batch, length = shape["batch_size"], shape["isl"] + shape["step"]
-    pairs = pairs_before(length) - pairs_before(shape["step"])
+    pairs = new_pairs(shape["isl"], shape["step"], shape["topk"])
     key_bytes = KEY_WIDTH * element_bytes(shape["kv_cache_dtype"])
     query_bytes = (KEY_WIDTH + VALUE_WIDTH) * shape["num_heads"] * element_bytes(shape["mla_dtype"])
     queries = batch * shape["isl"] * (query_bytes + 4 * shape["topk"])
@@ -72,18 +69,14 @@ OPS = (
             "default": default_sweep,
             "smoke": lambda: grid(num_heads=[16], batch_size=[1, 2], isl=[1, 8], step=[200], topk=[128]),
         },
-        bench=Bench(
-            arguments=("q", "kv_cache", "indices"),
-            make_inputs=Lazy(f"{BENCH}:make_inputs"),
-            reference=Lazy(f"{BENCH}:reference"),
-            error=Lazy("perfdb.kernels.checking:sampled_error"),
-            tolerance=0.02,
-            implementations=(
-                triton_implementation(BENCH, problem),
-                plain_implementation(BENCH),
-                deployed("flashmla", "sparse_prefill", "flashmla_sparse"),
-                deployed("sglang", "triton_sparse_prefill", "sglang_sparse"),
-            ),
+        bench=sampled_bench(
+            f"{BENCH}:make_inputs",
+            f"{BENCH}:reference",
+            ("q", "kv_cache", "indices"),
+            triton_implementation(BENCH, problem),
+            plain_implementation(BENCH),
+            deployed("flashmla", "sparse_prefill", "flashmla_sparse"),
+            deployed("sglang", "triton_sparse_prefill", "sglang_sparse"),
         ),
     ),
 )

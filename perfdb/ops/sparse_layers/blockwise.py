@@ -6,8 +6,8 @@ import numpy as np
 
 from perfdb.core.op import Columns, Work
 from perfdb.ops.mla.modules import with_projections
+from perfdb.ops.shared.counting import new_pairs
 from perfdb.ops.shared.fields import element_bytes
-from perfdb.ops.shared.pairs import new_pairs
 from perfdb.ops.sparse_layers.layer_ops import layer_ops
 
 

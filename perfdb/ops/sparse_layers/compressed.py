@@ -8,7 +8,7 @@ import numpy as np
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Work
 from perfdb.ops.mla.modules import with_projections
-from perfdb.ops.shared.pairs import new_pairs
+from perfdb.ops.shared.counting import new_pairs
 from perfdb.ops.sparse_layers.indexed import Indexer
 from perfdb.ops.sparse_layers.layer_ops import layer_ops
 

@@ -19,8 +19,7 @@ from perfdb.core.names import BORROW
 from perfdb.core.op import Columns, Op
 from perfdb.model.latency.adaptive import Forecast, rounds
 from perfdb.ops import op_in
-from perfdb.service.measuring.monitor import Monitor, Observer
-from perfdb.service.measuring.running import CollectReport, Request, earlier_records
+from perfdb.service.measuring.running import CollectReport, Monitor, Observer, Request, earlier_records
 from perfdb.service.measuring.sinks import Destination, Sink
 
 

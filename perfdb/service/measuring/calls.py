@@ -13,8 +13,8 @@ from perfdb.core.ragged import SPREAD_NAMES
 from perfdb.core.records import Record
 from perfdb.core.results import Progress
 from perfdb.service.measuring import collecting, tuning
-from perfdb.service.measuring.monitor import Monitor
 from perfdb.service.measuring.options import CollectOptions, TuneOptions
+from perfdb.service.measuring.running import Monitor
 from perfdb.service.measuring.sinks import Sink
 
 OpenSink = Callable[[Callable[[str], None]], AbstractContextManager[Sink]]  # given a function that warns

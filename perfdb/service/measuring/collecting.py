@@ -10,10 +10,9 @@ from perfdb.collect.own.finding import Measurable
 from perfdb.core.bench import Config, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.records import Record
-from perfdb.service.measuring.monitor import Monitor
 from perfdb.service.measuring.options import CollectOptions
-from perfdb.service.measuring.running import CollectReport, Request, SinkOpener, run_sweep
-from perfdb.service.measuring.sinks import NoSink, Sink
+from perfdb.service.measuring.running import CollectReport, Monitor, Request, SinkOpener, run_sweep
+from perfdb.service.measuring.sinks import Sink
 
 DEFAULT_TARGET_ERROR = 0.05
 
@@ -22,7 +21,7 @@ def run(
     target: Measurable, options: CollectOptions, open_sink: SinkOpener, monitor: Monitor
 ) -> CollectReport:
     request = options.request(target, options.check_only)
-    with nullcontext(NoSink()) if options.check_only else open_sink() as sink:
+    with nullcontext(Sink()) if options.check_only else open_sink() as sink:
         if not options.adaptive:
             return collect(request, sink, monitor, options.config)
         from perfdb.service.measuring.adaptive import collect_adaptively  # loads the latency model

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from perfdb.collect.fleet.station import Setup
+from perfdb.collect.collector import Setup
 from perfdb.collect.own.finding import Measurable, op_to_measure
 from perfdb.collect.worker.handle import DEFAULT_TIMEOUT_S
 from perfdb.core.bench import Config

@@ -35,30 +35,31 @@ class Destination(Protocol):
     def close(self) -> None: ...
 
 
-class Sink(Protocol):
-    @property
-    def connection(self) -> Destination | None:
-        """The database or server that the records reach, if any."""
+class Sink:
+    """A run's records go to a sink. This one holds nothing and keeps nothing, as a run of checks needs."""
+
+    connection: Destination | None = None  # the database or server that the records reach
 
     def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
-        """The records that it holds with these series fields, and perhaps others."""
+        """Yield the records that it holds with these series fields, and perhaps others."""
+        return iter(())
 
     def tuned_entries(self, fields: Mapping[str, str]) -> list[dict[str, Any]]:
-        """What `export_configs` gives for these fields, or nothing."""
+        """Return what `export_configs` gives for these fields, or nothing."""
+        return []
 
     def add(self, record: Record) -> None:
-        """Returns once the record is safe."""
+        """Return once the record is safe."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        pass
 
 
-class FileSink:
+class FileSink(Sink):
     """Appends to a collector file, which one process may hold at a time.
 
     A line that is no record is an error, unless there is a `set_aside` to give it to.
     """
-
-    connection = None
 
     def __init__(self, path: Path, set_aside: SetAside | None = None) -> None:
         if path.suffix != ".jsonl":
@@ -93,9 +94,6 @@ class FileSink:
     def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
         return (record for record in self.records if record.series.op_name == op.name)
 
-    def tuned_entries(self, fields: Mapping[str, str]) -> list[dict[str, Any]]:
-        return []
-
     def add(self, record: Record) -> None:
         self.add_line(dump_record(record))
         self.records.append(record)
@@ -122,26 +120,10 @@ class FileSink:
         self._file.close()
 
 
-class NoSink:
-    """Holds nothing, and keeps nothing."""
-
-    connection = None
-
-    def earlier(self, op: Op, series_fields: Mapping[str, str]) -> Iterator[Record]:
-        return iter(())
-
-    def tuned_entries(self, fields: Mapping[str, str]) -> list[dict[str, Any]]:
-        return []
-
-    def add(self, record: Record) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-
-class ConnectionSink:
+class ConnectionSink(Sink):
     """Writes to a database or a server."""
+
+    connection: Destination
 
     def __init__(self, connection: Destination) -> None:
         self.connection = connection

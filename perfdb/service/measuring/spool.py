@@ -13,7 +13,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.op import Op
 from perfdb.core.records import Record
 from perfdb.formats.records import dump_record
-from perfdb.service.measuring.sinks import ConnectionSink, Destination, FileSink
+from perfdb.service.measuring.sinks import ConnectionSink, Destination, FileSink, Sink
 
 RECORDS_PER_UPLOAD = 5000  # about 5 MiB
 LONGEST_PAUSE_S = 10.0
@@ -22,7 +22,7 @@ LAST_WAIT_S = 30.0  # how long a finished run waits for the server
 RECORD_FAULTS = ("invalid_input", "ambiguous", "unsupported", "too_large", "internal")
 
 
-class SpoolingSink:
+class SpoolingSink(Sink):
     """A record leaves its file only once the server has it. The server stores each record's id once.
 
     Each process has a file of its own, and takes over those that earlier ones left. A record that the

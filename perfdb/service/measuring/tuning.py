@@ -7,20 +7,25 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from perfdb.collect.collector import bench_of, shape_of
+from perfdb.collect.collector import Setup, bench_of, shape_of
 from perfdb.collect.fleet.discovery import open_fleet
-from perfdb.collect.fleet.station import LocalStation, Setup
+from perfdb.collect.fleet.station import LocalStation
 from perfdb.collect.own.finding import Measurable
-from perfdb.collect.precompile import precompile
-from perfdb.collect.tuner import Budget, SearchResult, Seeds, search_result, tune_shape
+from perfdb.collect.tuner import Budget, SearchResult, Seeds, precompile, search_result, tune_shape
 from perfdb.core.bench import Implementation, Point, no_configs
 from perfdb.core.devices import DEVICES, find_device
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.op import Op
 from perfdb.core.records import Record, to_json
-from perfdb.service.measuring.monitor import Monitor
 from perfdb.service.measuring.options import TuneOptions
-from perfdb.service.measuring.running import CollectReport, Request, SinkOpener, earlier_records, run_sweep
+from perfdb.service.measuring.running import (
+    CollectReport,
+    Monitor,
+    Request,
+    SinkOpener,
+    earlier_records,
+    run_sweep,
+)
 from perfdb.service.measuring.sinks import Sink
 
 COMPILE_SHARE = 0.5  # the most of a budget that compiling ahead may take

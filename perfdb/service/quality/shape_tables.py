@@ -15,8 +15,7 @@ from perfdb.core.ranking import LEAST_NOISE, SPREAD_SHARE
 from perfdb.core.records import OK, WRONG_RESULT, Series
 from perfdb.model.arrays import Floats, Mask, Rows
 from perfdb.model.latency.changes import verdicts
-from perfdb.model.latency.coordinates import coordinates_of, distinct
-from perfdb.model.latency.search import ExactIndex
+from perfdb.model.latency.coordinates import ExactIndex, coordinates_of, distinct
 from perfdb.ops.stored import CODE
 from perfdb.service.query.filter_values import SizeFilter
 from perfdb.service.query.models import columns_of

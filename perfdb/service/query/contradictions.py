@@ -7,8 +7,7 @@ from typing import NamedTuple
 from perfdb.core.op import Columns, Op
 from perfdb.core.records import Series
 from perfdb.model.arrays import Floats, from_bytes, to_bytes
-from perfdb.model.siblings.choice import Sibling, choose_siblings
-from perfdb.model.siblings.comparison import Comparison
+from perfdb.model.siblings.comparison import Comparison, Sibling, choose_siblings
 from perfdb.model.siblings.contradictions import METHOD, MIN_SHAPES, SOUND, Contradiction, find_contradiction
 from perfdb.ops import op_of
 from perfdb.service.query.catalog import Snapshot

@@ -1,9 +1,8 @@
 """The shapes at which a series was tried and gave no latency. Its model answers there as anywhere else."""
 
 from perfdb.core.op import Columns, Op
-from perfdb.model.latency.coordinates import coordinates_of
+from perfdb.model.latency.coordinates import ExactIndex, coordinates_of
 from perfdb.model.latency.model import MEASURED, Estimates
-from perfdb.model.latency.search import ExactIndex
 
 
 class Failures:

@@ -13,12 +13,12 @@ from functools import partial
 import pytest
 
 from perfdb import PerfDBError
+from perfdb.collect.collector import Setup
 from perfdb.collect.fleet import discovery
-from perfdb.collect.fleet.station import LocalStation, Setup, StationLost
+from perfdb.collect.fleet.station import LocalStation, StationLost
 from perfdb.service.measuring.collecting import measure_configs
-from perfdb.service.measuring.monitor import Monitor
-from perfdb.service.measuring.running import Request, run_sweep, tasks_for
-from perfdb.service.measuring.sinks import ConnectionSink, FileSink, NoSink
+from perfdb.service.measuring.running import Monitor, Request, run_sweep, tasks_for
+from perfdb.service.measuring.sinks import ConnectionSink, FileSink, Sink
 from tests.support.faulty import FAULTY
 from tests.support.samples import ROOT, free_port
 from tests.support.servers import offline
@@ -93,7 +93,7 @@ def test_a_procedure_resumes_by_replaying_what_is_stored(station, kind, tmp_path
 
 def test_a_lost_station_s_point_is_finished_by_another(station):
     notes = []
-    report = run([Doomed(station, 2), station], [OK], partial(measure_times, 3), NoSink(), notes.append)
+    report = run([Doomed(station, 2), station], [OK], partial(measure_times, 3), Sink(), notes.append)
     assert (report.measured, report.already_stored) == (3, 0)
     assert [note for note in notes if note.startswith("lost")] == ["lost the device: unplugged"]
 
@@ -110,7 +110,7 @@ def test_losing_every_station_is_an_error_that_keeps_what_was_measured(station, 
 def test_each_model_of_device_gets_the_whole_sweep(station):
     other = Doomed(station, 0)
     other.info = station.info._replace(series_fields=station.series_fields | {"device": "another"})
-    tasks = tasks_for(Request(Setup(FAULTY), [OK, WRONG]), [station, other, station], NoSink())
+    tasks = tasks_for(Request(Setup(FAULTY), [OK, WRONG]), [station, other, station], Sink())
     assert Counter(task.series_fields["device"] for task in tasks) == {
         station.host.device.name: 2,
         "another": 2,
@@ -119,7 +119,7 @@ def test_each_model_of_device_gets_the_whole_sweep(station):
 
 def test_a_config_that_the_kernel_lacks_is_refused_before_measuring(station):
     with pytest.raises(PerfDBError, match="the config has no 'tile'"):
-        run([station], [OK], partial(measure_configs, [{"tile": 1}]), NoSink())
+        run([station], [OK], partial(measure_configs, [{"tile": 1}]), Sink())
 
 
 def test_a_ray_cluster_finishes_the_sweep_though_a_node_is_killed(tmp_path):

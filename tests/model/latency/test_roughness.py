@@ -6,8 +6,7 @@ import pytest
 
 import perfdb
 from perfdb.model.latency import roughness
-from perfdb.model.latency.roughness import Margins, roughness_of_op
-from perfdb.model.latency.roughness_fit import margins_needed
+from perfdb.model.latency.roughness import Margins, margins_needed, roughness_of_op
 from tests.support.samples import ROOT
 
 SIZES = ["num_heads", "batch_size", "isl"]

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from perfdb.model.arrays import Floats, Rows, Singles
-from perfdb.model.latency.process.covariance import Covariance, jitter
+from perfdb.model.latency.coordinates import kd_tree
+from perfdb.model.latency.process.covariance import Covariance, candidate_terms, jitter, term_matrices
 from perfdb.model.latency.process.inputs import Inputs
-from perfdb.model.latency.process.solving import condition, first_outlier_variances, residual_sd
-from perfdb.model.latency.process.terms import candidate_terms, term_matrices
-from perfdb.model.latency.search import kd_tree
+from perfdb.model.latency.process.posterior import condition, first_outlier_variances, residual_sd
 
 SAMPLE_ROWS = 350  # more cost time, and change little
 # A random sample of a large series has no near neighbours, which are what shows the noise.

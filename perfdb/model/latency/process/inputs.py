@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from perfdb.model.arrays import Floats, Singles
-from perfdb.model.latency.backbone import Amounts
-from perfdb.model.latency.backbone_parameters import Linearised
+from perfdb.model.latency.backbone import Amounts, Linearised
 
 THROUGHPUT, LATENCY, ROOFLINE, FIXED = "throughput", "latency", "roofline", "fixed"
 # Features are in octaves. These put the two that are no sizes on a like scale.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from perfdb.model.arrays import Floats
-from perfdb.ops.recurrent.kernels import CONVOLUTION
+from perfdb.ops.recurrent import CONVOLUTION
 from perfdb.serving.cost.calls import Amount, Call, Decodes, Phase, Prompts, Table
 from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven

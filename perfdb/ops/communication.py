@@ -1,10 +1,20 @@
-"""Sending tokens to the devices of their experts (dispatch), and the results back (combine)."""
+"""These ops are traffic between devices: collectives, and sending tokens to their experts and back."""
 
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Op, Work
+from perfdb.ops.shared.fields import element_bytes
 
+SIZES = (Size("num_gpus", "Devices that take part"), Size("message_size", "Elements in the message"))
+LIBRARY_OPS = {
+    "all_reduce": "Every device gets the sum of all messages",
+    "all_gather": "Every device gets every share of a message",
+    "reduce_scatter": "Every device gets its share of the sum",
+    "alltoall": "Every device sends a share to every other",
+}
 HIDDEN = Size("hidden_size", "Width of a token")
 EXPERTS = Size("num_experts", "Experts over all devices")
 HOSTS = Size("node_num", "Hosts that take part")
@@ -26,6 +36,12 @@ LEAST_BYTES = 0.5  # an element, as in FP4
 USUAL_GPUS_PER_HOST = 8  # for tables that count only hosts
 
 
+def collective_work(dtype_field: str, shape: Columns) -> Work:
+    """What passes through one device's memory. The links' own speed is left to the measurements."""
+    moved = shape["message_size"] * element_bytes(shape[dtype_field])
+    return Work(flops=shape["message_size"] / shape["num_gpus"], bytes=moved, footprint_bytes=moved)
+
+
 def _peers(shape: Columns) -> Any:
     stated = [shape[name] for name in ("moe_ep_size", "ep_size") if name in shape]
     return stated[0] if stated else USUAL_GPUS_PER_HOST * shape[HOSTS.name]
@@ -44,6 +60,29 @@ def _op(name: str, doc: str, fields: tuple[Size | Label, ...], tokens: str, topk
 
 
 OPS = (
+    *(
+        Op(
+            name=name,
+            doc=doc,
+            aliases=("nccl", "oneccl"),
+            fields=(Label("nccl_dtype", "Type of the elements"), *SIZES),
+            work=partial(collective_work, "nccl_dtype"),
+            peers=itemgetter("num_gpus"),
+        )
+        for name, doc in LIBRARY_OPS.items()
+    ),
+    Op(
+        name="custom_allreduce",
+        doc="An engine's own all-reduce",
+        filed_as=("all_reduce",),
+        fields=(
+            Label("allreduce_dtype", "Type of the elements"),
+            *SIZES,
+            Label("backend", "The engine and how it launched, such as vllm_graph", required=False),
+        ),
+        work=partial(collective_work, "allreduce_dtype"),
+        peers=itemgetter("num_gpus"),
+    ),
     *(
         _op(f"alltoall_{part}", f"TensorRT-LLM's all-to-all: {doc}", NVLINK_FIELDS, "num_tokens", "topk")
         for part, doc in NVLINK_PARTS.items()

@@ -1,4 +1,4 @@
-"""Counting the work of causal attention in which a query sees a limited number of keys."""
+"""These count the tiles of a kernel and the query-key pairs of causal attention, for numbers or arrays."""
 
 from typing import Any
 
@@ -13,3 +13,8 @@ def pairs_within(tokens: Any, most_keys: Any) -> Any:
 
 def new_pairs(new: Any, cached: Any, most_keys: Any = np.inf) -> Any:
     return pairs_within(cached + new, most_keys) - pairs_within(cached, most_keys)
+
+
+def blocks(size: Any, block: float) -> Any:
+    """How many blocks hold `size`: never under one, but without the steps of rounding up."""
+    return (1 + (size / block) ** 4) ** 0.25

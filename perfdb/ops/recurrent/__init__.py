@@ -1,1 +1,0 @@
-"""Layers with a state of fixed size: linear attention and Mamba."""

@@ -1,1 +1,0 @@
-"""Mixing several residual streams."""
