@@ -12,21 +12,14 @@ import pandas as pd
 from perfdb.core import limits
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_REQUESTS
-from perfdb.formats.benchmarks import Benchmark, benchmarks_of, is_benchmark
+from perfdb.formats.benchmarks.reading import is_whole_run, result_of_records, results_in
+from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.cells import Source, with_plain_header
 from perfdb.formats.delimited import decode
 from perfdb.formats.parquet import read_parquet
 from perfdb.formats.sections import HEADER_SEARCH_LINES
 from perfdb.formats.tables import WORKBOOKS, read_tables
-from perfdb.formats.traces import (
-    COLUMNS,
-    Trace,
-    as_trace,
-    check_count,
-    frame_of_objects,
-    logged_run,
-    trace_of,
-)
+from perfdb.formats.traces import COLUMNS, Trace, as_log, check_count, frame_of_objects, load_of, log_of
 from perfdb.formats.unpacking import (
     check_bytes,
     check_json,
@@ -46,36 +39,37 @@ def read_trace(data: bytes, name: str, wanted: int | None = None) -> Trace:
 
     Then `data` may be the start of a longer file.
     """
-    if ending_of(name) == ".parquet":
-        first_rows = MAX_REQUESTS if wanted else MAX_REQUESTS + 1  # one more is refused as a workload
-        return as_trace(read_parquet(unpacked(data, name), name, first_rows), name)
-    data = unpacked(data, name) if ending_of(name) in WORKBOOKS else _text(data, name, wanted)
-    if _JSON_START.match(data):
-        return _trace_of_objects(*_json_objects(data, name))
-    notices: list[str] = []
-    tables = read_tables(data, name, COLUMNS, notices)
-    trace = trace_of(
-        pd.concat(with_plain_header(*table) for table in tables), Source(name, tables[0][1].unit)
-    )
-    return Trace(trace.requests, notices + trace.warnings)
+    return load_of(_read_log(data, name, wanted), name)
 
 
-def read_results(data: bytes, name: str) -> list[Trace | Benchmark]:
-    """The runs in a benchmark client's file, or the one run in a log of requests with their latencies."""
+def read_results(data: bytes, name: str) -> list[Result]:
+    """Returns the runs in a benchmark client's file, or the one run in a log of requests."""
     plain = unpacked(data, name)
     if not _JSON_START.match(plain):
-        return [read_trace(data, name)]
+        return results_in(_read_log(data, name, None), name)
     objects, source = _json_objects(plain, name)
-    if all(isinstance(each.get("requests"), list | dict) for each in objects.values()) and objects:
-        return [logged_run(each, name) for each in objects.values()]
-    if not any(map(is_benchmark, objects.values())):
-        return [_trace_of_objects(objects, source)]
+    if not any(map(is_whole_run, objects.values())):
+        of_a_client = result_of_records(list(objects.values()), name) if objects else None
+        return [of_a_client] if of_a_client else results_in(_log_of_objects(objects, source), name)
     names = {place: f"{name}, {source.unit} {place}" if len(objects) > 1 else name for place in objects}
-    return [run for place, document in objects.items() for run in benchmarks_of(document, names[place])]
+    return [run for place, document in objects.items() for run in results_in(document, names[place])]
+
+
+def _read_log(data: bytes, name: str, wanted: int | None) -> Trace:
+    if ending_of(name) == ".parquet":
+        first_rows = MAX_REQUESTS if wanted else MAX_REQUESTS + 1  # one more is refused as a workload
+        return as_log(read_parquet(unpacked(data, name), name, first_rows), name)
+    data = unpacked(data, name) if ending_of(name) in WORKBOOKS else _text(data, name, wanted)
+    if _JSON_START.match(data):
+        return _log_of_objects(*_json_objects(data, name))
+    notices: list[str] = []
+    tables = read_tables(data, name, COLUMNS, notices)
+    log = log_of(pd.concat(with_plain_header(*table) for table in tables), Source(name, tables[0][1].unit))
+    return Trace(log.requests, notices + log.warnings)
 
 
 def _text(data: bytes, name: str, wanted: int | None) -> bytes:
-    """Unpacked. Of a file that has a request a line and is past a limit, the lines that are `wanted`."""
+    """Unpacks a file. One that has a request a line and is past a limit is cut to those `wanted`."""
     text = unpacked_start(data, name)
     if not _JSON_LIST.match(text):  # an indented list takes several lines a request
         lines = text.count(b"\n") - HEADER_SEARCH_LINES
@@ -97,7 +91,7 @@ def _first_lines(data: bytes, count: int) -> bytes:
 
 
 def _json_objects(data: bytes, name: str) -> tuple[dict[int, Mapping[str, Any]], Source]:
-    """Those of one list by their place in it, or else those that follow one another by their line."""
+    """Returns the objects of one list by their place in it, or else those in a row by their line."""
     check_json(data, name)
     text, decoder = decode(data, name).replace("\r\n", "\n").replace("\r", "\n"), json.JSONDecoder()
     values: dict[int, Any] = {}
@@ -120,5 +114,5 @@ def _json_objects(data: bytes, name: str) -> tuple[dict[int, Mapping[str, Any]],
     return values, source
 
 
-def _trace_of_objects(objects: Mapping[int, Mapping[str, Any]], source: Source) -> Trace:
-    return trace_of(frame_of_objects(objects.values()).set_axis(list(objects)), source)
+def _log_of_objects(objects: Mapping[int, Mapping[str, Any]], source: Source) -> Trace:
+    return log_of(frame_of_objects(objects.values()).set_axis(list(objects)), source)

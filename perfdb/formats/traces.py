@@ -1,7 +1,8 @@
 """Request logs: perfdb's own columns, and those of Mooncake, Azure, BurstGPT and other tools."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sized
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from perfdb.core.errors import PerfDBError, listing, shown
-from perfdb.core.fields import Size
-from perfdb.core.limits import MAX_REQUESTS
+from perfdb.core.fields import MAX_TEXT, Size
+from perfdb.core.limits import MAX_JSON_VALUES, MAX_PROMPT_HASH_IDS, MAX_REQUESTS
 from perfdb.core.values import parse_switch
 from perfdb.formats.arrivals import NAMES_WITHOUT_UNIT, arrival_seconds
 from perfdb.formats.cells import Source, floats, is_blank, map_cells, refuse_first, sizes, with_plain_header
@@ -43,8 +44,12 @@ DIALECTS = (
 ARRIVAL_UNITS_S = {"arrival_s": 1, "arrival_ms": 0.001, "arrived_at": 1} | dict.fromkeys(NAMES_WITHOUT_UNIT)
 MEASURED = ("ttft_ms", "tpot_ms")
 COLUMNS = dict.fromkeys(["arrival_s", *(name for d in DIALECTS for name in (d.isl, d.osl)), *ARRIVAL_UNITS_S])
-OPTIONAL = ("prefix_id", "prefix_len", "hash_ids", *MEASURED, "warm_up")
+# These tell of a run that was measured, and are no part of its load.
+OF_A_RUN = (*MEASURED, "e2e_ms", "cached_tokens", "warm_up", "error", "concurrency", "paced")
+OPTIONAL = ("prefix_id", "prefix_len", "hash_ids", *OF_A_RUN)
+NO_ERROR = ("nan", "none", "null", "<na>", "false", "0", "0.0")
 
+_HASH_ID_GAP = re.compile(r"[\s,;\[\]()]+")
 _IDS = TypeAdapter(tuple[int, ...])
 
 
@@ -52,31 +57,37 @@ class Trace(NamedTuple):
     """Checked requests under perfdb's names.
 
     The columns are isl and osl, and any of arrival_s, prefix_id (codes; -1 for none) with prefix_len,
-    hash_ids, ttft_ms, tpot_ms and warm_up.
+    and hash_ids. The log of a run may also have those of OF_A_RUN, where a blank error means none.
     """
 
     requests: pd.DataFrame
     warnings: list[str]
-    concurrency: int | None = None  # the clients of the closed loop that a measured run was
 
-    def to_json(self) -> dict[str, Any]:
-        """By column, which is a third the size. `as_trace` reads it back."""
+    def to_json(self) -> dict[str, list[Any]]:
+        """Lists it by column, which is a third the size. `as_log` reads it back."""
         columns = {str(name): column.tolist() for name, column in self.requests.items()}
         if "prefix_id" in columns:
             columns["prefix_id"] = [code if code >= 0 else None for code in columns["prefix_id"]]
-        columns["warnings"] = self.warnings
-        return {"requests": columns, "concurrency": self.concurrency} if self.concurrency else columns
-
-
-def logged_run(result: Mapping[str, Any], name: str) -> Trace:
-    """Reads `{"requests": ..., "concurrency": 16}`."""
-    clients = result.get("concurrency")
-    concurrency = None if clients is None else Size(f"the concurrency of {name}").parse(clients)
-    return as_trace(result["requests"], name)._replace(concurrency=concurrency)
+        return columns | {"warnings": self.warnings}
 
 
 def as_trace(requests: object, name: str) -> Trace:
-    """Of a frame, a list of mappings, or a mapping of columns."""
+    return load_of(as_log(requests, name), name)
+
+
+def load_of(log: Trace, name: str) -> Trace:
+    """Leaves out of a log the failed requests that have no tokens, and what was measured of the others."""
+    table = log.requests
+    is_empty = (table["isl"] == 0) | (table["osl"] == 0)
+    if is_empty.all():
+        raise PerfDBError(f"{name} holds only failed requests, which have no tokens")
+    warning = f"{is_empty.sum()} of {len(table)} requests have no tokens, and are left out as failed"
+    table = table.loc[~is_empty, ~table.columns.isin(OF_A_RUN)].reset_index(drop=True)
+    return Trace(table, log.warnings + [warning] * bool(is_empty.any()))
+
+
+def as_log(requests: object, name: str) -> Trace:
+    """Checks a frame, a list of mappings or a mapping of columns, and keeps its failed requests."""
     if isinstance(requests, Trace):
         return requests
     warnings: list[str] = []
@@ -96,7 +107,7 @@ def as_trace(requests: object, name: str) -> Trace:
         )
     if column_name(requests.index.name) in ARRIVAL_UNITS_S and requests.index.name not in requests:
         requests = requests.reset_index()
-    trace = trace_of(requests.set_axis(pd.RangeIndex(1, len(requests) + 1)), Source(name, "request"))
+    trace = log_of(requests.set_axis(pd.RangeIndex(1, len(requests) + 1)), Source(name, "request"))
     return Trace(trace.requests, warnings + trace.warnings)
 
 
@@ -108,38 +119,66 @@ def frame_of_objects(objects: Collection[Mapping[Any, Any]]) -> pd.DataFrame:
     return pd.DataFrame({key: pd.Series([each.get(key) for each in objects], dtype=object) for key in kept})
 
 
-def trace_of(given: pd.DataFrame, source: Source) -> Trace:
+def log_of(given: pd.DataFrame, source: Source) -> Trace:
     check_count(len(given), source.name)
-    given = given.dropna(how="all")
-    if given.empty:
+    frame = with_plain_header(given.dropna(how="all"), source)
+    arrival = next((name for name in ARRIVAL_UNITS_S if name in frame), None)
+    errors = map_cells(frame["error"].astype(str), _error, source, object) if "error" in frame else None
+    if arrival and errors is not None:
+        was_sent = (errors == "") | ~frame[arrival].map(is_blank).to_numpy(bool)
+        frame, errors = frame[was_sent], errors[was_sent]
+    if frame.empty:
         raise PerfDBError(f"{source.name} holds no requests")
-    frame = with_plain_header(given, source)
     dialect = _dialect(frame, source)
     warnings: list[str] = []
-    # Another tool's log records a failed request with no tokens. In perfdb's own columns that is a mistake.
-    least = 1 if dialect == OWN else 0
     columns: dict[str, Any] = {
-        name: sizes(frame[column], Size(column, minimum=least), source)
+        name: _lengths(frame[column], dialect, errors, source)
         for name, column in (("isl", dialect.isl), ("osl", dialect.osl))
     }
-    if arrival := next((name for name in ARRIVAL_UNITS_S if name in frame), None):
+    if arrival:
         unit_s = ARRIVAL_UNITS_S[arrival] or dialect.timestamp_unit_s
         columns["arrival_s"] = arrival_seconds(frame[arrival], unit_s, source, warnings)
-    columns |= _prefixes(frame, columns["isl"], source)
-    columns |= {name: _latencies(frame[name], source) for name in MEASURED if name in frame}
+    columns |= _prefixes(frame, columns["isl"], source) | _measured(frame, source)
+    is_empty = (columns["isl"] == 0) | (columns["osl"] == 0)
+    if errors is not None or is_empty.any():
+        errors = np.full(len(frame), "", object) if errors is None else errors
+        columns["error"] = np.where(is_empty & (errors == ""), "no tokens", errors)
+    return Trace(pd.DataFrame(columns), warnings)
+
+
+def _error(cell: str | None) -> str:
+    return "" if cell is None or cell.strip().casefold() in NO_ERROR else cell[:MAX_TEXT]
+
+
+def _lengths(
+    column: pd.Series, dialect: Dialect, errors: NDArray[Any] | None, source: Source
+) -> NDArray[np.int64]:
+    """Other tools log a failed request with no tokens. In perfdb's columns, only one with an error may."""
+    has_failed = np.zeros(len(column), bool) if errors is None else errors != ""
+    lengths, name = np.zeros(len(column), np.int64), str(column.name)
+    lengths[~has_failed] = sizes(column[~has_failed], Size(name, minimum=int(dialect == OWN)), source)
+    lengths[has_failed] = _counts(column[has_failed], source)
+    return lengths
+
+
+def _measured(frame: pd.DataFrame, source: Source) -> dict[str, Any]:
+    columns: dict[str, Any] = {name: _latencies(frame[name], source) for name in MEASURED if name in frame}
     if "warm_up" in frame:
-        columns["warm_up"] = map_cells(
-            frame["warm_up"], lambda cell: parse_switch("warm_up", cell or False), source, bool
-        )
-    requests = pd.DataFrame(columns)
-    failed = (requests.isl == 0) | (requests.osl == 0)
-    if failed.all():
-        raise PerfDBError(f"{source.name} holds only failed requests, which have no tokens")
-    if failed.any():
-        warnings.append(
-            f"{failed.sum()} of {len(failed)} requests have no tokens, and are left out as failed"
-        )
-    return Trace(requests[~failed].reset_index(drop=True), warnings)
+        columns["warm_up"] = _switches(frame["warm_up"], source)
+    readers = {"e2e_ms": _latencies, "cached_tokens": _counts, "concurrency": _counts, "paced": _switches}
+    for name, read in readers.items():
+        if name in frame and not frame[name].isna().all():
+            with suppress(PerfDBError):  # another tool's column of that name means something else
+                columns[name] = read(frame[name], source)
+    return columns
+
+
+def _counts(column: pd.Series, source: Source) -> NDArray[Any]:
+    return sizes(column, Size(str(column.name), default=0, minimum=0), source)
+
+
+def _switches(column: pd.Series, source: Source) -> NDArray[Any]:
+    return map_cells(column, lambda cell: parse_switch(str(column.name), cell or False), source, bool)
 
 
 def check_count(requests: int, name: str) -> None:
@@ -164,10 +203,7 @@ def _dialect(frame: pd.DataFrame, source: Source) -> Dialect:
 def _prefixes(frame: pd.DataFrame, isl: NDArray[np.int64], source: Source) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     if "hash_ids" in frame:
-        cells = frame["hash_ids"].items()
-        columns["hash_ids"] = pd.Series(
-            [_hash_ids(cell, place, source) for place, cell in cells], dtype=object
-        )
+        columns["hash_ids"] = pd.Series(list(_hash_id_lists(frame["hash_ids"], source)), dtype=object)
     if ("prefix_id" in frame) != ("prefix_len" in frame):
         raise PerfDBError(f"{source.name} needs both prefix_id and prefix_len, or neither")
     if "prefix_id" in frame:
@@ -179,12 +215,28 @@ def _prefixes(frame: pd.DataFrame, isl: NDArray[np.int64], source: Source) -> di
     return columns
 
 
+def _hash_id_lists(column: pd.Series, source: Source) -> Iterator[tuple[int, ...]]:
+    total = 0
+    for place, cell in column.items():
+        hash_ids = _hash_ids(cell, place, source)
+        check_hash_ids(total := total + len(hash_ids), source.name, MAX_JSON_VALUES)
+        yield hash_ids
+
+
+def check_hash_ids(count: int, name: str, limit: int) -> None:
+    if count > limit:
+        raise PerfDBError(f"{name} has over {limit:,} hash_ids, which is too many; give fewer", "too_large")
+
+
 def _hash_ids(cell: Any, place: object, source: Source) -> tuple[int, ...]:
-    """A list, or the text of one, as a CSV holds it."""
+    """Reads a list, or the text of one, as a CSV holds it."""
     if is_blank(cell):
         return ()
     if isinstance(cell, str):
-        cell = re.findall(r"[^\s,;\[\]()]+", cell)
+        cell = _HASH_ID_GAP.split(cell.strip(" ,;[]()\t\r\n"), MAX_PROMPT_HASH_IDS)
+        cell = cell if cell != [""] else []
+    if isinstance(cell, Sized):
+        check_hash_ids(len(cell), f"{source.name}, {source.unit} {place}", MAX_PROMPT_HASH_IDS)
     try:
         return _IDS.validate_python(cell.tolist() if isinstance(cell, np.ndarray) else cell)
     except ValueError:

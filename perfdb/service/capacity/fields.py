@@ -331,3 +331,8 @@ class CalibrateFields(DeploymentFields):
         max_length=MAX_RESULTS,
         description="Each a benchmark's JSON, or requests with their measured ttft_ms and tpot_ms",
     )
+    range_ratio: Annotated[float, Field(ge=0, le=1), REAL] = Field(
+        default=1.0,
+        title="The benchmark's range ratio",
+        description="The --random-range-ratio that the benchmark was given, where its result lacks it",
+    )

@@ -8,14 +8,14 @@ import pandas as pd
 
 from perfdb.core.fields import Size
 from perfdb.core.limits import MAX_REQUESTS
-from perfdb.formats.benchmarks import Benchmark
+from perfdb.formats.benchmarks.reading import result_json, results_in
+from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.folders import read_start
 from perfdb.formats.load_files import read_results, read_trace
 from perfdb.formats.traces import Trace, as_trace
 from perfdb.service.capacity.checkpoints import model_read
 from perfdb.service.capacity.devices import device_read
 from perfdb.service.capacity.fields import Query
-from perfdb.service.capacity.measured_runs import runs_in
 from perfdb.service.query.frames import stated
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, SIDE_FILES
 
@@ -60,8 +60,8 @@ def paths_in(name: str, text: str) -> list[Path]:
 def to_json(value: Any) -> Any:
     if isinstance(value, Trace):
         return value.to_json()
-    if isinstance(value, Benchmark):
-        return value.model_dump(exclude_none=True)
+    if isinstance(value, Result):
+        return result_json(value)
     return list(map(to_json, value)) if isinstance(value, list) else value
 
 
@@ -73,12 +73,13 @@ def _trace(requests: object, wanted: int | None) -> Trace:
     return as_trace(requests, "requests")
 
 
-def _runs(result: object, number: int) -> list[Trace | Benchmark]:
+def _runs(result: object, number: int) -> list[Result]:
     if isinstance(result, str | os.PathLike):
         return read_results(_contents(result), str(result))
     if isinstance(result, dict) and isinstance(result.get("requests"), str | os.PathLike):
-        result = result | {"requests": _trace(result["requests"], None)}
-    return runs_in(result, number)
+        runs = _runs(result["requests"], number)
+        return [each for run in runs for each in results_in(result | {"requests": run}, run.name)]
+    return results_in(result, f"result {number}")
 
 
 def _contents(path: str | os.PathLike[str]) -> bytes:

@@ -1,14 +1,15 @@
 """From a query's fields to the requests that it means."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from perfdb.core.errors import PerfDBError, listing
-from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_REQUESTS
+from perfdb.core.limits import MAX_HASH_IDS, MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
-from perfdb.formats.traces import Trace, as_trace, check_count
+from perfdb.formats.traces import Trace, as_trace, check_count, check_hash_ids
 from perfdb.service.capacity.fields import LoadFields
 from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic
 from perfdb.serving.workloads.workload import (
@@ -23,17 +24,20 @@ SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes"}
 
 
 def workload_of(fields: LoadFields) -> Workload:
-    """The trace in `requests`, or else a made-up load."""
+    """Returns the trace in `requests`, or else a synthetic load."""
     workload = _synthetic(fields) if fields.requests is None else _replayed(fields)
     if fields.rate_multiplier:
         workload = workload.faster(fields.rate_multiplier)
     if np.ptp(workload.arrival_s) > MAX_ARRIVAL_S:  # beyond this, a clock's rounding hides whole steps
         raise PerfDBError(f"the requests are spread over more than {MAX_ARRIVAL_S:g} s; raise their rate")
-    check_tokens(int(workload.osl.sum()))
+    check_size([workload])
     return workload
 
 
-def check_tokens(output_tokens: int) -> None:
+def check_size(workloads: Sequence[Workload]) -> None:
+    prefixes = (prefix for workload in workloads for prefix in workload.prefixes or () if prefix)
+    check_hash_ids(sum(len(prefix.segment_ids) for prefix in prefixes), "the load", MAX_HASH_IDS)
+    output_tokens = sum(int(workload.osl.sum()) for workload in workloads)
     if output_tokens > MAX_OUTPUT_TOKENS:
         raise PerfDBError(
             f"the requests have {output_tokens:,} output tokens in all, and at most {MAX_OUTPUT_TOKENS:,} "

@@ -1,1 +1,1 @@
-"""The requests that a deployment is given: a trace, a made-up load, or a benchmark's measured run."""
+"""The requests that a deployment is given: a trace, a synthetic load, or a benchmark's measured run."""

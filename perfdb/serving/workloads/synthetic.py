@@ -53,6 +53,12 @@ def arrivals(count: int, requests_per_s: float, burstiness: float = 1.0, seed: i
     return np.append(0, np.cumsum(gaps) / gaps.mean() / requests_per_s)
 
 
+def ramped(arrival_s: Floats, growth: float, is_exponential: bool) -> Floats:
+    """Makes the rate grow by this factor from the first request to the last, as vLLM's client does."""
+    rates = (np.geomspace if is_exponential else np.linspace)(1, growth, len(arrival_s))
+    return np.append(0, np.cumsum(np.diff(arrival_s) / rates[1:]))
+
+
 def _lengths(random: np.random.Generator, longest: int, range_ratio: float, count: int) -> Ints:
     shortest = max(1, math.ceil(round(longest * range_ratio, 6)))
     return random.integers(shortest, longest, size=count, endpoint=True)

@@ -51,7 +51,7 @@ class Workload:
 
     @property
     def requests_per_s(self) -> float | None:
-        """The mean rate of an open loop whose requests do not all arrive at once."""
+        """It is the mean rate of an open loop whose requests do not all arrive at once."""
         span_s = float(np.ptp(self.arrival_s))
         return (len(self) - 1) / span_s if span_s and self.concurrency is None else None
 
@@ -68,12 +68,12 @@ class Workload:
 class Metric(NamedTuple):
     """One statistic of a run's requests."""
 
-    latency: str  # ttft_ms, tpot_ms or e2e_ms
+    latency: str  # ttft_ms, tpot_ms, itl_ms or e2e_ms
     percentile: float | None  # None for the mean
 
     @property
     def name(self) -> str:
-        """Such as "p99 TTFT"."""
+        """Names it in the form "p99 TTFT"."""
         statistic = "mean" if self.percentile is None else f"p{self.percentile:g}"
         return f"{statistic} {self.latency.removesuffix('_ms').upper()}"
 
@@ -90,7 +90,7 @@ class MeasuredRun:
     """What a real engine did with a workload.
 
     A run with each request's latencies has `ttft_ms` and `tpot_ms`, NaN where one is not known. A run that
-    was saved as a summary has `summary` instead, and a made-up workload like the one that it describes.
+    was saved as a summary has `summary` instead, and a synthetic workload like the one that it describes.
     Requests whose `warm_up` is true are to be replayed, but not fitted.
     """
 
@@ -101,9 +101,9 @@ class MeasuredRun:
     tpot_ms: Floats | None = None
     summary: Mapping[Metric, float] = field(default_factory=dict)
     acceptance_length: float | None = None  # where the benchmark reports speculative decoding's
-    sent_s: Floats | None = None  # when a closed loop's clients really sent each request, if that is known
+    sent_s: Floats | None = None  # when each request was really sent, if that is known
 
     def measured(self, metric: Metric) -> float:
-        """Over the requests after the warm-up. NaN if the run does not tell."""
+        """Returns the metric of the requests after the warm-up, or NaN if the run does not tell."""
         values = {"ttft_ms": self.ttft_ms, "tpot_ms": self.tpot_ms}.get(metric.latency)
         return self.summary.get(metric, float("nan")) if values is None else metric.of(values[~self.warm_up])

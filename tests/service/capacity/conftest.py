@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 import perfdb
@@ -18,3 +20,13 @@ def tables_url(tmp_path_factory):
 def tables(tables_url):
     with perfdb.connect(tables_url) as connection:
         yield connection
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, text):
+        path = tmp_path / name
+        path.write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
+        return path
+
+    return save

@@ -1,6 +1,5 @@
-"""Traces as people save them, made-up loads, and benchmark results."""
+"""Traces as people save them, and synthetic loads."""
 
-import gzip
 import json
 import runpy
 
@@ -12,11 +11,11 @@ from hypothesis import strategies as st
 
 from perfdb import PerfDBError
 from perfdb.formats import load_files, traces, wire
-from perfdb.service.capacity.fields import CalibrateFields, SimulateFields
+from perfdb.service.capacity import workloads
+from perfdb.service.capacity.fields import SimulateFields
 from perfdb.service.capacity.files import to_json, with_files_read
-from perfdb.service.capacity.measured_runs import measured_runs
 from perfdb.service.capacity.workloads import workload_of
-from perfdb.serving.workloads.workload import Metric, Prefix
+from perfdb.serving.workloads.workload import Prefix
 from tests.support.samples import ROOT
 
 SERVER = {"model": "Llama-3.1-8B", "device": "H100", "framework": "vllm"}
@@ -49,23 +48,6 @@ SAVED = {
     "mooncake.log": "\ufeff" + MOONCAKE.replace("\n", "\r\n\r\n"),
     "list.json": json.dumps(MAPPINGS, indent=2),
 }
-SUMMARY = {
-    "completed": 3,
-    "total_input_tokens": 600,
-    "total_output_tokens": 9,
-    "request_rate": 2.0,
-    "max_concurrency": None,
-    "median_ttft_ms": 120.0,
-    "p99_ttft_ms": 290.0,
-    "mean_tpot_ms": 11.0,
-    "mean_itl_ms": 10.0,
-}
-DETAILS = {
-    "input_lens": [100, 200, 50, 300],
-    "output_lens": [3, 5, 0, 1],
-    "ttfts": [0.1, 0.2, 0, 0.3],
-    "itls": [[0.01, 0.03], [0.02, 0.02], [], []],  # a chunk may hold several tokens
-}
 
 
 def over_the_wire(query):
@@ -76,23 +58,8 @@ def load(**query):
     return workload_of(SimulateFields.parse(over_the_wire(with_files_read(SERVER | query))))
 
 
-def runs(*results, **query):
-    query = with_files_read(SERVER | {"name": "x", "results": results} | query)
-    return measured_runs(CalibrateFields.parse(over_the_wire(query)))
-
-
 def rows(workload):
     return np.column_stack([workload.arrival_s, workload.isl, workload.osl]).tolist()
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(name, text):
-        path = tmp_path / name
-        path.write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
-        return path
-
-    return save
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -155,6 +122,19 @@ def test_prefixes():
     assert load(requests=hashed).prefixes == (Prefix((4,), 512, 374), Prefix((4, 2), 512, 1024), None)
 
 
+def test_what_was_measured_of_a_log_s_requests_is_no_part_of_its_load():
+    other = {"e2e_ms": "slow", "concurrency": "high", "cached_tokens": -1, "error": "HTTP 500"}
+    assert rows(load(requests=[request | other for request in MAPPINGS])) == REQUESTS
+
+
+def test_too_many_hash_ids_are_refused(monkeypatch):
+    monkeypatch.setattr(traces, "MAX_PROMPT_HASH_IDS", 3)
+    monkeypatch.setattr(workloads, "MAX_HASH_IDS", 8)
+    for hash_ids, message in (("1," * 10**6, "request 1 has over 3"), ([1, 2, 3], "the load has over 8")):
+        with pytest.raises(PerfDBError, match=f"{message} hash_ids"):
+            load(requests=[request | {"hash_ids": hash_ids} for request in MAPPINGS])
+
+
 def test_a_trace_can_be_sped_up_cut_short_or_looped():
     assert load(requests=MAPPINGS, rate_multiplier=2).arrival_s.tolist() == [0, 0.75, 2.125]
     assert load(requests=MAPPINGS, requests_per_s=10).requests_per_s == pytest.approx(10)
@@ -204,77 +184,3 @@ def test_a_made_up_load_has_the_rate_burstiness_and_lengths_asked_for(seed, burs
 def test_the_example_trace_is_what_its_script_makes():
     made = runpy.run_path(str(ROOT / "examples" / "make_chat_trace.py"))["chat_trace"]()
     assert rows(load(requests=made)) == rows(load(requests=ROOT / "examples" / "chat_trace.csv"))
-
-
-def test_a_summary_is_replayed_as_a_load_like_it(saved):
-    [run] = runs(saved("result.json", json.dumps(SUMMARY)))
-    assert (run.workload.isl.tolist(), run.workload.osl.tolist()) == ([200] * 3, [3] * 3)
-    assert run.workload.requests_per_s == pytest.approx(2)
-    assert run.summary == {("ttft_ms", 50): 120, ("ttft_ms", 99): 290, ("tpot_ms", None): 11}
-
-
-def test_vllm_s_details_are_replayed_request_by_request():
-    [run] = runs(SUMMARY | DETAILS | {"start_times": [5001.0, 5000.5, 0, 5002.0]})
-    assert rows(run.workload) == [[0, 200, 5], [0.5, 100, 3], [1.5, 300, 1]]
-    np.testing.assert_allclose([run.ttft_ms, run.tpot_ms], [[200, 100, 300], [10, 20, np.nan]])
-
-
-def test_each_line_of_sglang_s_file_is_a_run(saved):
-    closed = SUMMARY | DETAILS | {"request_rate": float("inf"), "max_concurrency": 2, "accept_length": 2.5}
-    looped, paced = runs(saved("sglang.jsonl", f"{json.dumps(closed)}\n{json.dumps(SUMMARY | DETAILS)}\n"))
-    assert (looped.workload.concurrency, looped.acceptance_length, len(looped.ttft_ms)) == (2, 2.5, 3)
-    assert paced.ttft_ms is None and paced.measured(Metric("tpot_ms", None)) == pytest.approx(15)
-
-
-def test_guidellm_s_tpot_is_its_inter_token_latency():
-    means = {"prompt_token_count": 200, "output_token_count": 3, "request_concurrency": 4}
-    means |= {"time_to_first_token_ms": 120, "inter_token_latency_ms": 11, "time_per_output_token_ms": 47}
-    metrics = {name: {"successful": {"mean": mean, "max": mean, "count": 3}} for name, mean in means.items()}
-    request = {
-        "prompt_tokens": 200,
-        "output_tokens": 3,
-        "time_to_first_token_ms": 100,
-        "inter_token_latency_ms": 9,
-    }
-    requests = {"successful": [request | {"request_start_time": 1.7e9 + n} for n in range(3)]}
-    constant = {"config": {"strategy": {"type_": "constant", "rate": 4}}, "metrics": metrics}
-    streams = {
-        "args": {"strategy": {"type_": "concurrent", "streams": 2}},
-        "metrics": metrics,
-        "requests": requests,
-    }
-    paced, looped = runs({"benchmarks": [constant, streams]})
-    assert paced.workload.arrival_s == pytest.approx([0, 0.25, 0.5], abs=1e-3)
-    assert paced.summary == {("ttft_ms", None): 120, ("tpot_ms", None): 11}
-    assert (looped.workload.concurrency, looped.tpot_ms) == (2, pytest.approx([9] * 3))
-
-
-def test_a_closed_loop_is_replayed_in_the_order_of_sending(saved):
-    frame = pd.DataFrame(MAPPINGS[::-1]).assign(ttft_ms=[30, 20, 10], tpot_ms=5.0)
-    as_json = json.dumps({"requests": frame.to_dict("records"), "concurrency": 2})
-    for requests in (frame, saved("log.csv", frame.to_csv(index=False))):
-        for run in runs({"requests": requests, "concurrency": 2}, saved("run.json", as_json)):
-            assert (run.workload.concurrency, run.workload.arrival_s.any()) == (2, False)
-            assert (run.sent_s.tolist(), run.ttft_ms.tolist()) == ([0, 1.5, 4.25], [10, 20, 30])
-    [untimed] = runs({"requests": frame.drop(columns="arrival_s"), "concurrency": 2})
-    assert (untimed.sent_s, untimed.ttft_ms.tolist()) == (None, [30, 20, 10])
-
-
-def test_a_warm_up_is_not_measured():
-    frame = pd.DataFrame(MAPPINGS).assign(ttft_ms=[900, 20, 40], tpot_ms=5.0, warm_up=[True, False, False])
-    assert runs(frame)[0].measured(Metric("ttft_ms", None)) == 30
-
-
-@pytest.mark.parametrize(
-    ("result", "message"),
-    [
-        (SUMMARY | {"completed": 0}, "completed is '0'"),
-        (SUMMARY | DETAILS | {"ttfts": [0.1]}, "differ in length"),
-        ({name: value for name, value in SUMMARY.items() if not name.endswith("ms")}, "no TTFT or TPOT"),
-        ({"benchmarks": [{}]}, "GuideLLM.*metrics"),
-        (MAPPINGS, "no ttft_ms, tpot_ms"),
-    ],
-)
-def test_a_bad_result_is_refused(result, message):
-    with pytest.raises(PerfDBError, match=message):
-        runs(result)
