@@ -81,10 +81,11 @@ class ServerClient:
 
     def settings(self) -> dict[str, Any]:
         """Returns what the server tells of its engine, release and settings, under perfdb's field names."""
-        info = about.json_object(
-            self._page("/server_info?config_format=json") or self._page("/get_server_info")
-        )
         owner = self._card.get("owned_by")
+        # vLLM lists the host's packages for this page, which takes seconds.
+        wait_s = MODELS_TIMEOUT_S if owner == "vllm" else OPTIONAL_PAGE_TIMEOUT_S
+        page = self._page("/server_info?config_format=json", wait_s) or self._page("/get_server_info")
+        info = about.json_object(page)
         found = {
             "framework": owner if owner in ("vllm", "sglang") else None,
             "engine_version": about.json_object(self._page("/version")).get("version"),
@@ -193,8 +194,8 @@ class ServerClient:
             raise KeyboardInterrupt
         return recording.answers
 
-    def _page(self, path: str) -> bytes | None:
-        page = self._senders.get(path, OPTIONAL_PAGE_TIMEOUT_S)
+    def _page(self, path: str, timeout_s: float = OPTIONAL_PAGE_TIMEOUT_S) -> bytes | None:
+        page = self._senders.get(path, timeout_s)
         return page if isinstance(page, bytes) else None
 
     def _refusal(self, path: str, answer: Answer) -> PerfDBError:

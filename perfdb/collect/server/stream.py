@@ -41,10 +41,9 @@ class Stream:
 
     def check_whole(self) -> None:
         """Raises why the stream, which has ended, is not a whole answer."""
-        has_tokens = len(self._counts) and self._count != 0
         if not (self.is_done or self._finish_reason or self._tokens() >= self._osl):
             raise RequestError(DISCONNECTED, "the stream ended before its last token")
-        if not has_tokens:
+        if not (len(self._counts) and self._tokens()):
             raise RequestError(NO_TOKENS)
 
     @property
