@@ -3,7 +3,9 @@
     python -m benchmarks.fit_roughness URL [--write]
 
 The series are the bundled ones and a sample of the database's. Each is thinned to its powers of two, fitted,
-and asked for the shapes that were taken out.
+and asked for the shapes that were taken out. The margins are the least that hold 90% of those.
+`--write` ships them as perfdb/model/latency/roughness.toml; the database then was AIConfigurator 0.12.0's
+wheel, which has few odd sizes.
 """
 
 import argparse
@@ -46,7 +48,7 @@ MAX_ROWS = 40_000  # of a series; larger ones are slow to fit, and show no more
 MIN_POWERS, MIN_POWERS_SHARE = 6, 0.2  # of a swept axis: its distinct powers of two, and the shapes at them
 MIN_GRID_SHAPES = 30  # that thinning must leave; with fewer, errors come from the lack of rows
 MIN_SERIES = 2  # for an op to have figures of its own; one series may be unlike the next
-HEADER = "# Written by `python -m benchmarks.fit_roughness URL --write`; docs/models.md says from which rows."
+HEADER = "# Written by `python -m benchmarks.fit_roughness URL --write`, which says from which rows."
 
 
 class Sample(NamedTuple):

@@ -1,4 +1,4 @@
-"""The latency model of one series. docs/models.md explains the design.
+"""The latency model of one series.
 
     log latency = backbone(shape) + f(shape) + noise
 
