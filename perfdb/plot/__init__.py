@@ -51,7 +51,7 @@ def curve(
 def comparison(
     db: Connection, /, baseline: Side, candidate: Side, x: str | None = None, **fields: Any
 ) -> Figure:
-    """Two series along one size, and the candidate's speed-up: the baseline's latency over its own.
+    """Two series along one size, and the speed-up of the faster: the other's latency over its own.
 
     baseline, candidate: the series fields that set each apart, as a mapping or as in "device=H200".
     x: the size along the axis; by default the one with the most values.
@@ -78,6 +78,7 @@ def configs(
         configs(db, op_name="generation_mla", device="MetaX", batch_size=[1, 8, 64], isl=[512, 4096])
 
     x, y: the two sizes. Their values are those that were tuned, unless two fields list others.
+        For `moe`, no `y` gives one tuned layer, with a row for each setting.
     color: one of the config's settings, or "speedup".
     fields: as `db.recommend` takes them: op_name, device, framework, labels and sizes.
     """

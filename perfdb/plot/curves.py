@@ -36,7 +36,7 @@ def curve_figure(db: Connection, query: Mapping[str, Any]) -> Json:
     if by and by_named is None:
         by = _with_several_lines(rows, x, by)
     held = rows.held([x, by])
-    shown_rows = where(rows.frame, held)
+    shown_rows = where(rows.equal, held)
     near = shown_rows if len(shown_rows) else rows.frame
     values = _line_values(near, by, listed)
     lines = [{by: value} for value in values] if by else [{}]
@@ -47,15 +47,14 @@ def curve_figure(db: Connection, query: Mapping[str, Any]) -> Json:
         traces += modelled(predicted(db, rows, x, grid, held | line), x, name, color)
         traces.append(measured_points(where(shown_rows, line), x, name, color))
     spikes, warnings = audited(db, rows, held)
-    if not any(len(where(shown_rows, line)) for line in lines):
+    if not (has_rows := any(len(where(shown_rows, line)) for line in lines)):
         warnings.append("No rows have these sizes, so the lines are only modelled.")
-    notes = [style.described(rows.key), rows.held_note(held)]
+    notes = [style.described(rows.key), rows.held_note(held), rows.ragged_note("rows")]
+    offered = _worth_a_line(near[by]) if by else []
     return style.figure(
         traces + key_to_marks(pd.concat([where(spikes, line) for line in lines]), x),
         Caption(style.heading(rows.key), notes, warnings=[*rows.warnings, *warnings]),
-        rows.view(
-            held, x=x, by=by or "none", lines=values, line_values=_worth_a_line(near[by]) if by else []
-        ),
+        rows.view(held, x=x, by=by or "none", lines=values, line_values=offered, has_rows=has_rows),
         xaxis=style.size_axis(rows.title(x), [size for trace in traces for size in trace["x"]] or [1]),
         yaxis=latency_axis(traces),
     )

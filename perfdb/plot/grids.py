@@ -9,25 +9,43 @@ from perfdb.core.fields import Size
 from perfdb.core.results import Recommendation
 from perfdb.plot import style
 from perfdb.plot.heatmap import Cells, Grid, heatmap_figure
-from perfdb.plot.rows import load_rows
+from perfdb.plot.layers import lookup_size, tuned_layers
+from perfdb.plot.rows import Rows, load_rows
 from perfdb.plot.slices import where
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
 from perfdb.service.query.frames import stated
 
 MAX_SIDE = 16
+MAX_LAYER_SIDE = 24  # the engines tune a layer at 18 numbers of tokens
 
 
 def configs_figure(db: Connection, query: Mapping[str, Any]) -> Json:
     query = stated(query)
     x, y, color = (query.pop(name, None) for name in ("x", "y", "color"))
     is_listed = any(isinstance(value, list | tuple | range) for value in query.values())
-    grid = _listed_grid(query, x, y) if is_listed else _tuned_grid(db, query, x, y)
+    if is_listed:
+        grid = _listed_grid(query, x, y)
+    else:
+        rows = load_rows(db, query, trials=True)
+        size = lookup_size(rows.op)
+        is_of_layer = size and y is None and x in (None, size)
+        grid = _layer_grid(db, rows, size) if size and is_of_layer else _tuned_grid(rows, x, y)
     return heatmap_figure(grid, recommended(db, grid), color)
 
 
-def _tuned_grid(db: Connection, query: Mapping[str, Any], x_named: Any, y_named: Any) -> Grid:
-    rows = load_rows(db, query, trials=True)
+def _layer_grid(db: Connection, rows: Rows, x: str) -> Grid:
+    """Trials speak only for their own layer, so a grid over a layer's sizes would be mostly defaults."""
+    held = rows.held([x])
+    near = where(rows.frame, held)
+    tuned = (near if len(near) else rows.frame)[x].tolist()
+    view = rows.view(held, x=x, layers=list(tuned_layers(db, rows)))
+    notes = [style.described(rows.key), rows.held_note(held)]
+    values = {x: side_of(tuned, MAX_LAYER_SIDE)}
+    return Grid(x, None, values, rows.filters | held, style.heading(rows.key), notes, view)
+
+
+def _tuned_grid(rows: Rows, x_named: Any, y_named: Any) -> Grid:
     if len(rows.axes) < 2:
         raise PerfDBError(f"a heat map needs two sizes, and {rows.op.name} has fewer", "unsupported")
     x = rows.needed_axis("x", x_named, [y_named])
@@ -37,17 +55,17 @@ def _tuned_grid(db: Connection, query: Mapping[str, Any], x_named: Any, y_named:
     held = rows.held([x, y], on_grid if len(where(on_grid, rows.fixed([x, y]))) else None)
     near = where(rows.frame, held)
     values = {name: side_of((near if len(near) else rows.frame)[name].tolist()) for name in (x, y)}
-    notes = [style.described(rows.key), rows.held_note(held)]
+    notes = [style.described(rows.key), rows.held_note(held), rows.ragged_note("trials")]
     return Grid(x, y, values, rows.filters | held, style.heading(rows.key), notes, rows.view(held, x=x, y=y))
 
 
-def side_of(tuned: list[int]) -> list[int]:
+def side_of(tuned: list[int], most: int = MAX_SIDE) -> list[int]:
     """The sizes that were tuned; if they are too scattered for a grid, the powers of two among them."""
-    if len(values := sorted(set(tuned))) <= MAX_SIDE:
+    if len(values := sorted(set(tuned))) <= most:
         return values
     zero = [0] * (values[0] == 0)
     powers = range(values[len(zero)].bit_length() - 1, values[-1].bit_length())
-    stride = math.ceil(len(powers) / (MAX_SIDE - len(zero)))
+    stride = math.ceil(len(powers) / (most - len(zero)))
     return zero + sorted(2**power for power in powers[::-stride])
 
 
@@ -67,16 +85,17 @@ def recommended(db: Connection, grid: Grid) -> Cells:
     """A shape that is refused leaves a gap, unless all are."""
     refusals = []
 
-    def cell(x: int, y: int) -> Recommendation | None:
+    def cell(sizes: Mapping[str, int]) -> Recommendation | None:
         try:
-            return db.recommend(**grid.fields, **{grid.x: x, grid.y: y})
+            return db.recommend(**grid.fields, **sizes)
         except PerfDBError as error:
             if error.code in ("unavailable", "internal"):
                 raise
             refusals.append(error)
             return None
 
-    cells = [[cell(x, y) for x in grid.values[grid.x]] for y in grid.values[grid.y]]
+    lines = [{grid.y: y} for y in grid.values[grid.y]] if grid.y else [{}]
+    cells = [[cell({grid.x: x} | line) for x in grid.values[grid.x]] for line in lines]
     if not any(map(any, cells)):
         raise refusals[0]
     return cells

@@ -8,7 +8,7 @@ import pandas as pd
 
 from perfdb.core.fields import MAX_SIZE
 from perfdb.plot import style
-from perfdb.plot.rows import Rows, tabulate
+from perfdb.plot.rows import Rows, by_raggedness, tabulate
 from perfdb.plot.slices import where
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
@@ -32,7 +32,7 @@ def audited(db: Connection, rows: Rows, held: Mapping[str, int]) -> tuple[pd.Dat
     """The spikes among the rows that are held so, and a warning if other tables contradict any of those."""
     suspects = db.audit(progress=None, **rows.filters)
     spikes, contradicted = (
-        where(tabulate(suspects[is_meant], rows.op, rows.key, rows.folds), held)
+        where(by_raggedness(tabulate(suspects[is_meant], rows.op, rows.key, rows.folds))[0], held)
         for is_meant in (suspects["reason"].astype(str).str.contains(word) for word in ("spike", "siblings"))
     )
     warning = (

@@ -1,14 +1,16 @@
 """The roofline: what each row achieved, under what the device's data sheet allows."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError
+from perfdb.core.ragged import SPREAD_NAMES, is_ragged, without_empty_spread
 from perfdb.model.latency.roofline import BF16, arithmetic_of, has_hardware, peak_tflops
+from perfdb.model.ragged.model import equal_batches
 from perfdb.plot import style
 from perfdb.plot.rows import Rows, load_rows
 from perfdb.plot.slices import where
@@ -31,7 +33,7 @@ class Roof(NamedTuple):
 def roofline_figure(db: Connection, query: Mapping[str, Any]) -> Json:
     rows = load_rows(db, stated(query))
     given = rows.fixed([])
-    if (matching := where(rows.frame, given)).empty:
+    if (matching := where(pd.concat([rows.equal, rows.ragged]), given)).empty:
         raise PerfDBError(f"no rows have {style.settings(given)}", "not_found")
     roofs = _roofs(rows)
     rates = _rates(rows, matching, roofs[-1] if roofs else None)
@@ -39,7 +41,8 @@ def roofline_figure(db: Connection, query: Mapping[str, Any]) -> Json:
     lines = [_line(roof, rates["intensity"], is_limit=roof == roofs[-1]) for roof in roofs]
     sampled = f"{len(drawn):,} of {len(rates):,} rows are drawn" * (len(drawn) < len(rates))
     summary = _summary(rates, roofs[-1]) if roofs else "The device's limits are not known."
-    notes = [style.described(rows.key), style.settings(given), sampled]
+    ragged = style.counted(int(rates["is_ragged"].sum()), "ragged row") + " as diamonds"
+    notes = [style.described(rows.key), style.settings(given), sampled, ragged * any(rates["is_ragged"])]
     traces = [*lines, _points(rows, drawn, has_share=bool(roofs))]
     return style.figure(
         traces,
@@ -54,7 +57,7 @@ def roofline_figure(db: Connection, query: Mapping[str, Any]) -> Json:
 
 def _rates(rows: Rows, frame: pd.DataFrame, roof: Roof | None) -> pd.DataFrame:
     columns = dict(rows.key.labels) | {size.name: frame[size.name].to_numpy(float) for size in rows.op.sizes}
-    work = rows.op.work(columns) if rows.op.work else None
+    work = rows.op.work(equal_batches(rows.op, columns)) if rows.op.work else None
     if work is None or not (np.any(work.flops) and np.any(work.bytes)):
         raise PerfDBError(
             f"{rows.op.name} declares no FLOPs or no bytes, so it has no roofline", "unsupported"
@@ -63,7 +66,7 @@ def _rates(rows: Rows, frame: pd.DataFrame, roof: Roof | None) -> pd.DataFrame:
     tflops = work.flops / latency / 1e9
     share = tflops / roof.tflops_at(intensity) if roof else 0.0
     rates = frame.assign(intensity=intensity, tflops=tflops, gbps=work.bytes / latency / 1e6, share=share)
-    return rates[rates["intensity"] > 0]
+    return rates.assign(is_ragged=is_ragged(columns))[rates["intensity"] > 0]
 
 
 def _roofs(rows: Rows) -> list[Roof]:
@@ -95,7 +98,8 @@ def _points(rows: Rows, drawn: pd.DataFrame, has_share: bool) -> Json:
     decades = range(int(np.floor(log_ms.min())), int(log_ms.max()) + 2)
     ticks = [digit * 10.0**power for power in decades for digit in ((1,) if len(decades) > 3 else (1, 2, 5))]
     scale = {"title": {"text": "latency (ms)"}, "thickness": 12, "outlinewidth": 0}
-    shapes = drawn[rows.axes].rename(columns=rows.title).to_dict("records")
+    sizes = drawn.filter([*rows.axes, *SPREAD_NAMES]).rename(columns=rows.title)
+    shapes = [without_empty_spread(shape) for shape in cast(list[dict[str, int]], sizes.to_dict("records"))]
     return {
         "name": "measured",
         "x": drawn["intensity"].tolist(),
@@ -108,6 +112,7 @@ def _points(rows: Rows, drawn: pd.DataFrame, has_share: bool) -> Json:
         "showlegend": False,
         "marker": {
             "size": 6,
+            "symbol": np.where(drawn["is_ragged"], "diamond", "circle").tolist(),
             "opacity": 0.8,
             "color": log_ms.tolist(),
             "colorscale": [[0, "#5b5bd6"], [0.35, "#2596be"], [0.7, "#3fb56b"], [1, "#e6b800"]],

@@ -13,7 +13,7 @@ from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.lengths import LISTS
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import TOTAL_HEADS, Op
-from perfdb.core.ragged import MAX_KV_LEN, SPREAD_NAMES
+from perfdb.core.ragged import SPREAD_NAMES, is_ragged
 from perfdb.core.records import OK, Series, SeriesKey
 from perfdb.plot.declared import op_to_plot
 from perfdb.plot.slices import Sizes
@@ -25,11 +25,13 @@ from perfdb.service.query.resolve import ABSENT, ambiguous, choose, narrow, seri
 
 @dataclass(frozen=True)
 class Rows(Sizes):
-    """The frame has every size, and latency."""
+    """Each frame has every size, and latency. `frame` gives the axes: it is `equal`, unless that is empty."""
 
     key: SeriesKey
     filters: dict[str, str]  # that pick this series and no other
     op: Op
+    equal: pd.DataFrame
+    ragged: pd.DataFrame  # these lie on no line or grid of the equal lengths
 
     @property
     def warnings(self) -> list[str]:
@@ -39,8 +41,12 @@ class Rows(Sizes):
         defaults = {size.name: size.default for size in self.op.sizes}
         return settings({self.title(name): value for name, value in held.items() if value != defaults[name]})
 
-    def view(self, held: Mapping[str, int], **options: Any) -> Json:
-        return super().view(held, series=self.key.fields, **options)
+    def ragged_note(self, noun: str) -> str:
+        count = len(self.ragged.drop_duplicates([size.name for size in self.op.sizes]))
+        return f"not drawn: {noun} at {count:,} ragged shapes, which have no one length" if count else ""
+
+    def view(self, held: Mapping[str, int], rows: pd.DataFrame | None = None, **options: Any) -> Json:
+        return super().view(held, rows, series=self.key.fields, **options)
 
 
 def load_rows(db: Connection, query: Mapping[str, Any], trials: bool = False) -> Rows:
@@ -57,20 +63,22 @@ def load_rows(db: Connection, query: Mapping[str, Any], trials: bool = False) ->
     op.refuse_unknown(name for name in query if name not in picking and str(query[name]) != ABSENT)
     folds, idle = _layout(op, key)
     frame = tabulate(stored, op, key, folds)
-    if len(stored) and not len(frame):
-        raise PerfDBError(
-            "the series has only ragged rows, and a plot draws those of equal lengths", "not_found"
-        )
-    ignored = {*folds, *(name for name in idle if not _matters(name, op, key, frame))}
+    equal, ragged = by_raggedness(frame)
+    ignored = {*folds, *SPREAD_NAMES, *(name for name in idle if not _matters(name, op, key, frame))}
     axes = [size.name for size in op.sizes if size.name not in ignored]
     docs = {size.name: size.doc for size in op.sizes}
-    return Rows(frame, axes, folds, _given(op, query, folds), docs, key, filters, op)
+    given = _given(op, query, folds)
+    return Rows(equal if len(equal) else ragged, axes, folds, given, docs, key, filters, op, equal, ragged)
+
+
+def by_raggedness(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of equal lengths, and the ragged ones."""
+    has_spread = pd.Series(is_ragged(dict(frame)), frame.index)
+    return frame[~has_spread], frame[has_spread]
 
 
 def tabulate(stored: pd.DataFrame, op: Op, key: SeriesKey, folds: Mapping[str, str]) -> pd.DataFrame:
-    """Rows of equal lengths alone: a ragged batch lies on no line or grid of theirs."""
-    if MAX_KV_LEN.name in stored:
-        stored = stored[stored[MAX_KV_LEN.name].fillna(0) == 0]
+    """The rows' sizes as a plot runs along them, and their latency."""
     sizes = stored.reindex(columns=[size.name for size in op.sizes])
     frame = sizes.fillna({size.name: size.default or 0 for size in op.sizes}).astype("int64")
     if op.complete and len(frame):

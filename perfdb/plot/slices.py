@@ -57,18 +57,20 @@ class Sizes:
         best = counts[counts == counts.max()].index.to_frame().to_numpy().tolist()
         return dict(zip(names, best[len(best) // 2], strict=True)) | given
 
-    def view(self, held: Mapping[str, int], **options: Any) -> Json:
+    def view(self, held: Mapping[str, int], rows: pd.DataFrame | None = None, **options: Any) -> Json:
         """What was chosen and what could be, from which the explorer makes its controls.
 
         `near` has the values of each axis that have rows while the other axes are held.
+        Those are `rows`, if there are any, and else the frame's.
         """
+        rows = self.frame if rows is None or rows.empty else rows
         others = {name: {other: held[other] for other in held if other != name} for name in self.axes}
         return {
             "held": dict(held),
             "values": {name: _distinct(self.frame[name]) for name in self.axes},
-            "near": {name: _distinct(where(self.frame, others[name])[name]) for name in self.axes},
+            "near": {name: _distinct(where(rows, others[name])[name]) for name in self.axes},
             "axes": {name: {"title": self.title(name), "doc": self.docs.get(name, "")} for name in self.axes},
-            "has_rows": not where(self.frame, held).empty,
+            "has_rows": not where(rows, held).empty,
             **options,
         }
 

@@ -182,7 +182,7 @@ def test_the_command_writes_a_page_that_needs_no_network(bundled, cli, tmp_path)
         (["curve", "--colour=red"], "no field 'colour'"),
         (["curve", "--batch-size=0"], "batch_size"),
         (["curve", "--mla-dtype=fp8"], "those that exist"),
-        (["curve", "--out=a.png"], ".html or .json"),
+        (["curve", "--out=a.png"], ".html, .json"),
         (["roofline", "--isl=7"], "no rows have isl=7"),
         (["comparison"], "baseline is missing"),
         (["comparison", "--baseline=device=L40S", "--candidate=op_name=generation_mla"], "one op"),

@@ -27,9 +27,16 @@ function goToAnswer() {
   $("main").focus({ preventScroll: true });
 }
 
+/** A link may name a tab by its module or by its title, in any spelling. */
+function tabNamed(text) {
+  const letters = (name) => name.toLowerCase().replaceAll(/%20|[^a-z]/g, "");
+  const isMeant = ([name, { title }]) => [name, title].map(letters).includes(letters(text));
+  return [...panels].find(isMeant)?.[0];
+}
+
 function open(url) {
   const { tab: named, state } = readLink(url);
-  const tab = panels.has(named) ? named : panels.keys().next().value;
+  const tab = tabNamed(named) ?? panels.keys().next().value;
   const panel = panels.get(tab);
   if (tab !== view?.tab) {
     showForm(false);
@@ -37,10 +44,10 @@ function open(url) {
   }
   view?.close();
   view = new View(tab, panel, state, view?.catalog, () => {
-    remember(tab, view.state, view.catalog);
+    remember(view);
     showTabs();
   });
-  if (named && named !== tab) view.note(`There is no view "${named}".`);
+  if (named && !tabNamed(named)) view.note(`There is no view "${named}".`);
   document.title = `${panel.title} · perfdb`;
   $("aside").hidden = !panel.form;
   showTabs();

@@ -28,6 +28,7 @@ def stored(tmp_path_factory):
     ]
     frames += [gemm_rows(dtype, framework="TRTLLM", version="2.0") for dtype in ("fp8", "nvfp4", "int8")]
     frames += [gemm_rows("nvfp4"), gemm_rows("fp8", version="0.9")]
+    frames += [gemm_rows("nvfp4", 8, framework="wide").query("n > 256")]
     prefill = read_table(CONTEXT_CSV).query("num_heads <= 4")
     frames += [prefill, sample_rows(device=HOSTILE, kernel_source=HOSTILE)]
     frames += [sample_rows(device="H200", step=255, mla_dtype="bfloat16")]
@@ -41,6 +42,7 @@ def stored(tmp_path_factory):
         for frame in frames:
             db.import_frame(frame)
         db.import_bytes(trial_records(), "trials.jsonl")
+        db.import_file(ROOT / "data" / "measured" / "h100_moe_trials.jsonl.gz")
         db.import_file(METAX_JSON)
         db.import_file(ROOT / "data" / "rpa_tuned_block_sizes.csv")
         yield db

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import HOSTILE
+from tests.support.browser import HOSTILE, PHONE
 
 H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
 GEMM = {"op_name": "gemm", "device": "H200", "framework": "vllm"}
@@ -16,6 +16,10 @@ PREFILL = {"op_name": "context_mla", "device": "L40S"}
 
 def latency_shown(page):
     return float(page.inner_text(".headline b").split()[0].replace(",", ""))
+
+
+def other_tabs(page):
+    return page.locator("nav a:not([aria-current])").all()
 
 
 def test_typing_key_by_key_loses_nothing_while_the_server_is_slow(explorer, page, stored):
@@ -131,13 +135,61 @@ def test_compare_says_which_is_faster(explorer, page):
     explorer.visit("comparison", **GEMM, x="m")
     expect(page.locator(".summary")).to_contain_text(f"{H200} is 2.00x as fast as {H100}")
     expect(explorer.answer.locator(".hint").first).to_contain_text("vllm 1.0 · bfloat16")
-    expect(page.locator(".y2title")).to_contain_text("baseline / candidate")
+    expect(page.locator(".y2title")).to_have_text("speed-up")
+    expect(page.locator(".annotation")).to_have_text(f"Speed-up of {H200}")
     expect(page.locator(".legendtext", has_text="only modelled")).to_be_visible()
     page.get_by_role("button", name="Swap the two").click()
     explorer.wait()
     assert (explorer.link["device"], explorer.link["candidate.device"]) == (H100, H200)
     explorer.choose("device", H200)
     expect(page.get_by_role("alert")).to_contain_text("the same series")
+
+
+def test_sizes_that_the_page_filled_in_stay_in_their_tab(explorer, page):
+    explorer.visit("predict", **GEMM, n=256)
+    example = explorer.link["m"]
+    page.reload()
+    explorer.wait()
+    for _ in range(2):
+        assert "n=256" in page.locator("nav").get_by_text("Curves").get_attribute("href")
+        assert not any(
+            f"&{name}=" in link.get_attribute("href") for name in "mk" for link in other_tabs(page)
+        )
+        explorer.tab("Curves")
+        explorer.tab("Predict")
+    explorer.enter("m", example)
+    assert f"m={example}" in page.locator("nav").get_by_text("Compare").get_attribute("href")
+
+
+def test_another_candidate_goes_to_sizes_that_both_measured(explorer, page):
+    explorer.visit(
+        "comparison", **GEMM, x="m", gemm_dtype="nvfp4", n=256, k=256, **{"candidate.framework": "TRTLLM"}
+    )
+    explorer.choose("candidate.framework", "wide")
+    expect(page.locator("#notes")).to_contain_text("Nothing was measured at n=256, k=256")
+    expect(page.locator(".summary")).to_contain_text("vllm 1.0 is 8.00x as fast as wide 1.0")
+    expect(page.locator(".summary")).to_contain_text("here that both measured")
+    low, high = page.locator(".chart").evaluate("chart => chart._fullLayout.yaxis2.range")
+    assert 10**low < 1 and 8 < 10**high < 10
+
+
+@pytest.mark.parametrize("title", ["Curves", "Compare", "Rank GPUs", "Best configs"])
+def test_a_link_may_name_a_tab_by_its_title(explorer, page, title):
+    explorer.visit(title.lower().replace(" ", "-"), op_name="nothing")
+    expect(page.locator("nav [aria-current]")).to_have_text(title)
+    assert page.inner_text("#notes") == ""
+
+
+def test_the_tuned_layers_are_one_menu_and_a_tapped_config_is_on_a_phone_s_screen(explorer, page):
+    explorer.visit("configs", op_name="moe")
+    assert [menu.get_attribute("name") for menu in page.locator("form select").all()][3:] == ["layer"]
+    explorer.control("layer").select_option(index=2)
+    expect(explorer.answer.locator(".hint").first).to_contain_text("fp8_block")
+    assert explorer.link["num_experts"] == "256" and explorer.control("layer").locator("option").count() == 3
+    page.set_viewport_size(PHONE)
+    explorer.visit("configs", device="MetaX")
+    page.locator(".heatmap button").first.click()
+    expect(page.locator(".cell-details")).to_be_in_viewport(ratio=1)
 
 
 def test_best_configs_has_trials_tables_and_rules(explorer, page, stored):

@@ -169,13 +169,13 @@ def test_compare_filters_by_a_list(db):
     assert found["max_kv_len"].tolist() == [max(rows["seq_lens"][3])]
 
 
-@pytest.mark.parametrize("draw", [plot.curve, plot.roofline])
-def test_a_plot_refuses_what_it_cannot_draw(db, learned, draw):
+def test_a_plot_draws_ragged_rows_or_says_that_it_does_not(db, learned):
     db.import_frame(ragged_rows(1, 5))
-    with pytest.raises(PerfDBError, match="only ragged rows"):
-        draw(db, **QUERY)
+    assert "not drawn: rows at 5 ragged shapes" in plot.curve(db, **QUERY).layout.meta["caption"]["notes"][-1]
+    symbols = plot.roofline(learned, **QUERY).data[-1].marker.symbol
+    assert (symbols.count("circle"), symbols.count("diamond")) == (25, 150)
     with pytest.raises(PerfDBError, match="takes no seq_lens"):
-        draw(learned, **QUERY, seq_lens=LONG_TAIL)
+        plot.curve(learned, **QUERY, seq_lens=LONG_TAIL)
 
 
 def test_rows_are_not_filtered_by_a_list(learned):

@@ -6,14 +6,14 @@ export const panels = new Map(); // by their tabs' names, in order
 const states = new Map();
 let shared = {};
 
-/** `panel.shares` names the series fields that go from tab to tab, and the sizes. */
-export function remember(tab, state, catalog) {
-  const panel = panels.get(tab);
-  states.set(tab, { ...state });
+/** `panel.shares` names the series fields that go from tab to tab, and the sizes, if the user chose them. */
+export function remember({ tab, panel, catalog, suggested, state: whole }) {
+  const state = without(whole, [...suggested]);
+  states.set(tab, state);
   if (!panel.shares || !catalog) return;
   const { fields, sizes } = panel.shares(catalog, state.op_name);
   const kept = state.op_name === shared.op_name ? shared : only(shared, ["device"]);
-  shared = { ...without(kept, fields), ...only(state, [...fields, ...sizes]) };
+  shared = { ...without(kept, [...fields, ...suggested]), ...only(state, [...fields, ...sizes]) };
 }
 
 export function recall(tab, catalog) {

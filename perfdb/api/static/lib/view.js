@@ -13,6 +13,7 @@ const PAUSE_MS = { typed: 400, picked: 150 }; // after an edit, in case another 
 export class View {
   facts = {}; // what the panel has learnt from the server, to build its form
   changed = new Set(); // the names edited since the server last checked them
+  suggested; // the names whose values the page filled in, and the user has not chosen
   #notes = new Set();
   #task;
   #timer;
@@ -22,6 +23,8 @@ export class View {
 
   constructor(tab, panel, state, catalog, onChange) {
     Object.assign(this, { tab, panel, state, catalog, onChange });
+    // Going back, or reloading, chooses nothing.
+    this.suggested = new Set(history.state?.link === linkTo(tab, state) ? history.state.suggested : []);
     const remedy = (changes) => this.change(changes);
     this.#task = new Task($("#answer"), $("main"), { remedy, whenSlow: panel.whenSlow });
     for (const part of ["#controls", "#notes", "#request"]) $(part).replaceChildren();
@@ -64,6 +67,12 @@ export class View {
     this.#draw();
   }
 
+  /** Settles values for names that the question left open. */
+  suggest(values) {
+    Object.keys(values).forEach((name) => this.suggested.add(name));
+    this.settle({ ...this.state, ...values });
+  }
+
   note(text) {
     this.#notes.add(text);
     patch($("#notes"), [notes([...this.#notes], "info")]);
@@ -72,7 +81,8 @@ export class View {
   saveLink() {
     if (this.#isClosed) return;
     const link = linkTo(this.tab, this.state);
-    if (link !== location.hash) history[this.#isEdited ? "pushState" : "replaceState"](null, "", link);
+    const isNew = this.#isEdited && link !== location.hash;
+    history[isNew ? "pushState" : "replaceState"]({ link, suggested: [...this.suggested] }, "", link);
     this.#isEdited = false;
   }
 
@@ -87,6 +97,7 @@ export class View {
     for (const [name, value] of Object.entries(changes)) {
       if (value === null) delete this.state[name];
       else this.state[name] = value;
+      this.suggested.delete(name);
       this.changed[value === null ? "delete" : "add"](name);
     }
     this.#isEdited = true;

@@ -7,7 +7,7 @@ import { pick, seriesFields, seriesMenus, sharesShape } from "../series/picker.j
 
 const SECOND = "candidate.";
 const EXPLANATION =
-  "Above the red line at 1, the candidate is the faster. Dots were measured; lines are modelled, and dotted beyond the measured shapes.";
+  "Above the red line at 1, the series that the lower chart names is the faster. Dots were measured; lines are modelled, and dotted beyond the measured shapes.";
 
 export default {
   title: "Compare",

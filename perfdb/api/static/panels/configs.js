@@ -3,11 +3,14 @@ import { axisMenu, captioned, editFigure, figureOf, sizeMenus } from "../series/
 import { heatmap } from "../series/heatmap.js";
 import { pick, seriesMenus, seriesNames, sharesSeries } from "../series/picker.js";
 
+const LAYER = { name: "layer", title: "Tuned layer", apiName: "" };
+
 export default {
   title: "Best configs",
   order: 70,
   shares: sharesSeries,
   edit(view, name, value) {
+    if (name === LAYER.name) return Object.fromEntries(new URLSearchParams(value));
     const changes = editFigure(view, name, value);
     if (!["device", "framework"].includes(name)) return changes;
     // A published table has other columns than trials do, and each kernel its own settings.
@@ -17,6 +20,7 @@ export default {
   },
   form(view) {
     const meta = view.facts.figure;
+    if (meta?.layers) return layerForm(view, meta.layers);
     const shown = meta?.colors.map((value) => ({ value, text: value === "speedup" ? "Gain over the default" : value }));
     return [
       section("Trials or table", seriesMenus(view)),
@@ -36,3 +40,12 @@ export default {
     return captioned(view, figure.layout.meta, heatmap(figure));
   },
 };
+
+/** A layer's types and sizes go together, so one menu sets them all. */
+function layerForm(view, layers) {
+  const names = Object.keys(layers[0].fields);
+  const valueOf = (fields) => String(new URLSearchParams(names.map((name) => [name, fields[name]])));
+  const options = layers.map(({ fields, text }) => ({ value: valueOf(fields), text }));
+  const chosen = options.find(({ value }) => value === valueOf(view.state));
+  return [section("Trials or table", seriesMenus(view, { hidden: names }), menu(LAYER, options, chosen?.value))];
+}

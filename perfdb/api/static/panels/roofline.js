@@ -4,7 +4,7 @@ import { editFigure, figureCard, figureOf, rowsLink, sizeMenus } from "../series
 import { pick, seriesMenus, sharesSeries } from "../series/picker.js";
 
 const EXPLANATION =
-  "Each dot is a measured shape. The sloping line is what the memory's bandwidth allows, and the flat one what the arithmetic units allow.";
+  "Each mark is a measured shape. The sloping line is what the memory's bandwidth allows, and the flat one what the arithmetic units allow.";
 
 export default {
   title: "Roofline",

@@ -3,7 +3,7 @@
 import { chart, plain } from "../lib/charts.js";
 import { menu } from "../lib/controls.js";
 import { el } from "../lib/dom.js";
-import { counted, titleAndHint } from "../lib/format.js";
+import { counted, settingsText, titleAndHint } from "../lib/format.js";
 import { all, filtered, only, stated, without } from "../lib/links.js";
 import { button, card, hint, notes } from "../lib/parts.js";
 import { address, Refusal } from "../lib/server.js";
@@ -25,15 +25,17 @@ export async function figureOf(view, ask, kind, series, options, kept = []) {
     (op.table_columns.includes(name) && !seriesNames(view).includes(name));
   keepOnly(view, [...options, ...kept, ...Object.keys(view.state).filter(isSize)]);
   const own = filtered(view.state, (name) => isSize(name) || options.includes(name));
+  const sizes = Object.keys(own).filter((name) => isSize(name) || name === "lines");
   try {
-    const figure = await ask(route, { params: { ...series, ...own } });
+    const figureAt = (asked) => ask(route, { params: { ...series, ...asked } });
+    const isOther = view.facts.drawn && view.facts.drawn !== JSON.stringify(series);
+    const [figure, asked] = isOther ? await followed(view, figureAt, own, sizes) : [await figureAt(own), own];
     const { meta } = figure.layout;
-    view.facts.figure = meta;
-    const drawn = Object.entries({ ...only(meta, options), ...meta.held }).map(([name, value]) => [
-      name,
-      String(value),
-    ]);
-    view.settle({ ...without(view.state, Object.keys(own)), ...stated(Object.fromEntries(drawn)) });
+    Object.assign(view.facts, { figure: meta, drawn: JSON.stringify(series) });
+    const texts = Object.entries({ ...only(meta, options), ...meta.held }).map(([name, value]) => [name, `${value}`]);
+    const drawn = stated(Object.fromEntries(texts));
+    view.state = { ...without(view.state, Object.keys(own)), ...drawn };
+    view.suggest(without(only(drawn, [...Object.keys(meta.held), "lines"]), Object.keys(stated(asked))));
     return figure;
   } catch (error) {
     if (!["not_found", "invalid_input"].includes(error.code) || !Object.keys(stated(own)).length) throw error;
@@ -44,6 +46,20 @@ export async function figureOf(view, ask, kind, series, options, kept = []) {
     const remedies = lacksRows ? sizeRemedies(view, names) : [["Show the default view", all(names, null)]];
     throw new Refusal(error.message, remedies);
   }
+}
+
+/** After a change of series, the figure and what was asked. Sizes stay only if the new one has rows at them. */
+async function followed(view, figureAt, own, sizes) {
+  const chosen = stated(without(only(own, sizes), [...view.suggested]));
+  const open = without(own, sizes);
+  for (const asked of [own, { ...open, ...chosen }]) {
+    const figure = await figureAt(asked).catch((error) => {
+      if (error.code !== "not_found") throw error;
+    });
+    if (figure?.layout.meta.has_rows) return [figure, asked];
+  }
+  if (Object.keys(chosen).length) view.note(`Nothing was measured at ${settingsText(chosen)}, so the sizes changed too.`);
+  return [await figureAt(open), open];
 }
 
 function sizeRemedies({ state, facts }, names) {

@@ -18,14 +18,11 @@ export function heatmap({ data: [{ x, y, z }], layout: { meta } }) {
 
   const cellOf = (cell, row, column) => {
     if (!cell) return el("td");
-    const gain = cell.speedup && `${cell.speedup.toFixed(2)}x`;
-    const [first = "default", second] = [meta.color in cell.config && String(cell.config[meta.color]), gain].filter(
-      Boolean,
-    );
+    const [first, second] = cell.texts;
     const show = () =>
       fill(
         details,
-        el("h3", {}, `${meta.y} ${y[row]}, ${meta.x} ${x[column]}`),
+        el("h3", {}, meta.y && `${meta.y} ${y[row]}, `, `${meta.x} ${x[column]}`),
         el(
           "ul",
           {},
@@ -64,7 +61,7 @@ export function heatmap({ data: [{ x, y, z }], layout: { meta } }) {
     ),
   );
   return [
-    hint("Down: ", named(meta.y), ". Across: ", named(meta.x), "."),
+    hint(meta.y && ["Down: ", named(meta.y), ". "], "Across: ", named(meta.x), "."),
     scrolling(meta.caption.title, el("table", { className: "heatmap" }, head, body)),
     details,
   ];

@@ -80,9 +80,9 @@ function optionText(name, { value, is_withdrawn }) {
 /** A version, kernel or timing that has no rival takes no menu, and is only stated. */
 export function seriesMenus(
   { state, facts, catalog },
-  { prefix = "", automatic = [], blank = "Automatic, by the shape" } = {},
+  { prefix = "", automatic = [], hidden = [], blank = "Automatic, by the shape" } = {},
 ) {
-  const menus = facts[`${prefix}menus`] ?? [];
+  const menus = (facts[`${prefix}menus`] ?? []).filter(({ name }) => !hidden.includes(name));
   const isSole = ({ name, options }) =>
     DETAILS.includes(name) && options.length === 1 && options[0].value === state[prefix + name];
   const control = ({ name, title, options }) => {

@@ -44,7 +44,7 @@ export async function settleShape(view, ask, series, kept) {
     });
   }
   const starts = absent.map((size) => [size.name, String(size.default ?? example[size.name] ?? "")]);
-  view.settle({ ...view.state, ...Object.fromEntries(starts) });
+  view.suggest(Object.fromEntries(starts));
 }
 
 export function shapeBoxes(view) {
