@@ -18,7 +18,12 @@ from perfdb.service.data.standings import settle
 from perfdb.store.store import Store
 from perfdb.store.writer import Writer
 
-BUNDLED_PATTERNS = ("*_perf.csv", "measured/*.jsonl.gz", "aiconfigurator/**/*_perf.parquet")
+BUNDLED_PATTERNS = (
+    "*_perf.csv",
+    "sglang_jax_*.csv",
+    "measured/*.jsonl.gz",
+    "aiconfigurator/**/*_perf.parquet",
+)
 OUT_OF_MEMORY = "the import ran out of memory, so nothing was stored; split the file"
 
 

@@ -104,31 +104,24 @@ def test_rows_stored_before_the_op_had_a_spread_are_the_same_rows(sqlite_url, mo
         assert db.predict_frame(rows)["latency_ms"].tolist() == pytest.approx(rows["latency"].tolist())
 
 
-@pytest.fixture(scope="module")
-def timed(tmp_path_factory):
-    with perfdb.connect(f"sqlite:///{tmp_path_factory.mktemp('tpu')}/perf.db") as db:
-        db.import_frame(pd.concat([DECODES, PREFILLS.assign(**dict.fromkeys(SPREAD_NAMES, 0))]))
-        yield db
-
-
-def test_each_of_sglang_jax_s_timings_is_an_answer(timed):
+def test_each_of_sglang_jax_s_timings_is_an_answer_of_the_default_database(bundled):
     rows = pd.concat([PREFILLS, DECODES], ignore_index=True)
-    found = timed.predict_frame(rows)
+    found = bundled.predict_frame(rows)
     assert len(found) == 95 and set(found["source"]) == {"measured"}
     assert found["latency_ms"].tolist() == pytest.approx(rows["latency"].tolist())
     with pytest.raises(PerfDBError, match="those that exist have sglang-jax"):
-        timed.predict(op_name=NAME, device="v6e", framework="perfdb", **HEADS, seq_lens=[9])
+        bundled.predict(op_name=NAME, device="v6e", framework="perfdb", **HEADS, seq_lens=[9])
 
 
-def test_fresh_decodes_are_answered_from_the_decodes_and_not_from_the_prefills(timed):
+def test_fresh_decodes_are_answered_from_the_decodes_and_not_from_the_prefills(bundled):
     rng = np.random.default_rng(0)
     for row in DECODES.to_dict("records"):
         query = {name: row[name] for name in SERIES_AND_HEADS}
         for lengths in (rng.integers(1025, 2049, row["num_decodes"]), [1536] * row["num_decodes"]):
-            found = timed.predict(**query, seq_lens=lengths, pages_per_seq=row["pages_per_seq"])
+            found = bundled.predict(**query, seq_lens=lengths, pages_per_seq=row["pages_per_seq"])
             assert (found.source, found.latency_ms) == (
                 "interpolated",
                 pytest.approx(row["latency"], rel=0.08),
             )
-            with_less_room = timed.predict(**query, seq_lens=lengths)
+            with_less_room = bundled.predict(**query, seq_lens=lengths)
             assert with_less_room.latency_ms == pytest.approx(found.latency_ms, rel=0.02)
