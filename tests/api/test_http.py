@@ -6,6 +6,7 @@ import socket
 import threading
 
 import httpx
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -45,7 +46,19 @@ def test_get_post_and_batch_agree_with_python(http, bundled):
     assert http.post("/v1/predict", json=QUERY).json() == expected
     results = http.post("/v1/predict/batch", json={"queries": [QUERY | {"oops": 1}, QUERY]}).json()["results"]
     assert "oops" in results[0]["error"]["message"]
-    assert results[1]["latency_ms"] == pytest.approx(expected["latency_ms"])
+    assert results[1] == expected
+
+
+def test_an_answer_has_the_same_digits_alone_and_in_a_batch(http, bundled):
+    """Requests that arrive together are batched. Equal lengths can differ only on a host with AVX-512."""
+    random, series = np.random.default_rng(0), {"op_name": "generation_mla", "framework": "perfdb"}
+    queries = [QUERY | {"isl": isl} for isl in random.integers(1, 9000, 200).tolist()]
+    queries += [
+        series | {"device": "H100", "num_heads": 16, "seq_lens": lengths}
+        for lengths in random.integers(1, 9000, (20, 9)).tolist()
+    ]
+    results = http.post("/v1/predict/batch", json={"queries": queries}).json()["results"]
+    assert results == [vars(bundled.predict(**query)) for query in queries]
 
 
 def test_concurrent_requests_each_get_their_own_answer(db):
@@ -61,7 +74,7 @@ def test_concurrent_requests_each_get_their_own_answer(db):
 
     for query, response in zip(queries, asyncio.run(ask_all()), strict=True):
         if query["isl"]:
-            assert response.json()["latency_ms"] == pytest.approx(db.predict(**query).latency_ms)
+            assert response.json() == vars(db.predict(**query))
         else:
             assert response.status_code == 422
 

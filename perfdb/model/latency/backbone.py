@@ -23,6 +23,9 @@ from perfdb.model.arrays import Floats
 TILES_A_WAVE = 132  # recent accelerators have 108 to 188 multiprocessors
 SPLIT_EXPONENT = 0.3  # kernels split a long chain of steps among idle multiprocessors, at a price
 NO_TILING = Tiling(tiles=0.0, steps=1.0)
+# With AVX-512, `**` rounds an array otherwise than a number (https://github.com/numpy/numpy/issues/25269).
+# A shape's answer would then depend on whether a server happened to batch it with others.
+_power = np.float_power
 
 
 class Amounts(NamedTuple):
@@ -49,14 +52,16 @@ def amounts_of(op: Op, columns: Columns, coordinates: Floats, power_laws: PowerL
     if op.work:
         flops, bytes_moved, _ = op.work(columns)
     else:
-        flops, bytes_moved = (math.prod(map(pow, axes, law)) for law in (power_laws.flops, power_laws.bytes))
+        flops, bytes_moved = (
+            math.prod(map(_power, axes, law)) for law in (power_laws.flops, power_laws.bytes)
+        )
     tiles, steps = op.tiling(columns) if op.tiling else NO_TILING
     return Amounts(
         flops=flops,
         bytes=bytes_moved,
         steps=steps,
-        waves=(1 + (tiles / TILES_A_WAVE) ** 2) ** 0.5,
-        split_steps=steps**SPLIT_EXPONENT,
+        waves=np.sqrt(1 + np.square(tiles / TILES_A_WAVE)),
+        split_steps=_power(steps, SPLIT_EXPONENT),
         costs=op.costs(columns) if op.costs else axes,
     )
 
@@ -88,7 +93,7 @@ class Backbone:
 
 def _norm(times: Sequence[Any], p: float) -> Any:
     total = sum(times)  # dividing by it keeps the powers from overflowing
-    return total * sum((time / total) ** p for time in times) ** (1 / p)
+    return total * _power(sum(_power(time / total, p) for time in times), 1 / p)
 
 
 class Parameters(NamedTuple):

@@ -32,7 +32,9 @@ class Regression:
             means.append(self.targets.mean() + covariance @ self._weights)
             variances.append(self.signal**2 - np.sum(covariance @ self._precision * covariance, axis=1))
         deviations = np.sqrt(np.concatenate(variances).clip(0) + self.noise**2)
-        return np.concatenate(means), self._interval_sigmas * deviations
+        # BLAS sums in an order that depends on the batch. Single precision drops the digits that show it.
+        found = np.array([np.concatenate(means), self._interval_sigmas * deviations], np.float32)
+        return found[0].astype(np.float64), found[1].astype(np.float64)
 
     def left_out_errors(self) -> Floats:
         """Each row's target, less what the other rows predict."""
