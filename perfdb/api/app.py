@@ -20,12 +20,12 @@ import perfdb
 from perfdb.api import routes
 from perfdb.api.batching import Batcher
 from perfdb.api.errors import ERROR_RESPONSES, add_error_handlers
-from perfdb.api.garbage import collect_seldom
-from perfdb.api.limits import BodyLimit
+from perfdb.api.inputs import BodyLimit
 from perfdb.api.metrics import CountRequests
 from perfdb.api.refits import follow_writes
 from perfdb.api.routes.answers import add_busiest_route
 from perfdb.api.work.pools import Pools
+from perfdb.api.work.process import collect_seldom
 from perfdb.connections.local import Database
 from perfdb.connections.opening import open_database
 
@@ -39,6 +39,10 @@ POOL_SIZE = 3  # slow requests at once
 # Threads for predictions and recommendations, and for batches. More would only compete for the GIL.
 ANSWERS_AT_ONCE, BATCHES_AT_ONCE = 2, 2
 PROBES_AT_ONCE = 8  # /healthz has threads that no other route can take
+ROUTERS = [
+    importlib.import_module(module.name).router
+    for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}.")
+]
 GIL_TURN_S = 0.001  # Python's own 5 ms is ten predictions long
 
 
@@ -71,8 +75,8 @@ def create_app(
     app.add_middleware(CountRequests)
     add_error_handlers(app)
     add_busiest_route(app)
-    for module in pkgutil.iter_modules(routes.__path__):
-        app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
+    for router in ROUTERS:
+        app.include_router(router)
     return app
 
 

@@ -7,14 +7,42 @@ from typing import Annotated, Any
 import pydantic_core
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perfdb.connections.local import Database
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.lengths import LISTS
-from perfdb.core.limits import MAX_BATCH
+from perfdb.core.limits import MAX_BATCH, MAX_BODY_BYTES
 
 # An empty object takes 2 bytes of a body and 64 of memory, so a body's size alone is too loose a limit.
 MAX_JSON_CONTAINERS = 10 * MAX_BATCH
+
+
+class BodyLimit:
+    """Refuses a body that is too large, before it is all read, and in JSON as Starlette's limit does not."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def counted() -> Message:
+            nonlocal received
+            _check_size(int(Headers(scope=scope).get("content-length", 0)))
+            message = await receive()
+            received += len(message.get("body", b""))
+            _check_size(received)
+            return message
+
+        await self._app(scope, counted if scope["type"] == "http" else receive, send)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"a request body may be at most {MAX_BODY_BYTES // 2**20} MiB")
 
 
 async def _database(request: Request) -> Database:

@@ -5,18 +5,60 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from http.cookiejar import CookieJar
+from queue import Empty, LifoQueue
 from typing import Any
 
 import httpx
 
-from perfdb.connections.http_clients import HttpClients
 from perfdb.core.errors import PerfDBError
 from perfdb.core.results import Progress
 from perfdb.formats import wire
 
+TIMEOUT = httpx.Timeout(600, connect=10)
+# Well under the 5 s after which uvicorn closes an idle connection, so that no request crosses the closing.
+LIMITS = httpx.Limits(keepalive_expiry=3)
 BUSY_WAIT_S = 60.0  # in all, for a server that answers with Retry-After
 BUSY_STATUSES = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
 SHORTEST_PAUSE_S = 0.1
+
+
+class HttpClients:
+    """HTTP clients for one server, each lent to one request at a time.
+
+    Threads cannot share an httpx client: its pool may close a connection that another thread has begun to use
+    (https://github.com/encode/httpcore/issues/1110).
+    """
+
+    def __init__(self, url: str, headers: dict[bytes, bytes]) -> None:
+        self._new = partial(
+            httpx.Client,
+            base_url=url,
+            headers=headers,
+            cookies=CookieJar(),
+            verify=httpx.create_ssl_context(),  # once, as loading the certificates is slow
+            timeout=TIMEOUT,
+            limits=LIMITS,
+        )
+        self._all: list[httpx.Client] = []
+        self._idle: LifoQueue[httpx.Client] = LifoQueue()
+
+    @contextmanager
+    def lent(self) -> Iterator[httpx.Client]:
+        try:
+            client = self._idle.get_nowait()
+        except Empty:
+            client = self._new()
+            self._all.append(client)
+        try:
+            yield client
+        finally:
+            self._idle.put(client)
+
+    def close(self) -> None:
+        for client in self._all:
+            client.close()
 
 
 class Transport:

@@ -9,7 +9,7 @@ import pytest
 
 import perfdb
 from perfdb.connections import transport
-from perfdb.connections.transport import Transport
+from perfdb.connections.transport import HttpClients, Transport
 from perfdb.formats.wire import JSON_LINES
 
 
@@ -104,3 +104,16 @@ def test_an_unreadable_proxy_is_refused_without_its_password(monkeypatch):
     with pytest.raises(perfdb.PerfDBError) as refused:
         Transport("http://127.0.0.1:1", None)
     assert "secret" not in str(refused.value)
+
+
+def test_a_client_is_lent_to_one_request_at_a_time_and_then_again(server):
+    clients = HttpClients(server, {b"Authorization": b"Bearer x"})
+    with clients.lent() as first, clients.lent() as second:
+        assert first is not second
+        connection = first.get("/healthz").extensions["network_stream"]
+        assert second.get("/healthz").request.headers["authorization"] == "Bearer x"
+    with clients.lent() as third:
+        assert third is first
+        assert third.get("/healthz").extensions["network_stream"] is connection
+    clients.close()
+    assert first.is_closed and second.is_closed

@@ -1,4 +1,4 @@
-"""Predictions and recommendations."""
+"""Predictions, recommendations, and tables of recommended configs."""
 
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
@@ -13,12 +13,12 @@ from pydantic import ValidationError
 from perfdb.api.errors import error_body, invalid
 from perfdb.api.inputs import Body, Db, JsonObject, UrlFields, json_body, json_object, url_fields
 from perfdb.api.schemas import EXAMPLE, Queries, Query, Results, query_in_url
-from perfdb.api.work import slow
 from perfdb.api.work.fitting import Unfitted, in_thread, with_fits
+from perfdb.api.work.routing import slow
 from perfdb.connections.local import Database
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_BATCH
-from perfdb.core.results import Prediction, Recommendation
+from perfdb.core.results import ConfigTable, Prediction, Recommendation
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.predict import predict_many
 
@@ -104,3 +104,13 @@ async def post_recommendation(request: Request, db: Db, query: JsonObject) -> Re
 async def _recommendation(request: Request, db: Database, query: Mapping[str, Any]) -> Recommendation:
     recommend = partial(db.recommender.recommend, fields=query)
     return await with_fits(request, in_thread(recommend, request.app.state.answers))
+
+
+@router.get(
+    "/configs",
+    openapi_extra=query_in_url(op_name="generation_mla", device="H100", framework="vllm", num_heads=16),
+)
+@slow
+def get_config_table(db: Db, query: UrlFields) -> ConfigTable:
+    """What `perfdb export-configs` writes."""
+    return db.export_configs(**query)

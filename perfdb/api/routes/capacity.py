@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Response
 from pydantic import create_model
 
 from perfdb.api.inputs import Db, JsonObject, json_body, require_token
-from perfdb.api.work import Report, slow
+from perfdb.api.work.routing import Report, slow
 from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.plans import Plan
 from perfdb.formats.simulations import FRAMES, simulation_bytes

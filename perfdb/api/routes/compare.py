@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from perfdb.api.inputs import Db, UrlFilters
 from perfdb.api.schemas import Table, example, filters_in_url, query_in_url
-from perfdb.api.work import Report, slow
+from perfdb.api.work.routing import Report, slow
 from perfdb.service.quality.comparing import compare
 from perfdb.service.quality.ranking import rank
 from perfdb.service.quality.regressions import regressions

@@ -12,7 +12,7 @@ from perfdb.api.explorer.figures import example_shape, figure_of
 from perfdb.api.explorer.menus import MenuQuery, Menus, menus_of
 from perfdb.api.explorer.overview import overview
 from perfdb.api.inputs import Body, Db, JsonObject, UrlFields
-from perfdb.api.work import Report, slow
+from perfdb.api.work.routing import Report, slow
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.formats.load_files import read_trace
 

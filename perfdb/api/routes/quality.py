@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from perfdb.api.inputs import Db, UrlFilters
 from perfdb.api.schemas import Table, filters_in_url
-from perfdb.api.work import Report, slow
+from perfdb.api.work.routing import Report, slow
 from perfdb.service.quality.auditing import audit
 from perfdb.service.quality.evaluating import evaluate
 

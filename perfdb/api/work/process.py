@@ -1,10 +1,10 @@
 """The template process, and the processes that it forks to run jobs. `runners.InProcesses` starts it."""
 
+import gc
 import importlib
 import logging
 import os
 import pickle
-import pkgutil
 import queue
 import signal
 import socket
@@ -17,7 +17,6 @@ from functools import cache
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NoReturn
 
-from perfdb.api.garbage import collect_seldom
 from perfdb.core.errors import PerfDBError
 
 if TYPE_CHECKING:
@@ -26,12 +25,24 @@ if TYPE_CHECKING:
 
 NICENESS = 10  # the server comes first on a core that they share, and a job still gets a tenth of it
 REPORT_EVERY_S = 0.05
-LAZY_MODULES = ("perfdb.model.ragged.fit", "perfdb.service.capacity.calls")
+PRELOADED = ("perfdb.api.app", "perfdb.model.ragged.fit", "perfdb.service.capacity.calls")
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
+COLLECT_EVERY_S = 2.0  # at most, since a full collection can take as long as a quick job
+
+
+def collect_seldom() -> None:
+    """A batch makes many objects and no cycles; looking for cycles would take a third of its time.
+
+    The objects that exist now are never looked at again, which also lets forks go on sharing their pages.
+    """
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def main() -> None:
     os.nice(NICENESS)
-    _import_all()
+    for name in PRELOADED:
+        importlib.import_module(name)
     collect_seldom()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which leaves no zombies
     control = socket.socket(fileno=int(sys.argv[1]))
@@ -46,14 +57,6 @@ def main() -> None:
     os._exit(0)  # tidying up the interpreter would only delay the server's exit
 
 
-def _import_all() -> None:
-    from perfdb.api import routes
-
-    route_modules = (module.name for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."))
-    for name in (*route_modules, *LAZY_MODULES):
-        importlib.import_module(name)
-
-
 def _serve(pipe: Connection) -> NoReturn:
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -66,8 +69,13 @@ def _serve(pipe: Connection) -> NoReturn:
 
     try:
         threading.Thread(target=listen, daemon=True).start()
+        collect_at = 0.0
         while True:
             pipe.send_bytes(_outcome(calls.get(), pipe))
+            # What a cache evicts is old and has cycles, so `collect_seldom` would almost never free it.
+            if time.monotonic() >= collect_at:
+                gc.collect()
+                collect_at = time.monotonic() + COLLECT_EVERY_S
     finally:
         os._exit(1)
 

@@ -43,7 +43,9 @@ class InProcesses:
 
     A process exits when its pipe closes. That stops a job at any point, and leaves no orphan if the server
     is killed. They are forked from a template that has done the imports, so a new one costs milliseconds.
-    multiprocessing's fork server would import the main module again, and leave a folder behind on SIGTERM.
+
+    pebble's pool refuses all work for good once an idle process has been killed, as for lack of memory.
+    multiprocessing's fork server imports the main module again, and needs a socket in the temporary folder.
     """
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from perfdb.core.errors import PerfDBError, listing, shown
@@ -12,6 +12,7 @@ from perfdb.core.records import Series, to_json
 from perfdb.core.rules import Entry
 from perfdb.core.tables import TunedTable
 from perfdb.ops import ops_named
+from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.resolve import Choice, choose, series_of_op
 from perfdb.store.store import Store
 
@@ -24,7 +25,6 @@ class Snapshot:
 
     def __init__(self, store: Store, revision: int, series: list[Series]) -> None:
         self._store, self.revision, self.series = store, revision, series
-        self._choose = lru_cache(CACHED_CHOICES)(self._choose_afresh)
         self.series_fields = frozenset(SERIES_FIELDS).union(*(dict(s.key.labels) for s in series))
 
     def choice(
@@ -72,9 +72,8 @@ class Snapshot:
         newest = {to_json(table.key): table for table in tables}
         return [table.key | entry for table in newest.values() for entry in table.entries]
 
-    def _choose_afresh(
-        self, given: tuple[tuple[str, str], ...], with_trials: bool, with_failures: bool
-    ) -> Choice:
+    @cached_with_owner(CACHED_CHOICES)  # which makes no cycle, so an old snapshot is freed at once
+    def _choose(self, given: tuple[tuple[str, str], ...], with_trials: bool, with_failures: bool) -> Choice:
         fields = dict(given)
         usable = [
             s for s in self.series if (s.trials if with_trials else s.rows) or (with_failures and s.unusable)
