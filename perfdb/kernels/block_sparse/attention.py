@@ -22,7 +22,7 @@ from perfdb.kernels.gpu import Gpu, cdiv
 from perfdb.kernels.softmax import Splits
 from perfdb.kernels.tensors import LOG2_E, gpu_at, require
 
-__all__ = ["Layout", "Rotary", "TileConfig", "block_sparse_attention"]
+__all__ = ["Layout", "Rotary", "block_sparse_attention"]
 
 
 def block_sparse_attention(

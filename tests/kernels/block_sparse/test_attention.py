@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from perfdb.kernels.block_sparse import attention, bench
-from perfdb.kernels.block_sparse.attention import Layout, TileConfig, block_sparse_attention
+from perfdb.kernels.block_sparse.attention import Layout, block_sparse_attention
 from perfdb.kernels.block_sparse.bench import random_call
-from perfdb.kernels.block_sparse.config import HOPPER_TILE
+from perfdb.kernels.block_sparse.config import HOPPER_TILE, TileConfig
 from perfdb.kernels.gpu import Gpu
 
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 0.003, torch.bfloat16: 0.015}
