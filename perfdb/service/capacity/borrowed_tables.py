@@ -102,7 +102,7 @@ class BorrowedTables(DeviceTables):
 
     def _lenders_choices(self, table: Table, own: Sequence[Series]) -> list[Choice]:
         """Each lender answers as it would for itself. Those with the model's very dimensions come first."""
-        scope = self._scope._replace(version=None) if own else self._scope
+        scope = self._scope._replace(version=None if own else self._scope.version, release=None)
         each_tables = (self._of_lender(scope._replace(device=device)) for device in self._others)
         found = [(tables, kernels) for tables in each_tables if (kernels := tables.kernels(table))]
         if own:

@@ -27,7 +27,8 @@ class Scope(NamedTuple):
 
     device: Device
     framework: str
-    version: str | None
+    version: str | None  # only its rows will do
+    release: str | None = None  # its rows are preferred; by default it is that of the newest GEMM rows
 
     def of_engine(self, stored: Sequence[Series]) -> list[Series]:
         found = matching(stored, "framework", self.framework)

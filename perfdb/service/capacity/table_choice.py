@@ -15,6 +15,9 @@ from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import matching, newest_first, values_of
 from perfdb.serving.cost.calls import Table
 
+# Of FP8 experts over 16-bit ones. In NVIDIA's tables one series is at 2.2, and the next slowest at 1.3.
+FAR_SLOWER = 1.5
+
 
 class MeasuredShapes:
     """Each series' rows, read once. Choosing by them saves fitting models that would never answer."""
@@ -23,6 +26,7 @@ class MeasuredShapes:
         self._models = models
         self._frames: dict[int, pd.DataFrame] = {}
         self._distinct: dict[tuple[int, tuple[str, ...]], pd.DataFrame] = {}
+        self._ratios: dict[tuple[int, int], float | None] = {}
 
     def of(self, series: Series) -> pd.DataFrame:
         """A column a size, and `latency`."""
@@ -41,6 +45,15 @@ class MeasuredShapes:
             self._distinct[series.id, names] = self.of(series)[list(names)].drop_duplicates().astype(float)
         octaves = np.log2((1 + self._distinct[series.id, names].to_numpy()) / (1 + np.array(wanted)))
         return float(np.abs(octaves).sum(axis=1).min())
+
+    def ratio(self, first: Series, second: Series) -> float | None:
+        """Returns the median of one series' latency over another's, or None if they share no shape."""
+        if (first.id, second.id) not in self._ratios:
+            rows = self.of(first)
+            shared = rows.merge(self.of(second), on=list(rows.columns.drop("latency")))
+            ratios = shared["latency_x"] / shared["latency_y"]
+            self._ratios[first.id, second.id] = float(ratios.median()) if len(shared) else None
+        return self._ratios[first.id, second.id]
 
 
 def candidates(stored: Sequence[Series], table: Table) -> list[Series]:
@@ -81,8 +94,18 @@ def choose(
     return _fastest(usual or [], shapes)
 
 
-def newest(found: Sequence[Series]) -> str | None:
-    return newest_first(found)[0][-1].key.version if found else None
+def is_far_slower(series: Series, table: Table, stored: Sequence[Series], shapes: MeasuredShapes) -> bool:
+    """Says whether a series is far slower than every one of its release that has the table's baseline."""
+    wanted = {name: series.key.fields[name] for name in ("framework", "version", "timing")}
+    for name, value in (wanted | dict(series.key.labels) | dict(table.baseline)).items():
+        stored = matching(stored, name, value)
+    ratios = [ratio for other in stored if (ratio := shapes.ratio(series, other))]
+    return min(ratios, default=0) > FAR_SLOWER
+
+
+def releases_of(found: Sequence[Series]) -> list[str]:
+    """Returns the series' versions, newest first."""
+    return [each[-1].key.version for each in newest_first(found)]
 
 
 def _is_usable(series: Series, table: Table) -> bool:
@@ -98,10 +121,6 @@ def _fastest(kernels: list[Series], shapes: MeasuredShapes) -> list[Series]:
     """Of two kernels that were timed on the same shapes, a tuned engine runs the faster."""
     slower: set[int] = set()
     for first, second in combinations(kernels, 2):
-        if slower.isdisjoint((first.id, second.id)):
-            rows = shapes.of(first)
-            shared = rows.merge(shapes.of(second), on=list(rows.columns.drop("latency")))
-            if len(shared):
-                is_slower = (shared["latency_x"] / shared["latency_y"]).median() > 1
-                slower.add(first.id if is_slower else second.id)
+        if slower.isdisjoint((first.id, second.id)) and (ratio := shapes.ratio(first, second)):
+            slower.add(first.id if ratio > 1 else second.id)
     return [series for series in kernels if series.id not in slower]

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from perfdb.core.devices import Device
 from perfdb.core.names import BORROW_HINT
 from perfdb.core.op import Op
 from perfdb.core.records import Series
@@ -16,7 +15,13 @@ from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import lendable
 from perfdb.service.capacity.missing_tables import Scope, described, refusal
 from perfdb.service.capacity.sound_models import SoundModels
-from perfdb.service.capacity.table_choice import MeasuredShapes, candidates, choose, newest
+from perfdb.service.capacity.table_choice import (
+    MeasuredShapes,
+    candidates,
+    choose,
+    is_far_slower,
+    releases_of,
+)
 from perfdb.service.query.answers import Answers, Borrowed, answer_all
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
@@ -24,15 +29,18 @@ from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice, matching
 from perfdb.service.query.strays import passed_over
 from perfdb.serving.cost.calls import Amount, Table, Timings
+from perfdb.serving.cost.steps import needed_tables
+from perfdb.serving.models.replica import Replica
 
 CACHED_ENGINES = 64
+CACHED_REPLICAS = 1024
 MAX_CHOICES = 4096  # of one engine; clients' own configs could otherwise add to them without end
 
 Kind = TypeVar("Kind", bound="DeviceTables")
 
 
 class DeviceTables:
-    """With no version named, tables come from the release of the newest GEMM rows, where it has them."""
+    """Tables come from one release, and from another only where that one lacks them."""
 
     def __init__(self, snapshot: Snapshot, models: Models, scope: Scope) -> None:
         self._snapshot, self._models, self._scope = snapshot, SoundModels(snapshot, models), scope
@@ -40,7 +48,8 @@ class DeviceTables:
         for series in matching(snapshot.series, "device", scope.device.name):
             if series.rows:
                 self._by_op[series.key.op_name].append(series)
-        self.release = newest(scope.of_engine(self._by_op["gemm"]))
+        self.releases = releases_of(scope.of_engine(self._by_op["gemm"]))
+        self.release = scope.release or next(iter(self.releases), None)
         self._shapes = MeasuredShapes(models)
         self.kernels = lru_cache(MAX_CHOICES)(self._choose)
         self.used: dict[int, Series] = {}
@@ -77,8 +86,18 @@ class DeviceTables:
         return [
             *self._stand_ins(table),
             *self._strays(table),
+            *(
+                f"{self._scope.framework} {self.release} has no rows of {described(table)} for this model; "
+                f"those of {version} stand in"
+                for version in self.other_releases(table)
+            ),
             *filter(None, map(self._models.warning, kernels)),
         ]
+
+    def other_releases(self, table: Table) -> list[str]:
+        """Returns the engine's releases, other than the chosen one, whose rows answer for a table."""
+        own = self._scope.of_engine(self.kernels(table)) if table.owner != "library" and self.release else []
+        return [version for version in releases_of(own) if version != self.release]
 
     def predict(self, table: Table, shapes: Mapping[str, Floats]) -> Timings:
         kernels = tuple(self.kernels(table))
@@ -128,16 +147,32 @@ class DeviceTables:
         if table.owner == "release":
             stored = [series for series in stored if series.key.version == self.release]
         if table.owner != "library" and (own := candidates(self._scope.of_engine(stored), table)):
-            return choose(own, table, self.release, self._shapes)
+            chosen = choose(own, table, self.release, self._shapes)
+            if table.baseline and any(is_far_slower(each, table, stored, self._shapes) for each in chosen):
+                return []
+            return chosen
         if table.owner in ("release", "engine"):
             return []
         return choose(candidates(stored, table), table, None, self._shapes)
 
 
-def device_tables(
-    snapshot: Snapshot, models: Models, device: Device, framework: str, version: str | None
-) -> DeviceTables:
-    return kept_tables(snapshot, DeviceTables, models, Scope(device, framework, version))
+def device_tables(snapshot: Snapshot, models: Models, *scope: Any) -> DeviceTables:
+    return kept_tables(snapshot, DeviceTables, models, Scope(*scope))
+
+
+@cached_with_owner(CACHED_REPLICAS)
+def with_best_release(snapshot: Snapshot, models: Models, scope: Scope, replica: Replica) -> Scope:
+    """Chooses the newest of the releases that leave the fewest of a replica's tables to other releases."""
+    releases = device_tables(snapshot, models, *scope).releases
+    if len(releases) < 2:
+        return scope
+    lacking: dict[Scope, int] = {}
+    for each in (scope, *(scope._replace(release=older) for older in releases[1:])):
+        tables = device_tables(snapshot, models, *each)
+        lacking[each] = sum(bool(tables.other_releases(t)) for t in set(needed_tables(replica, tables)))
+        if not lacking[each]:
+            break
+    return min(lacking, key=lacking.__getitem__)
 
 
 @cached_with_owner(CACHED_ENGINES)

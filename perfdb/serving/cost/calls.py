@@ -12,6 +12,8 @@ Amount = float | Floats  # the same in every step, or an entry a step
 Shape = dict[str, Amount]
 Labels = tuple[tuple[str, str], ...]
 Phase = Literal["prefill", "decode"]  # a step that has any prompt tokens is a prefill step
+# With `auto`, a prefill step takes DeepEP's kernels for throughput and a decode step those for latency.
+DeepEpMode = Literal["auto", "high_throughput", "low_latency"]
 # Whose rows will do. `release` is the engine's release that the other tables come from, and `engine` is any
 # of its releases. With `any_engine`, another's rows stand in, with a warning, if the engine has none.
 Owner = Literal["release", "engine", "any_engine", "library"]
@@ -28,6 +30,7 @@ class Table(NamedTuple):
     not_kernel: str = ""  # one that it must lack
     owner: Owner = "engine"
     is_difference: bool = False  # of two timings; if most are not positive, the rest are noise
+    baseline: Labels = ()  # the rows count as missing if they are far slower than those with these labels
     warning: str = ""  # why the table is only a stand-in
 
 

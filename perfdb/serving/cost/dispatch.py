@@ -45,12 +45,13 @@ def dispatch(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Iter
         yield from _gathered(site, routing, tokens)
         return
     own = np.maximum(1, tokens / split.tp_size)  # a rank's GPUs each send a share of its tokens
-    for way in (_nvlink, _deepep_by_phase, _deepep, _library):
-        exchange = way(site, routing, own, phase)
+    is_low_latency = phase == "decode" if site.deepep_mode == "auto" else site.deepep_mode == "low_latency"
+    for way in (_nvlink, _engine_deepep, _benchmarked_deepep, _library):
+        exchange = way(site, routing, own, is_low_latency)
         if all(site.tables.has(call.table) for call in exchange.calls):
             yield from exchange.calls
             if split.stage_gpus > max(exchange.gpus, domain_gpus(site.device)):
-                yield _network(site, routing, own, phase)
+                yield _network(site, routing, own, is_low_latency)
             return
     yield from _gathered(site, routing, tokens, NO_ROWS)
 
@@ -61,7 +62,7 @@ def _gathered(site: Site, routing: Routing, tokens: Floats, warning: str = "") -
         yield from collective(site, name, library_table(name, warning), site.parallelism.stage_gpus, elements)
 
 
-def _nvlink(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Exchange:
+def _nvlink(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Exchange:
     """TensorRT-LLM's own kernels, which work within a link domain."""
     gpus = min(site.parallelism.stage_gpus, domain_gpus(site.device))
     sizes = {"hidden_size": routing.width, "topk": routing.topk, "num_experts": routing.experts}
@@ -74,9 +75,9 @@ def _nvlink(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Excha
     return Exchange(calls, gpus)
 
 
-def _deepep_by_phase(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Exchange:
-    """DeepEP as vLLM and TensorRT-LLM call it: for throughput with prompts, and for latency without."""
-    mode = "deepep_ht" if phase == "prefill" else "deepep_ll"
+def _engine_deepep(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Exchange:
+    """These rows time DeepEP as vLLM and TensorRT-LLM call it."""
+    mode = "deepep_ll" if is_low_latency else "deepep_ht"
     sizes = {"hidden_size": routing.width, "topk": routing.topk, "num_experts": routing.experts}
     # Within a link domain TensorRT-LLM runs its own kernels instead, which are several times faster.
     is_linked = site.parallelism.stage_gpus <= domain_gpus(site.device)
@@ -95,12 +96,11 @@ def _deepep_by_phase(site: Site, routing: Routing, tokens: Floats, phase: Phase)
     return Exchange(calls, hosts * site.device.gpus_per_host)
 
 
-def _deepep(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Exchange:
+def _benchmarked_deepep(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Exchange:
     """DeepEP's own benchmark, as SGLang's tables have it. A row times both directions."""
-    is_normal = phase == "prefill"
-    table, hosts = _over_hosts(site, Table("wideep_deepep_normal" if is_normal else "wideep_deepep_ll"))
+    table, hosts = _over_hosts(site, Table("wideep_deepep_ll" if is_low_latency else "wideep_deepep_normal"))
     sizes = {"hidden_size": routing.width, "num_topk": routing.topk, "num_experts": routing.experts}
-    sizes |= {"dispatch_sms": DEEPEP_SMS, "combine_sms": DEEPEP_SMS} if is_normal else {}
+    sizes |= {} if is_low_latency else {"dispatch_sms": DEEPEP_SMS, "combine_sms": DEEPEP_SMS}
     shape: Shape = {"num_token": tokens, "node_num": hosts, **sizes}
     return Exchange([Call("experts_dispatch_and_combine", table, shape)], hosts * site.device.gpus_per_host)
 
@@ -115,7 +115,7 @@ def _over_hosts(site: Site, table: Table) -> tuple[Table, int]:
     return table._replace(dimensions=(("node_num", 1),), warning=warning), 1
 
 
-def _library(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Exchange:
+def _library(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Exchange:
     gpus = site.device.gpus_per_host
     shape: Shape = {"num_gpus": gpus, "message_size": tokens * routing.topk * routing.width}
     return Exchange(
@@ -123,11 +123,11 @@ def _library(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Exch
     )
 
 
-def _network(site: Site, routing: Routing, tokens: Floats, phase: Phase) -> Formula:
-    """With prompts a token crosses once to each domain that it needs; without, once to each expert."""
+def _network(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Formula:
+    """Low-latency kernels send a token once to each expert, and the others once to each domain it needs."""
     domains = site.parallelism.stage_gpus / domain_gpus(site.device)
     copies = routing.topk * (1 - 1 / domains)
-    if phase == "prefill":
+    if not is_low_latency:
         copies = (domains - 1) * (1 - (1 - 1 / domains) ** routing.topk)
     out_bytes = ACTIVATION_BYTES if routing.dtype == DEFAULT_DTYPE else 1
     sent_bytes = tokens * copies * routing.width * (out_bytes + ACTIVATION_BYTES)

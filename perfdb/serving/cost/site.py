@@ -7,7 +7,7 @@ import numpy as np
 
 from perfdb.core.devices import Device
 from perfdb.core.names import DEFAULT_DTYPE
-from perfdb.serving.cost.calls import Amount, Call, Formula, Prompts, Shape, Table, Tables
+from perfdb.serving.cost.calls import Amount, Call, DeepEpMode, Formula, Prompts, Shape, Table, Tables
 from perfdb.serving.models.architectures.weights import Matrix
 from perfdb.serving.models.checkpoints.weight_formats import FP8, WeightFormat
 from perfdb.serving.models.parallelism import Parallelism
@@ -32,6 +32,7 @@ class Site:
     parallelism: Parallelism
     kv_cache_dtype: str
     formats: Mapping[str, WeightFormat]  # of the block's matrices, by their names
+    deepep_mode: DeepEpMode = "auto"
 
     def first(self, *options: Table) -> Table:
         """The first that has rows; if none has, the very first, for the refusal to name."""

@@ -139,4 +139,6 @@ def _of_blocks(
 
 def _outside_layers(replica: Replica, tables: Tables) -> Site:
     formats = {"logits": replica.logits_format}
-    return Site(tables, replica.device, replica.parallelism, replica.kv_cache_dtype, formats)
+    return Site(
+        tables, replica.device, replica.parallelism, replica.kv_cache_dtype, formats, replica.deepep_mode
+    )

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from perfdb.core.devices import Device
+from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.cost.dispatch import uses_all_to_all
 from perfdb.serving.models.architectures.architecture import Architecture, Group
 from perfdb.serving.models.architectures.blocks.block import Block
@@ -35,6 +36,7 @@ class Replica:
     device: Device
     parallelism: Parallelism
     holds_draft: bool = False  # for speculative decoding: the draft layer's weights and cache then count
+    deepep_mode: DeepEpMode = "auto"  # which kernels take tokens to their experts, if it `uses_all_to_all`
 
     @property
     def layers(self) -> int:
@@ -143,7 +145,7 @@ class Replica:
             )
         for formats, layers in by_formats.items():
             named = {matrix.name: each for matrix, each in zip(matrices, formats, strict=True)}
-            yield Shard(group.block, tuple(layers), named)
+            yield Shard(group.block.on_device(self.device), tuple(layers), named)
 
     def _cut_blocks(self) -> Iterator[str]:
         for block, _, formats in self.shards:

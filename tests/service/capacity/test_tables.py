@@ -75,6 +75,29 @@ def test_a_table_of_only_tiny_matrices_gives_way_to_a_like_type(db, width, dtype
     assert any("only far smaller rows of fp8_block" in each for each in warnings) == (dtype == "fp8")
 
 
+@pytest.mark.parametrize(("latency", "dtype"), [(1.3, "fp8"), (2.2, "fp8_block")])
+def test_fp8_experts_far_slower_than_16_bit_ones_give_way(db, latency, dtype):
+    db.import_frame(made_up.rows("gemm").query("gemm_dtype == 'fp8_block'").assign(gemm_dtype="fp8"))
+    for stored, each_ms in (("bfloat16", 1), ("fp8", latency)):
+        db.import_frame(experts(2048, 768, 8, 128, stored, each_ms))
+    replica = replica_of("Qwen/Qwen3-30B-A3B", quantization_config={"quant_method": "fp8"})
+    alone, warnings = source_of(db, "experts", price_tokens, replica, 16, "decode")
+    assert alone.fields["moe_dtype"] == "fp8"
+    assert any("suspect" in each for each in warnings) == (dtype != "fp8")
+    db.import_frame(experts(2048, 768, 8, 128, "fp8_block", 0.6))
+    assert source_of(db, "experts", price_tokens, replica, 16, "decode")[0].fields["moe_dtype"] == dtype
+
+
+def test_whole_layers_of_the_release_beat_a_kernel_of_another(db):
+    named = {"framework": "vllm", "version": "2", "device": "H200", "kernel_source": "made_up"}
+    shapes = grid(op_name=["generation_mla"], isl=[16, 32768], **made_up.MLA)
+    db.import_frame(pd.DataFrame(named | shape | {"latency": 1} for shape in shapes))
+    for op_name in ("mla_context_module", "mla_generation_module"):
+        db.import_frame(made_up.rows(op_name))
+    key, _ = source_of(db, "decode_attention", price_decodes, replica_of(DEEPSEEK), 8, 4096)
+    assert key.op_name == "mla_generation_module"
+
+
 def test_chained_timings_are_preferred(db):
     db.import_frame(made_up.rows("gemm", timing="graph_cold"))
     db.import_frame(made_up.rows("gemm", timing="graph_chained"))

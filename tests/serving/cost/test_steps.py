@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -141,6 +143,12 @@ def test_experts_across_hosts_take_the_best_all_to_all_that_has_rows():
     assert library == {"alltoall"} and "NCCL" in warnings[0]
     gathered, warnings = exchange("decode", *NO_ALL_TO_ALL, "alltoall")
     assert gathered == {"all_gather", "reduce_scatter"} and "gathered" in warnings[0]
+
+
+def test_a_server_with_only_low_latency_kernels_sends_its_prompts_through_them():
+    replica = replace(replica_of(DEEPSEEK, 1, 16, 1, 16), deepep_mode="low_latency")
+    found = ops(price_tokens(replica, WorkTables(*NO_ALL_TO_ALL[:2]), 256, "prefill"))
+    assert found & set(NO_ALL_TO_ALL) == {"wideep_deepep_ll"}
 
 
 def test_tensorrt_llm_takes_deepep_only_beyond_a_link_domain():

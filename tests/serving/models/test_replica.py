@@ -24,6 +24,20 @@ def test_a_cache_is_split_by_kv_heads_and_a_latent_is_not(name, tp_size, token_b
     assert replica_of(name, tp_size, 1, 1, tp_size).state_bytes(1000) == 1000 * token_bytes
 
 
+@pytest.mark.parametrize(("device", "entry_bytes"), [("H200", 656), ("RTX PRO 6000", 656), ("B200", 576)])
+def test_sparse_mla_keeps_scales_in_its_fp8_cache_under_flashmla(device, entry_bytes):
+    assert replica_of("deepseek-ai/DeepSeek-V3.2", device=device, cache="fp8").state_bytes(1) == 61 * (
+        entry_bytes + 132
+    )
+    assert replica_of(DEEPSEEK, device=device, cache="fp8").state_bytes(1) == 61 * 576
+
+
+@pytest.mark.parametrize(("stated", "element_bytes"), [(None, 4), ("float16", 2)])
+def test_a_mamba_state_is_float32_unless_the_config_says_otherwise(stated, element_bytes):
+    replica = replica_of("nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", mamba_ssm_cache_dtype=stated)
+    assert replica.state_bytes(0) == 23 * (element_bytes * 64 * 64 * 128 + 2 * 3 * (4096 + 2 * 8 * 128))
+
+
 def test_a_window_stops_growing():
     replica, layer_bytes = replica_of("openai/gpt-oss-120b"), 2 * 8 * 64 * 2
     assert replica.state_bytes(100) == 36 * 100 * layer_bytes

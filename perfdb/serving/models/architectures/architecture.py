@@ -10,6 +10,8 @@ from perfdb.core.errors import PerfDBError
 from perfdb.serving.models.architectures.blocks.block import Block
 from perfdb.serving.models.architectures.blocks.draft_input import DraftInput
 from perfdb.serving.models.architectures.blocks.experts import Experts
+from perfdb.serving.models.architectures.blocks.linear_attention import GatedDeltaNet
+from perfdb.serving.models.architectures.blocks.mamba import Mamba
 from perfdb.serving.models.architectures.blocks.mlp import Mlp
 from perfdb.serving.models.architectures.weights import Matrix, Weight
 from perfdb.serving.models.parallelism import Parallelism
@@ -55,6 +57,12 @@ class Architecture:
     @cached_property
     def recurrent_layers(self) -> int:
         return sum(len(layers) for block, layers in self.groups if block.mixes_tokens and not _grows(block))
+
+    @cached_property
+    def state_dtype(self) -> str | None:
+        """The type of the recurrent layers' state, or None if the model has no such layers."""
+        recurrent = (block for block, _ in self.groups if isinstance(block, GatedDeltaNet | Mamba))
+        return next((block.state_dtype for block in recurrent), None)
 
     @cached_property
     def mlp_width(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from perfdb.core.errors import PerfDBError
+from perfdb.core.errors import PerfDBError, shown
 from perfdb.serving.models.checkpoints.context import context_length
 from perfdb.serving.models.checkpoints.methods import read_quantization
 from perfdb.serving.models.checkpoints.quantization import Quantization
@@ -52,6 +52,15 @@ def _quantization(files: Config, config: Config, text_config: Config) -> Quantiz
         or _mapping(config, "compression_config")
     )
     source = "the config's quantization_config"
+    if foreign := config.get("quantization") or text_config.get("quantization"):
+        if isinstance(foreign, Mapping) and "quant_algo" in foreign:  # as ModelOpt's own file has it
+            stated = stated or foreign
+        elif not stated or (isinstance(foreign, Mapping) and "bits" in foreign):
+            raise PerfDBError(
+                f"the config's quantization is {shown(foreign)}, as in an MLX checkpoint, which vLLM, SGLang "
+                "and TensorRT-LLM cannot load; name another, or give gemm_dtype to price a similar one",
+                "unsupported",
+            )
     for file, method in SIDE_FILES.items():
         if side := _mapping(files, file) or _mapping(files, file.removesuffix(".json")):
             side = _mapping(side, "quantization") or side

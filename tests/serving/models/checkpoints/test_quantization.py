@@ -222,6 +222,30 @@ def test_bad_patterns_are_refused(monkeypatch, ignored, message):
         dtypes(read(compressed(INT4, ignore=ignored)))
 
 
+MLX = {"group_size": 64, "bits": 4}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"quantization": MLX},
+        {"quantization": MLX, "quantization_config": MLX},
+        {"quantization": MLX, "quantization_config": BLOCK_FP8},
+        {"text_config": {"quantization": MLX}},
+        {"quantization": "q4_k_m"},
+    ],
+)
+def test_a_format_that_no_engine_loads_is_never_priced_as_16_bits(config):
+    with pytest.raises(PerfDBError, match=r"MLX.*give gemm_dtype"):
+        read_checkpoint("test", config)
+    assert dtypes(read_checkpoint("test", config, "fp8").quantization) == "fp8 fp8 fp8 bfloat16"
+
+
+def test_modelopts_section_is_read_under_its_own_name_too():
+    found = read_checkpoint("test", {"quantization": {"quant_algo": "NVFP4"}}).quantization
+    assert dtypes(found) == "nvfp4 nvfp4 nvfp4 bfloat16"
+
+
 def test_equal_configs_share_a_cache_key():
     assert len({read(compressed(INT4, ignore=["re:.*attn"])) for _ in range(2)}) == 1
 

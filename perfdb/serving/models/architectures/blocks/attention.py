@@ -36,6 +36,10 @@ class Attention(Block):
                 f"the config's {self.heads} heads do not divide evenly among {self.kv_heads} KV heads"
             )
 
+    @property
+    def kind(self) -> str:
+        return "chunked attention" if self.chunk else "sliding windows" if self.window else "full attention"
+
     def own_heads(self, split: Parallelism) -> tuple[int, int]:
         """Query and KV heads. With more GPUs than KV heads, those are copied."""
         return self.heads // split.tp_size, max(1, self.kv_heads // split.tp_size)

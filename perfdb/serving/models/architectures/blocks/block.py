@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
+from perfdb.core.devices import Device
 from perfdb.model.arrays import Floats
 from perfdb.serving.cost.calls import Call, Decodes, Formula, Phase, Prompts, Shape
 from perfdb.serving.cost.collectives import all_reduce
@@ -14,6 +15,7 @@ from perfdb.serving.models.parallelism import Parallelism
 
 Calls = Iterator[Call | Formula]
 
+STATE_DTYPE = "float32"  # of a recurrent state, whatever the weights' type, unless the config names another
 NORM_STATISTICS = 4  # in 16-bit elements: the float32 variances of the queries and the keys
 
 
@@ -32,8 +34,17 @@ class Block(ABC):
     mixes_tokens: ClassVar[bool] = False
     limits_block_size: ClassVar[bool] = False  # its kernels take only some sizes of the cache's blocks
 
+    @property
+    def kind(self) -> str:
+        """The block's name in messages, and in the list of what real runs have checked."""
+        return type(self).__name__
+
     @abstractmethod
     def matrices(self, split: Parallelism) -> list[Matrix]: ...
+
+    def on_device(self, device: Device) -> Self:
+        """Returns the block as this device's kernels hold it."""
+        return self
 
     def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
         """What one request of this length keeps between steps."""

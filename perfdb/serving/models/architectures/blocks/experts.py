@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from perfdb.core.errors import PerfDBError
+from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.model.arrays import Floats
 from perfdb.ops.experts.moe import NONGATED_KERNEL, NONGATED_SHAPES
 from perfdb.serving.cost.calls import Call, Formula, Phase, Table
@@ -16,6 +17,7 @@ from perfdb.serving.models.parallelism import Parallelism
 ROUTING = "power_law_1.01"  # the milder of the tables' two skews; real routers are not even
 AFTER_DISPATCH = {"prefill": "moe_context", "decode": "moe_generation"}  # kernels that follow an all-to-all
 MAYBE_UNGATED = "NVIDIA's moe rows of this very shape time experts without a gate, which do a third less work"
+OTHER_FP8 = {"fp8": "fp8_block", "fp8_block": "fp8"}
 MOST_OVERLAPPED_TOKENS = 256  # up to this many, engines run the shared expert on a stream of its own
 
 
@@ -68,7 +70,7 @@ class Experts(Block):
     def transform_calls(self, site: Site, tokens: Floats, phase: Phase) -> Calls:
         yield from (site.gemm(matrix, tokens) for matrix in self._around_experts())
         split = site.parallelism
-        table = site.typed("experts", lambda dtype: self._table(site, phase, dtype))
+        table = self.table(site, phase)
         shape = {"moe_tp_size": split.moe_tp_size, "moe_ep_size": split.moe_ep_size, **dict(table.dimensions)}
         yield Call(
             "experts", table, {"num_tokens": tokens * split.attention_dp_size, **shape}, is_pooled=True
@@ -83,6 +85,26 @@ class Experts(Block):
             return super().exchange_calls(site, tokens, phase)
         routing = Routing(self.token_width, self.topk, self.count, site.formats["experts"].dtype)
         return (call._replace(is_pooled=True) for call in dispatch(site, routing, tokens, phase))
+
+    def table(self, site: Site, phase: Phase) -> Table:
+        """Returns the rows that price the routed experts.
+
+        FP8 halves both the bytes and the time of the arithmetic. Rows that are far slower than 16-bit ones
+        timed a kernel that nobody would serve with, so those of the other FP8 format stand in.
+        """
+        table = site.typed("experts", lambda dtype: self._table(site, phase, dtype))
+        dtype = dict(table.labels)["moe_dtype"]
+        if dtype not in OTHER_FP8 or not site.tables.has(table):
+            return table
+        suspect = (
+            f"the moe rows of {dtype} are suspect, as they take far longer than those of {DEFAULT_DTYPE}"
+        )
+        stand_in = self._table(site, phase, OTHER_FP8[dtype])
+        return site.first(
+            table._replace(baseline=(("moe_dtype", DEFAULT_DTYPE),)),
+            stand_in._replace(warning=f"{suspect}; those of {OTHER_FP8[dtype]} stand in"),
+            table._replace(warning=suspect),
+        )
 
     def _around_experts(self) -> list[Matrix]:
         """Every GPU holds these whole."""

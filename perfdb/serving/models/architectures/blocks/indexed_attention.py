@@ -1,16 +1,23 @@
 """DeepSeek sparse attention (DSA): MLA over the top tokens that a small indexer picks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from perfdb.core.devices import Device
 from perfdb.core.op import Columns, Work
 from perfdb.ops.sparse_layers.indexed import MEASURED, Indexer, attention_work
 from perfdb.serving.cost.calls import Prompts
-from perfdb.serving.cost.site import Site
+from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.block import Calls
 from perfdb.serving.models.architectures.blocks.latent_attention import LatentAttention
 from perfdb.serving.models.architectures.blocks.whole_layers import SparseBlock, WholeLayer, whole_layer
 from perfdb.serving.models.architectures.weights import Matrix
 from perfdb.serving.models.parallelism import Parallelism
+
+# There vLLM and SGLang run TensorRT-LLM's sparse kernels, whose FP8 entries are plain. Elsewhere they keep
+# FlashMLA's layout: an FP8 latent with a float32 scale for each group, and the rotary part in 16 bits.
+PLAIN_FP8_SM_VERSIONS = (100, 103)
+SCALE_GROUP, SCALE_BYTES = 128, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +25,7 @@ class IndexedAttention(SparseBlock, LatentAttention):
     module: str = "self_attn"
     indexer: Indexer
     reuses_index: bool = False  # it takes an earlier layer's top tokens, and has no indexer
+    scales_fp8_cache: bool = False
 
     @property
     def kind(self) -> str:
@@ -36,8 +44,14 @@ class IndexedAttention(SparseBlock, LatentAttention):
             self.dense("index_key", "indexer.wk", head_dim + heads, self.hidden),
         ]
 
+    def on_device(self, device: Device) -> Self:
+        return replace(self, scales_fp8_cache=device.sm_version not in PLAIN_FP8_SM_VERSIONS)
+
     def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
         keys = 0 if self.reuses_index else length * self.indexer.key_bytes
+        if self.scales_fp8_cache and kv_cache_dtype == "fp8":
+            latent, rope = self.widths.latent, self.widths.rope
+            return length * (latent + latent // SCALE_GROUP * SCALE_BYTES + rope * ACTIVATION_BYTES) + keys
         return super().state_bytes(split, kv_cache_dtype, length) + keys
 
     def whole_layer(self, site: Site) -> WholeLayer | None:

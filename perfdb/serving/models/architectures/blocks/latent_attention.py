@@ -26,6 +26,10 @@ class LatentAttention(Block):
     mixes_tokens = True
     limits_block_size = True
 
+    @property
+    def kind(self) -> str:
+        return "latent attention"
+
     def matrices(self, split: Parallelism) -> list[Matrix]:
         heads, (hidden, query_rank, latent, nope, rope, value) = self.heads // split.tp_size, self.widths
         query = "q_b_proj" if query_rank else "q_proj"

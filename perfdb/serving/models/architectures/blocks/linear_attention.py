@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from perfdb.model.arrays import Floats
 from perfdb.ops.recurrent import CONVOLUTION
+from perfdb.ops.shared.fields import element_bytes
 from perfdb.serving.cost.calls import Amount, Call, Decodes, Phase, Prompts, Table
 from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
-from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
+from perfdb.serving.models.architectures.blocks.block import STATE_DTYPE, Block, Calls, uneven
 from perfdb.serving.models.architectures.weights import Matrix
 from perfdb.serving.models.parallelism import Parallelism
-
-STATE_BYTES = 4  # engines keep the recurrent state in float32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,10 +20,15 @@ class GatedDeltaNet(Block):
     key_dim: int
     value_dim: int
     conv_width: int
+    state_dtype: str = STATE_DTYPE
 
     mixes_tokens = True
     limits_block_size = True
     op_name = "gdn"
+
+    @property
+    def kind(self) -> str:
+        return "Gated DeltaNet"
 
     def channels(self, split: Parallelism) -> int:
         """Of the convolution: the queries, keys and values."""
@@ -41,7 +45,8 @@ class GatedDeltaNet(Block):
 
     def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
         recurrent = self.value_heads // split.tp_size * self.key_dim * self.value_dim
-        return STATE_BYTES * recurrent + ACTIVATION_BYTES * (self.conv_width - 1) * self.channels(split)
+        convolution = (self.conv_width - 1) * self.channels(split)
+        return element_bytes(self.state_dtype) * recurrent + ACTIVATION_BYTES * convolution
 
     def split_fault(self, split: Parallelism) -> str | None:
         heads = (uneven(n, "linear-attention heads", split) for n in (self.key_heads, self.value_heads))
@@ -85,6 +90,10 @@ class KimiDeltaAttention(GatedDeltaNet):
     has_full_rank_gate: bool
 
     op_name = "kda"
+
+    @property
+    def kind(self) -> str:
+        return "Kimi Delta Attention"
 
     def matrices(self, split: Parallelism) -> list[Matrix]:
         heads = self.value_heads // split.tp_size

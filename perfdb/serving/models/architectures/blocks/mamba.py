@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from perfdb.model.arrays import Floats
 from perfdb.ops.recurrent import CONVOLUTION
+from perfdb.ops.shared.fields import element_bytes
 from perfdb.serving.cost.calls import Amount, Call, Decodes, Formula, Phase, Prompts, Table
 from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
@@ -22,10 +23,14 @@ class Mamba(Block):
     groups: int  # of heads, which share the scan's input and output vectors
     conv_width: int
     chunk: int  # tokens that the scan takes at once
-    state_element_bytes: float
+    state_dtype: str
 
     mixes_tokens = True
     limits_block_size = True
+
+    @property
+    def kind(self) -> str:
+        return "Mamba"
 
     def matrices(self, split: Parallelism) -> list[Matrix]:
         inputs = self._inner(split) + self._channels(split) + self.heads // split.tp_size
@@ -35,7 +40,7 @@ class Mamba(Block):
         ]
 
     def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
-        recurrent = self.state_element_bytes * self._inner(split) * self.state_dim
+        recurrent = element_bytes(self.state_dtype) * self._inner(split) * self.state_dim
         return recurrent + ACTIVATION_BYTES * (self.conv_width - 1) * self._channels(split)
 
     def split_fault(self, split: Parallelism) -> str | None:
@@ -57,7 +62,7 @@ class Mamba(Block):
     def decode_calls(self, site: Site, decodes: Decodes) -> Calls:
         """The state is read once, and written for each new token."""
         state = decodes.number * self._inner(site.parallelism) * self.state_dim
-        moved = state * self.state_element_bytes * (1 + decodes.queries)
+        moved = state * element_bytes(self.state_dtype) * (1 + decodes.queries)
         yield self._convolution(site, "decode_convolution", "generation", decodes.tokens, 1)
         yield site.guess("decode_scan", 4 * state * decodes.queries, moved, SCAN)
 

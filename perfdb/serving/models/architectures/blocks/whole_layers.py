@@ -56,11 +56,6 @@ class SparseBlock(Block):
 
     limits_block_size = True
 
-    @property
-    @abstractmethod
-    def kind(self) -> str:
-        """As a warning names it."""
-
     @abstractmethod
     def whole_layer(self, site: Site) -> WholeLayer | None:
         """None unless the block has the widths of a measured model."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from perfdb.serving.models.architectures.blocks.attention import Attention
-from perfdb.serving.models.architectures.blocks.block import Block
+from perfdb.serving.models.architectures.blocks.block import STATE_DTYPE, Block
 from perfdb.serving.models.architectures.blocks.experts import Experts
 from perfdb.serving.models.architectures.blocks.mlp import Mlp
 from perfdb.serving.models.architectures.config import Config
@@ -63,6 +63,12 @@ def experts(
         width=width,
         shared=shared if shared_width else None,
     )
+
+
+def state_dtype(config: Config) -> str:
+    """Returns the type of a recurrent state. vLLM and SGLang each read a field of their own."""
+    stated = config.fields.get("mamba_ssm_cache_dtype") or config.fields.get("mamba_ssm_dtype")
+    return stated if stated in ("float16", "bfloat16") else STATE_DTYPE
 
 
 def expert_layers(config: Config) -> list[bool]:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from perfdb.ops.shared.fields import element_bytes
 from perfdb.serving.models.architectures.blocks.attention import Attention
 from perfdb.serving.models.architectures.blocks.experts import Experts
 from perfdb.serving.models.architectures.blocks.mamba import Mamba
@@ -14,6 +13,7 @@ from perfdb.serving.models.architectures.families.common import (
     decoder,
     experts,
     mlp,
+    state_dtype,
 )
 
 KINDS = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
@@ -28,7 +28,7 @@ def _mamba(config: Config) -> Mamba:
         groups=config.size("n_groups", "mamba_n_groups"),
         conv_width=config.size("conv_kernel", default=4),
         chunk=config.size("chunk_size", default=128),
-        state_element_bytes=element_bytes(str(config.fields.get("mamba_ssm_cache_dtype"))),
+        state_dtype=state_dtype(config),
     )
 
 

@@ -13,6 +13,7 @@ from perfdb.serving.models.architectures.families.common import (
     mlp,
     modelopt,
     paired,
+    state_dtype,
     vision,
 )
 from perfdb.serving.models.architectures.families.qwen import with_experts
@@ -29,6 +30,7 @@ def _mixers(config: Config) -> list[Block]:
         key_dim=config.size("linear_key_head_dim"),
         value_dim=config.size("linear_value_head_dim"),
         conv_width=config.size("linear_conv_kernel_dim", default=4),
+        state_dtype=state_dtype(config),
     )
     period = config.size("full_attention_interval", default=4)
     usual = [LINEAR if (layer + 1) % period else FULL for layer in config.layers]
