@@ -12,11 +12,15 @@ from prometheus_client.samples import Sample
 
 from perfdb.collect.server.recording import Recording
 
-SAMPLES = {  # of each of the counters; vLLM's, then SGLang's
+SAMPLES = {  # of each of the counters; the first that a server has is taken
     "requests": ("vllm:request_success_total", "sglang:num_requests_total"),
     "prompt_tokens": ("vllm:prompt_tokens_total", "sglang:prompt_tokens_total"),
     "output_tokens": ("vllm:generation_tokens_total", "sglang:generation_tokens_total"),
-    "cached_tokens": ("vllm:prefix_cache_hits_total", "sglang:cached_tokens_total"),
+    "cached_tokens": (
+        "vllm:prompt_tokens_cached_total",
+        "vllm:prefix_cache_hits_total",  # of older releases; it counts each try to admit a request
+        "sglang:cached_tokens_total",
+    ),
     "preemptions": ("vllm:num_preemptions_total", "sglang:num_retracted_requests_total"),
     "running": ("vllm:num_requests_running", "sglang:num_running_reqs"),
     "waiting": ("vllm:num_requests_waiting", "sglang:num_queue_reqs"),
@@ -65,7 +69,10 @@ def counters_of(metrics: bytes | None) -> Counters | None:
         for sample in _samples(metrics):
             totals[sample.name] += int(sample.value)
         if totals.keys() - {CACHE_CONFIG}:
-            return Counters(**{field: sum(totals[name] for name in each) for field, each in SAMPLES.items()})
+            found = {
+                field: [totals[name] for name in each if name in totals] for field, each in SAMPLES.items()
+            }
+            return Counters(**{field: next(iter(values), 0) for field, values in found.items()})
     return None
 
 
