@@ -53,6 +53,7 @@ def print_bench(run: BenchResult) -> None:
     print()
     lines = {
         "requests": f"{run.completed:,} in {rounded(run.duration_s)} s",
+        "prompts": "token ids, so TTFT lacks the time to tokenize them" if run.token_ids else None,
         "failed": ", ".join(f"{count:,} {cause}" for cause, count in run.failures.items()),
         "throughput": _throughput(run),
         "  predicted": run.predicted and _throughput(run.predicted),

@@ -138,6 +138,7 @@ class BenchResult(Metrics):
     gpus: int | None  # of the deployment that was given
     tokens_per_s_per_gpu: float | None
     processes: int  # of the client
+    token_ids: bool  # prompts were sent as ids, so TTFT lacks the time to tokenize them
     client_limited: bool  # the client did not keep up, so the latencies are not the server's alone
     predicted: Simulation | None = field(repr=False)  # of the same load, on the deployment that was given
     tokens: "pd.DataFrame" = field(repr=False)  # each token's request, time_s and gap_ms

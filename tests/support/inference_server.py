@@ -20,12 +20,15 @@ import orjson
 from aiohttp import web
 
 VOCABULARY = 32_000
+BOS = 1
+TO_LETTERS, TO_DIGITS = str.maketrans("0123456789", "abcdefghij"), str.maketrans("abcdefghij", "0123456789")
 SPIN_S = 0.002  # a timer is this coarse, so a punctual server spins through the end of a step
 
 
 @dataclass(eq=False)
 class Request:
     body: dict
+    prompt: list[int]
     headers: dict
     received_s: float
     wanted: int
@@ -34,10 +37,6 @@ class Request:
     generated: int = 0
     is_gone: bool = False
     ready: asyncio.Queue = field(default_factory=asyncio.Queue)  # of its count of tokens after each step
-
-    @property
-    def prompt(self):
-        return self.body["prompt"]
 
 
 @dataclass(eq=False)
@@ -59,6 +58,7 @@ class InferenceServer:
     is_punctual: bool = False
 
     engine: str | None = "vllm"  # whose pages it offers: vllm, sglang, or None for none
+    tokenizer: bool = False  # it takes text too, and offers /tokenize and /detokenize
     models: tuple[str, ...] = ("served",)
     authorization: str | None = None  # the header that it demands
     refuses: tuple[str, ...] = ()  # a body that has one of these words gets a 400
@@ -90,7 +90,9 @@ class InferenceServer:
 
     async def _serve(self, started):
         app = web.Application(client_max_size=2**26)
-        app.add_routes([web.post("/v1/completions", self._complete), web.get("/{page:.*}", self._page)])
+        app.add_routes(
+            [web.post("/v1/completions", self._complete), web.route("*", "/{page:.*}", self._page)]
+        )
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
@@ -164,11 +166,15 @@ class InferenceServer:
         return None
 
     async def _complete(self, http):
-        body = orjson.loads(await http.read())
+        sent = orjson.loads(await http.read())
+        is_text = isinstance(sent["prompt"], str) and self.tokenizer
+        body = sent | {"prompt": tokenize(sent["prompt"])} if is_text else sent
         if (refusal := self._refusal(http, body)) is not None:
             return refusal
         wanted = min(body["max_tokens"], self.stops_at or body["max_tokens"])
-        self.requests.append(request := Request(body, dict(http.headers), time.monotonic(), wanted))
+        self.requests.append(
+            request := Request(sent, body["prompt"], dict(http.headers), time.monotonic(), wanted)
+        )
         self._in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self._in_flight)
         try:
@@ -263,6 +269,11 @@ class InferenceServer:
                 "disable_overlap_schedule": True,
                 "internal_states": [{"effective_max_running_requests_per_dp": self.max_num_seqs}],
             }
+        if self.tokenizer and http.path == "/tokenize":
+            pages[http.path] = {"tokens": tokenize((await http.json())["prompt"])}
+        if self.tokenizer and http.path == "/detokenize":
+            text = detokenize((await http.json())["tokens"])
+            pages[http.path] = {"text" if self.engine == "sglang" else "prompt": text}
         if (page := pages.get(http.path)) is None:
             return _error(404, "Not Found")
         return web.Response(text=page) if isinstance(page, str) else web.json_response(page)
@@ -283,6 +294,17 @@ class InferenceServer:
         }
         lines = [f'vllm:{name}{{engine="0"}} {float(value)}\n' for name, value in values.items()]
         return "".join(lines) + f"vllm:cache_config_info{{{cache}}} 1.0\n"
+
+
+def detokenize(ids):
+    """An even id is a word, and an odd one continues a word."""
+    return "".join(
+        ("-" if each % 2 else " ") + str(each).translate(TO_LETTERS) for each in ids if each != BOS
+    )
+
+
+def tokenize(text):
+    return [BOS, *map(int, text.replace("-", " ").translate(TO_DIGITS).split())]
 
 
 def _usage(request, count):

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import orjson
 
-from perfdb.collect.server import about
+from perfdb.collect.server import about, vocabulary
 from perfdb.collect.server.endpoint import API_KEY_VARIABLE, Endpoint
 from perfdb.collect.server.prompts import Prompts
 from perfdb.collect.server.recording import NOT_SENT, TIMEOUT, Answer, Recording
@@ -18,6 +19,7 @@ from perfdb.serving.workloads.workload import Workload
 DEFAULT_TIMEOUT_S = 600.0  # of one request, from sending it to its last token
 MODELS_TIMEOUT_S = 30.0
 OPTIONAL_PAGE_TIMEOUT_S = 3.0
+TOKENIZER_TIMEOUT_S = 10.0
 TOKENS_PER_S_A_PROCESS = 20_000  # well within what one carries: benchmarks/bench_client.py
 TOKENS_PER_S_A_STREAM = 100  # of a quick server with a full batch
 MAX_PROMPT_TOKENS = 2**24
@@ -55,11 +57,13 @@ class ServerClient:
         timeout_s: float = DEFAULT_TIMEOUT_S,
         processes: int | None = None,
         ignore_eos: bool = True,
+        token_ids: bool = False,
     ) -> None:
         endpoint = Endpoint.of(url)
         self.url, self._timeout_s, self._processes = endpoint.url, timeout_s, processes
         self._dialects = [each for each in DIALECTS if ignore_eos or "ignore_eos" not in each]
         self._dialect = self._dialects[0]
+        self._token_ids, self._vocabulary = token_ids, vocabulary.IDS
         self._senders = Senders(endpoint)
         try:
             self._card = self._model_card(served_model, model)
@@ -78,6 +82,10 @@ class ServerClient:
 
     def close(self) -> None:
         self._senders.close()
+
+    @property
+    def sends_text(self) -> bool:
+        return self._vocabulary.is_text
 
     def settings(self) -> dict[str, Any]:
         """Returns what the server tells of its engine, release and settings, under perfdb's field names."""
@@ -100,7 +108,11 @@ class ServerClient:
 
     def warm_up(self, longest_isl: int = WARM_UP_ISL[-1], concurrency: int | None = None) -> None:
         """Finds what the server's requests may hold, and sends it prompts of several sizes."""
-        self._probe()
+        self._vocabulary = vocabulary.IDS if self._token_ids else vocabulary.learnt(self._post)
+        counted = self._probe().prompt_tokens
+        if self.sends_text and counted not in (None, WARM_UP_ISL[0]):  # it treats a prompt in some other way
+            self._vocabulary = vocabulary.IDS
+            self._probe()
         most = min(longest_isl, (self.max_model_len or MAX_PROMPT_TOKENS) - WARM_UP_OSL - 1)
         if lengths := [isl for isl in WARM_UP_ISL[1:] if isl <= most]:
             self._rehearse(lengths, concurrency)
@@ -121,7 +133,7 @@ class ServerClient:
             raise PerfDBError(
                 f"a prompt has {longest:,} tokens; at most {MAX_PROMPT_TOKENS:,} are sent", "too_large"
             )
-        due_s, prompts = workload.arrival_s - workload.arrival_s.min(), Prompts(workload)
+        due_s, prompts = workload.arrival_s - workload.arrival_s.min(), Prompts(workload, self._vocabulary)
         order = np.arange(len(workload)) if workload.concurrency else np.argsort(due_s, kind="stable")
         clients = min(workload.concurrency or len(workload), len(workload))
         processes = min(self._processes or processes_for(workload), clients)
@@ -148,7 +160,7 @@ class ServerClient:
         )
 
     def _model_card(self, served_model: str | None, model: str | None) -> dict[str, Any]:
-        page = self._senders.get("/v1/models", MODELS_TIMEOUT_S)
+        page = self._senders.fetch("/v1/models", MODELS_TIMEOUT_S)
         if isinstance(page, Answer):
             raise self._refusal("/v1/models", page)
         listed = about.json_object(page).get("data")
@@ -173,7 +185,7 @@ class ServerClient:
             )
         return bases[0]
 
-    def _probe(self) -> None:
+    def _probe(self) -> Answer:
         dialects, failed = iter(self._dialects), list[Answer]()
         self._dialect = next(dialects)
         while (answer := self._rehearse([WARM_UP_ISL[0]])[0]).cause:
@@ -183,6 +195,7 @@ class ServerClient:
             failed.append(answer)
             if len(failed) == PROBES or answer.cause in (*REFUSED, *UNAUTHORIZED, TIMEOUT):
                 raise self._refusal("/v1/completions", answer)
+        return answer
 
     def _rehearse(self, lengths: list[int], concurrency: int | None = None) -> list[Answer]:
         count = len(lengths)
@@ -195,8 +208,14 @@ class ServerClient:
         return recording.answers
 
     def _page(self, path: str, timeout_s: float = OPTIONAL_PAGE_TIMEOUT_S) -> bytes | None:
-        page = self._senders.get(path, timeout_s)
+        page = self._senders.fetch(path, timeout_s)
         return page if isinstance(page, bytes) else None
+
+    def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        page = self._senders.fetch(
+            path, TOKENIZER_TIMEOUT_S, orjson.dumps({"model": self.served_model, **body})
+        )
+        return about.json_object(page if isinstance(page, bytes) else None)
 
     def _refusal(self, path: str, answer: Answer) -> PerfDBError:
         failure = f"{self.url}{path} failed ({answer.error})"
@@ -204,7 +223,7 @@ class ServerClient:
             return PerfDBError(f"{failure}; put the server's API key in {API_KEY_VARIABLE}", "unauthorized")
         if answer.cause in REFUSED and path == "/v1/completions":
             return PerfDBError(
-                f"{failure}; the server must stream, and take prompts as token ids", "unsupported"
+                f"{failure}; the server must stream, and offer /tokenize or take token ids", "unsupported"
             )
         return PerfDBError(failure, "unavailable")
 

@@ -11,7 +11,7 @@ import resource
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -64,15 +64,11 @@ class Sender:
             timeout=aiohttp.ClientTimeout(),
         )
 
-    async def get(self, path: str, timeout_s: float) -> bytes | Answer:
+    async def fetch(self, path: str, body: bytes | None, timeout_s: float) -> bytes | Answer:
         """Returns the page, or why there is none."""
         try:
             with _as_request_errors(timeout_s):
-                url = self._endpoint.url + path
-                async with (
-                    asyncio.timeout(timeout_s),
-                    self.session.get(url, allow_redirects=False) as response,
-                ):
+                async with asyncio.timeout(timeout_s), self._open(path, body) as response:
                     await _check_status(response)
                     return await _start_of(response)
         except RequestError as error:
@@ -137,9 +133,7 @@ class Sender:
         )
 
     async def _post(self, body: bytes, stream: Stream) -> None:
-        """Follows no redirect, which could take the credentials elsewhere."""
-        posting = self.session.post(f"{self._endpoint.url}/v1/completions", data=body, allow_redirects=False)
-        async with asyncio.timeout(self._load.timeout_s), posting as response:
+        async with asyncio.timeout(self._load.timeout_s), self._open("/v1/completions", body) as response:
             await _check_status(response)
             while not stream.is_done and (data := await response.content.readany()):
                 stream.feed(data, self._now_s())
@@ -149,6 +143,11 @@ class Sender:
             with suppress(TimeoutError, aiohttp.ClientError):
                 async with asyncio.timeout(DRAIN_S):
                     await response.content.wait_eof()
+
+    def _open(self, path: str, body: bytes | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """Follows no redirect, which could take the credentials elsewhere."""
+        method = "GET" if body is None else "POST"
+        return self.session.request(method, self._endpoint.url + path, data=body, allow_redirects=False)
 
     async def _watch(self) -> None:
         while True:

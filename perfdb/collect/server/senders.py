@@ -44,8 +44,8 @@ class Senders:
             pipe.close()
         self._tickets.close()
 
-    def get(self, path: str, timeout_s: float) -> Any:
-        _tell(self._pipes[0], ("get", path, timeout_s))
+    def fetch(self, path: str, timeout_s: float, body: bytes | None = None) -> Any:
+        _tell(self._pipes[0], ("fetch", path, body, timeout_s))
         return _reply(self._pipes[0])
 
     def send(

@@ -49,6 +49,7 @@ def bench(query: Query, simulate: Callable[..., Simulation], progress: Progress 
         timeout_s=fields.timeout,
         processes=fields.processes,
         ignore_eos=fields.ignore_eos is not False,
+        token_ids=fields.token_ids,
     ) as client:
         settings = client.settings()
         client.warm_up(int(workload.isl.max()), workload.concurrency)
@@ -99,6 +100,7 @@ def _result(
         gpus=predicted.gpus if predicted else None,
         tokens_per_s_per_gpu=metrics["tokens_per_s"] / predicted.gpus if predicted else None,
         processes=recording.processes,
+        token_ids=not client.sends_text,
         client_limited=bool(client_warnings),
         predicted=predicted,
         warnings=[

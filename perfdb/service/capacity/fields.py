@@ -287,6 +287,11 @@ class ServerFields(Arguments):
     processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), WHOLE] | None = _optional(
         "Client processes", "That send; by default one for each 20,000 tokens a second"
     )
+    token_ids: Switch = Field(
+        default=False,
+        title="Prompts as ids",
+        description="Send prompts as token ids, even to a server from whose tokenizer text can be made",
+    )
 
 
 class BenchFields(LoadFields, DeploymentFields, ServerFields):

@@ -2,14 +2,16 @@ import os
 import signal
 import socket
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from perfdb import PerfDBError
+from perfdb.collect.server import vocabulary
 from perfdb.collect.server.client import ServerClient, processes_for
 from perfdb.serving.workloads.synthetic import synthetic
-from perfdb.serving.workloads.workload import Workload
+from perfdb.serving.workloads.workload import Workload, shared_start
 from tests.support.inference_server import InferenceServer
 
 
@@ -75,6 +77,26 @@ def test_tokens_are_counted_however_a_server_streams_them(serve, habits):
     assert run.osl.tolist() == [12, 1] and not run.failures and run.answers[0].is_counted
     assert run.ttft_ms[0] >= 3 * habits.get("chunk_tokens", 1) and run.e2e_ms[0] >= 12 * 3
     assert run.gaps.counts.sum() == 11 and run.gaps.statistic(None) == pytest.approx(run.tpot_ms[0])
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_prompts_are_text_of_exact_lengths_where_the_server_offers_its_tokenizer(serve, engine):
+    server, client = serve(tokenizer=True, engine=engine)
+    run = client.run(
+        replace(load([50, 50, 2, 1], concurrency=1), prefixes=(shared_start(0, 20),) * 2 + (None,) * 2)
+    )
+    assert client.sends_text and run.isl.tolist() == [50, 50, 2, 1]
+    assert [type(request.body["prompt"]) for request in server.requests] == [str, str, str, list]
+    first, second = (request.prompt for request in server.requests[:2])
+    assert first[:20] == second[:20] and first[20] != second[20]
+
+
+def test_prompts_are_ids_if_words_are_not_counted_as_the_tokenizer_says(serve, monkeypatch):
+    monkeypatch.setattr(
+        vocabulary, "learnt", lambda post: vocabulary.Vocabulary(np.array([" bc", " bd"], object))
+    )
+    _, client = serve(tokenizer=True)
+    assert not client.sends_text and client.run(load([50])).isl.tolist() == [50]
 
 
 def test_each_failure_has_its_cause_and_spares_the_other_requests(serve, monkeypatch):
@@ -177,7 +199,7 @@ def test_counters_show_the_share_of_other_traffic(serve):
 @pytest.mark.parametrize(
     ("habits", "message", "tries"),
     [
-        ({"refuses": ("prompt",)}, "unknown field prompt.*prompts as token ids", 0),
+        ({"refuses": ("prompt",)}, "unknown field prompt.*take token ids", 0),
         ({"fault": lambda body: 500}, r"/v1/completions failed \(HTTP 500", 3),
         ({"authorization": "Bearer other"}, "put the server's API key in OPENAI_API_KEY", 0),
     ],
