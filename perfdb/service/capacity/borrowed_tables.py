@@ -14,7 +14,7 @@ from perfdb.ops import op_of
 from perfdb.service.borrowing.borrower import Borrower
 from perfdb.service.borrowing.lenders import SOFTWARE_FIELDS, Transfer, by_device, lendable, nearest_lenders
 from perfdb.service.capacity.devices import described_device
-from perfdb.service.capacity.missing_tables import Scope, described
+from perfdb.service.capacity.missing_tables import Scope, table_name
 from perfdb.service.capacity.tables import MAX_CHOICES, DeviceTables
 from perfdb.service.query.answers import Refused
 from perfdb.service.query.catalog import Snapshot
@@ -25,7 +25,7 @@ from perfdb.serving.cost.costs import NO_SERIES
 from perfdb.serving.cost.steps import needed_tables, stand_in_warnings
 from perfdb.serving.models.replica import Replica
 
-SPARSE = 4  # a table of few rows borrows if its nearest lender has this many times as many
+MIN_LENDER_RATIO = 4  # a table of few rows borrows if its nearest lender has this many times as many
 
 
 class BorrowedTables(DeviceTables):
@@ -39,14 +39,14 @@ class BorrowedTables(DeviceTables):
             self.release = gemm.transfer.series.key.version
 
     def improves_on(self, own: DeviceTables, replica: Replica) -> bool:
-        """A device whose own tables do is priced just as it is without `borrow`."""
+        """Says whether borrowing helps. If not, the device is priced just as it is without `borrow`."""
         if any(self._borrower(table) or not own.has(table) for table in needed_tables(replica, own)):
             return True
         stand_ins = stand_in_warnings(replica, own)
         return bool(stand_ins and stand_ins - stand_in_warnings(replica, self))
 
     def summary(self, replica: Replica) -> str:
-        """What is borrowed, and from whom."""
+        """Says in words which tables are borrowed, and from which devices."""
         transfers = {t: each.transfer for t in needed_tables(replica, self) if (each := self._borrower(t))}
         if not transfers:
             return ""
@@ -55,7 +55,7 @@ class BorrowedTables(DeviceTables):
         )
         return (
             f"{self._scope.device.name} has few or no {self._scope.framework} rows of "
-            f"{listing(map(described, transfers))}; they are borrowed from {lenders}, "
+            f"{listing(map(table_name, transfers))}; they are borrowed from {lenders}, "
             "and the intervals are wider"
         )
 
@@ -95,7 +95,7 @@ class BorrowedTables(DeviceTables):
         main = max(own, key=lambda series: series.rows, default=None)
         wanted = {name: main.key.fields[name] for name in SOFTWARE_FIELDS} if main else {}
         lenders = nearest_lenders(self._snapshot, device, choices, wanted)
-        if SPARSE * rows > lenders[0].main.rows:
+        if MIN_LENDER_RATIO * rows > lenders[0].main.rows:
             return None
         own_choice = Choice(op_of(main), (tuple(own),), ()) if main else None
         return Borrower(self._snapshot, self._all_models, Transfer.of(device, lenders, wanted, own_choice))
@@ -126,6 +126,6 @@ def _are_alike(a: Series, b: Series) -> bool:
 
 
 def _is_widened(table: Table, series: Series, device: Device) -> bool:
-    """An engine runs such weights through wider kernels, whose tables then stand in."""
+    """Says whether the device lacks this arithmetic, so that the tables of wider kernels stand in."""
     arithmetic = arithmetic_of(op_of(series), dict(table.labels))
     return bool(device.bf16_tflops) and not has_hardware(device, arithmetic)

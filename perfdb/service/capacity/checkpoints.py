@@ -61,7 +61,7 @@ def checkpoint_warnings(checkpoint: Checkpoint, replica: Replica, longest_reques
 
 
 def model_read(model: object) -> object:
-    """A path becomes the config there, with the side files as more keys. Only for the caller's machine."""
+    """Replaces a path by the config there, with the side files as more keys. No server calls this."""
     if isinstance(model, Mapping):
         return dict(model)
     if not _is_path(model):

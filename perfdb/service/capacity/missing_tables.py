@@ -23,7 +23,7 @@ BUNDLED_WHOLE = ("NVIDIA H100 80GB HBM3", "vllm")  # the wheel has no further ta
 
 
 class Scope(NamedTuple):
-    """Whose tables are wanted."""
+    """A scope says whose tables are wanted."""
 
     device: Device
     framework: str
@@ -42,7 +42,7 @@ def refusal(
     engine = " ".join(filter(None, (scope.framework, scope.version)))
     cure = _cure(missing, match_key("framework", scope.framework), _has_wheel(scope, files))
     return PerfDBError(
-        f"there are no rows of {listing(map(described, missing))} for {engine} on {scope.device.name}; "
+        f"there are no rows of {listing(map(table_name, missing))} for {engine} on {scope.device.name}; "
         f"{cure}; {_alternatives(scope, missing[0], stored)}" + f"; {hint}" * bool(hint),
         "not_found",
     )
@@ -68,9 +68,9 @@ def _cure(missing: Sequence[Table], framework: str, has_wheel: bool) -> str:
 
 
 def _alternatives(scope: Scope, table: Table, stored: Sequence[Series]) -> str:
-    """Other labels or kernels of this engine, and other engines."""
+    """Describes the rows that there are: this engine's other labels or kernels, and other engines'."""
     others = sorted(f"{series.key.framework} {series.key.version}" for series in candidates(stored, table))
-    elsewhere = f"the device has {described(table)} for {listing(others) or 'no framework'}"
+    elsewhere = f"the device has {table_name(table)} for {listing(others) or 'no framework'}"
     names = [name for name, _ in table.labels] + ["kernel_source"] * bool(table.kernel or table.not_kernel)
     if not (names and (same := scope.of_engine(stored))):
         return elsewhere
@@ -78,7 +78,7 @@ def _alternatives(scope: Scope, table: Table, stored: Sequence[Series]) -> str:
     return f"those of {table.op_name} have {listing(labels)}" + f"; {elsewhere}" * bool(others)
 
 
-def described(table: Table) -> str:
+def table_name(table: Table) -> str:
     words = [value for _, value in table.labels] + [table.kernel] * bool(table.kernel)
     return f"{table.op_name} ({', '.join(words)})" if words else table.op_name
 

@@ -20,7 +20,7 @@ FAR_SLOWER = 1.5
 
 
 class MeasuredShapes:
-    """Each series' rows, read once. Choosing by them saves fitting models that would never answer."""
+    """Reads each series' rows once. Choosing by them saves fitting models that would never answer."""
 
     def __init__(self, models: Models) -> None:
         self._models = models
@@ -29,7 +29,7 @@ class MeasuredShapes:
         self._ratios: dict[tuple[int, int], float | None] = {}
 
     def of(self, series: Series) -> pd.DataFrame:
-        """A column a size, and `latency`."""
+        """Returns a series' rows, with a column for each size and one for `latency`."""
         if series.id not in self._frames:
             columns, latency_ms = self._models.rows_of(series)
             sizes = {size.name: columns[size.name] for size in op_of(series).sizes}
@@ -37,7 +37,7 @@ class MeasuredShapes:
         return self._frames[series.id]
 
     def distance(self, series: Series, table: Table) -> float:
-        """From the table's dimensions to the nearest that the series has, in octaves."""
+        """Returns the octaves from the table's dimensions to the nearest that the series has."""
         if not table.dimensions:
             return 0
         names, wanted = zip(*table.dimensions, strict=True)
@@ -57,7 +57,7 @@ class MeasuredShapes:
 
 
 def candidates(stored: Sequence[Series], table: Table) -> list[Series]:
-    """Of an op's series, those with the table's labels and kernel."""
+    """Returns those of an op's series that have the table's labels and kernel."""
     found = [series for series in stored if _is_usable(series, table)]
     for name, value in table.labels:
         found = matching(found, name, value)
@@ -67,7 +67,7 @@ def candidates(stored: Sequence[Series], table: Table) -> list[Series]:
 def choose(
     found: Sequence[Series], table: Table, release: str | None, shapes: MeasuredShapes
 ) -> list[Series]:
-    """Several remain only where the engine picks its kernel by the shape.
+    """Returns the series that answer. Several remain only where the engine picks its kernel by shape.
 
     `release` is preferred to a later version, which often holds only the few shapes that it added.
     Either yields to a version that has the model's very dimensions.
@@ -118,7 +118,7 @@ def _is_usable(series: Series, table: Table) -> bool:
 
 
 def _fastest(kernels: list[Series], shapes: MeasuredShapes) -> list[Series]:
-    """Of two kernels that were timed on the same shapes, a tuned engine runs the faster."""
+    """Drops the slower of any two kernels that were timed on the same shapes."""
     slower: set[int] = set()
     for first, second in combinations(kernels, 2):
         if slower.isdisjoint((first.id, second.id)) and (ratio := shapes.ratio(first, second)):

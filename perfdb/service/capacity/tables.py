@@ -11,10 +11,10 @@ from perfdb.core.names import BORROW_HINT
 from perfdb.core.op import Op
 from perfdb.core.records import Series
 from perfdb.model.arrays import Floats
+from perfdb.model.ragged.model import SeriesModel
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import lendable
-from perfdb.service.capacity.missing_tables import Scope, described, refusal
-from perfdb.service.capacity.sound_models import SoundModels
+from perfdb.service.capacity.missing_tables import Scope, refusal, table_name
 from perfdb.service.capacity.table_choice import (
     MeasuredShapes,
     candidates,
@@ -37,6 +37,31 @@ CACHED_REPLICAS = 1024
 MAX_CHOICES = 4096  # of one engine; clients' own configs could otherwise add to them without end
 
 Kind = TypeVar("Kind", bound="DeviceTables")
+
+
+class SoundModels:
+    """Gives each series' latency model. Where its siblings contradict a series, their rows stand in."""
+
+    def __init__(self, snapshot: Snapshot, models: Models) -> None:
+        self._snapshot, self._models = snapshot, models
+
+    def of(self, series: Series) -> SeriesModel:
+        return self.with_age(series)[0]
+
+    def with_age(self, series: Series) -> tuple[SeriesModel, bool]:
+        if contradiction := self._models.contradictions.of(self._snapshot, series):
+            return self._models.repaired(series, contradiction), False
+        return self._models.with_age(series)
+
+    def warning(self, series: Series) -> str | None:
+        contradiction, key = self._models.contradictions.of(self._snapshot, series), series.key
+        if not contradiction:
+            return None
+        labels = "".join(f" {value}" for _, value in key.labels)
+        return (
+            f"the{labels} {key.op_name} rows of {key.framework} {key.version} ({key.kernel_source}) on "
+            f"{key.device} are contradicted: {contradiction.summary}; sound rows of those stand in for them"
+        )
 
 
 class DeviceTables:
@@ -69,7 +94,7 @@ class DeviceTables:
             raise refusal(self._scope, missing, stored, self._snapshot.imported_files, self._hint(missing))
 
     def _hint(self, missing: Sequence[Table]) -> str:
-        """That `borrow` would help, if it would."""
+        """Returns the advice to borrow, if that would help."""
         others = self._scope.of_engine(lendable(self._snapshot, self._scope.device, self._snapshot.series))
         ops = {table.op_name: [s for s in others if s.key.op_name == table.op_name] for table in missing}
         return BORROW_HINT if any(candidates(ops[table.op_name], table) for table in missing) else ""
@@ -87,7 +112,7 @@ class DeviceTables:
             *self._stand_ins(table),
             *self._strays(table),
             *(
-                f"{self._scope.framework} {self.release} has no rows of {described(table)} for this model; "
+                f"{self._scope.framework} {self.release} has no rows of {table_name(table)} for this model; "
                 f"those of {version} stand in"
                 for version in self.other_releases(table)
             ),
@@ -106,7 +131,7 @@ class DeviceTables:
 
     def _stand_ins(self, table: Table) -> list[str]:
         return [
-            f"{self._scope.framework} has no rows of {described(table)}; those of {series.key.framework} "
+            f"{self._scope.framework} has no rows of {table_name(table)}; those of {series.key.framework} "
             f"{series.key.version} stand in"
             for series in self.kernels(table)[:1]
             if table.owner == "any_engine" and not self._scope.of_engine([series])
@@ -122,7 +147,7 @@ class DeviceTables:
 
     @staticmethod
     def _sizes(op: Op, shapes: Mapping[str, Floats]) -> tuple[dict[str, Floats], int]:
-        """With the defaults filled in; and their number."""
+        """Returns the shapes' sizes with the op's defaults filled in, and the number of shapes."""
         count = len(next(iter(shapes.values())))
         defaults = {s.name: np.full(count, s.default, float) for s in op.sizes if s.name not in shapes}
         return defaults | {s.name: shapes[s.name] for s in op.sizes if s.name in shapes}, count
@@ -177,5 +202,5 @@ def with_best_release(snapshot: Snapshot, models: Models, scope: Scope, replica:
 
 @cached_with_owner(CACHED_ENGINES)
 def kept_tables(snapshot: Snapshot, kind: type[Kind], models: Models, scope: Scope) -> Kind:
-    """Kept for as long as the snapshot: picking among thousands of series takes longer than an estimate."""
+    """Keeps tables as long as the snapshot, since choosing series takes longer than an estimate."""
     return kind(snapshot, models, scope)

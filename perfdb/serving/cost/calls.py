@@ -20,7 +20,7 @@ Owner = Literal["release", "engine", "any_engine", "library"]
 
 
 class Table(NamedTuple):
-    """The rows to price a call from."""
+    """A table describes the rows that a call is priced from."""
 
     op_name: str
     labels: Labels = ()
@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Of a shape in a table."""
+    """A call is one kernel at one shape, which a table prices."""
 
     name: str
     table: Table
@@ -46,7 +46,7 @@ class Call(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """Time that no table gives. With a `warning` it is a rough guess, and counts as extrapolated."""
+    """A formula gives time that no table does. With a `warning` it is a guess, and counts as extrapolated."""
 
     name: str
     latency_ms: Amount
@@ -55,7 +55,7 @@ class Formula(NamedTuple):
 
 
 class Prompts(NamedTuple):
-    """`number` equal chunks of `new` tokens, each after `cached` ones."""
+    """A step has `number` equal chunks of `new` tokens, each after `cached` ones."""
 
     number: Floats
     new: Floats
@@ -71,7 +71,7 @@ class Prompts(NamedTuple):
 
 
 class Decodes(NamedTuple):
-    """`number` sequences of `length` tokens, of which the last `queries` are new."""
+    """A step has `number` sequences of `length` tokens, of which the last `queries` are new."""
 
     number: Floats
     length: Floats
@@ -83,7 +83,7 @@ class Decodes(NamedTuple):
 
 
 class Timings(NamedTuple):
-    """Each has an entry a shape."""
+    """Each array has one entry for each shape."""
 
     latency_ms: Floats
     margin_ms: Floats  # half of the 90% interval
@@ -92,23 +92,23 @@ class Timings(NamedTuple):
 
 
 class Tables(Protocol):
-    """Those of one device and engine."""
+    """Gives the kernels' latencies for one device and engine."""
 
     def has(self, table: Table) -> bool: ...
 
     def has_dimensions(self, table: Table) -> bool:
-        """Whether some rows have the very dimensions asked for."""
+        """Says whether some rows have the very dimensions asked for."""
 
     def largest(self, table: Table, size: str) -> int:
-        """The greatest measured value of a size; 0 if there are no rows."""
+        """Returns the greatest measured value of a size, or 0 if there are no rows."""
 
     def require(self, tables: Sequence[Table]) -> None:
-        """Refuse, naming all that are missing."""
+        """Raises a refusal that names all the tables that are missing, if any is."""
 
     def predict(self, table: Table, shapes: Mapping[str, Floats]) -> Timings: ...
 
     def flops(self, table: Table, shapes: Mapping[str, Amount]) -> Floats:
-        """By the op's own formula."""
+        """Returns the shapes' FLOPs by the op's own formula."""
 
     def warnings(self, table: Table) -> Sequence[str]:
-        """How the rows that answer differ from those asked for."""
+        """Says how the rows that answer differ from those asked for."""

@@ -22,17 +22,17 @@ def library_table(op_name: str, warning: str = "") -> Table:
 
 
 def all_reduce(site: Site, elements: Amount) -> Iterator[Call | Formula]:
-    """Among the GPUs of one attention rank."""
+    """Yields the all-reduce among the GPUs of one attention rank."""
     if site.parallelism.tp_size > 1:
         library = library_table("all_reduce", "the engine's own all-reduce has no rows; NCCL's stand in")
-        table = site.first(ENGINE_ALL_REDUCE, library)
+        table = site.first_with_rows(ENGINE_ALL_REDUCE, library)
         yield from collective(site, "all_reduce", table, site.parallelism.tp_size, elements, passes=2)
 
 
 def collective(
     site: Site, name: str, table: Table, gpus: int, elements: Amount, passes: int = 1
 ) -> Iterator[Call | Formula]:
-    """Hierarchical: after the step within its host, each GPU exchanges its share with its peers in others."""
+    """Yields the step within a host, after which each GPU exchanges its share with its peers in others."""
     device = site.device
     in_host, in_domain = min(gpus, device.gpus_per_host), min(gpus, domain_gpus(device))
     if in_host > 1:
@@ -55,7 +55,7 @@ def gather_logits(site: Site, elements: Amount) -> Iterator[Formula]:
 
 
 def pipeline_sends(site: Site, elements: Amount) -> Iterator[Formula]:
-    """From each stage to the next. Every GPU of a rank sends a share."""
+    """Yields the sends from each stage to the next. Every GPU of a rank sends a share."""
     split = site.parallelism
     if split.pp_size > 1:
         stages_a_domain = max(1, domain_gpus(site.device) // split.stage_gpus)
@@ -66,7 +66,7 @@ def pipeline_sends(site: Site, elements: Amount) -> Iterator[Formula]:
 
 
 def domain_gpus(device: Device) -> int:
-    """Those that reach each other without the network."""
+    """Returns the number of GPUs that reach each other without the network."""
     return max(device.gpus_per_host, device.link_domain_gpus)
 
 

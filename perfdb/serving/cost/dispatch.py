@@ -28,7 +28,7 @@ class Routing(NamedTuple):
 
 
 class Exchange(NamedTuple):
-    """One way to do it, with the GPUs that its rows span."""
+    """An exchange is one way to send the tokens. Its rows were measured across `gpus` GPUs."""
 
     calls: list[Call]
     gpus: int
@@ -63,7 +63,7 @@ def _gathered(site: Site, routing: Routing, tokens: Floats, warning: str = "") -
 
 
 def _nvlink(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Exchange:
-    """TensorRT-LLM's own kernels, which work within a link domain."""
+    """These rows time TensorRT-LLM's own kernels, which work within a link domain."""
     gpus = min(site.parallelism.stage_gpus, domain_gpus(site.device))
     sizes = {"hidden_size": routing.width, "topk": routing.topk, "num_experts": routing.experts}
     shape: Shape = {"num_tokens": tokens, "moe_ep_size": gpus, **sizes}
@@ -86,7 +86,7 @@ def _engine_deepep(site: Site, routing: Routing, tokens: Floats, is_low_latency:
     for part in ("dispatch", "combine"):
         dtype = routing.dtype.removesuffix("_block") if part == "dispatch" else DEFAULT_DTYPE
         preferred = (("comm_dtype", dtype), ("comm_dtype", DEFAULT_DTYPE))
-        table = site.first(
+        table = site.first_with_rows(
             *(Table("moe_a2a", (("phase", part), ("comm_backend", b)), preferred) for b in backends)
         )
         table, hosts = _over_hosts(site, table)
@@ -97,7 +97,7 @@ def _engine_deepep(site: Site, routing: Routing, tokens: Floats, is_low_latency:
 
 
 def _benchmarked_deepep(site: Site, routing: Routing, tokens: Floats, is_low_latency: bool) -> Exchange:
-    """DeepEP's own benchmark, as SGLang's tables have it. A row times both directions."""
+    """SGLang's tables have these rows of DeepEP's own benchmark. A row times both directions."""
     table, hosts = _over_hosts(site, Table("wideep_deepep_ll" if is_low_latency else "wideep_deepep_normal"))
     sizes = {"hidden_size": routing.width, "num_topk": routing.topk, "num_experts": routing.experts}
     sizes |= {} if is_low_latency else {"dispatch_sms": DEEPEP_SMS, "combine_sms": DEEPEP_SMS}
@@ -106,7 +106,7 @@ def _benchmarked_deepep(site: Site, routing: Routing, tokens: Floats, is_low_lat
 
 
 def _over_hosts(site: Site, table: Table) -> tuple[Table, int]:
-    """Rows that span as many hosts as the replica, or else those of one host."""
+    """Returns rows that span as many hosts as the replica, or else one host, and that number of hosts."""
     hosts = -(-site.parallelism.stage_gpus // site.device.gpus_per_host)
     spanning = table._replace(dimensions=(("node_num", hosts),))
     if site.tables.has_dimensions(spanning):

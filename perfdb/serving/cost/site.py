@@ -34,14 +34,14 @@ class Site:
     formats: Mapping[str, WeightFormat]  # of the block's matrices, by their names
     deepep_mode: DeepEpMode = "auto"
 
-    def first(self, *options: Table) -> Table:
-        """The first that has rows; if none has, the very first, for the refusal to name."""
+    def first_with_rows(self, *options: Table) -> Table:
+        """Returns the first table that has rows. If none has, the first is left for the refusal to name."""
         return next(filter(self.tables.has, options), options[0])
 
-    def typed(
+    def table_for_weights(
         self, matrix_name: str, table_of: Callable[[str], Table], last_resorts: tuple[str, ...] = ()
     ) -> Table:
-        """The table for a matrix's format. Of the format's own labels, one with the model's shape wins."""
+        """Returns the table for a matrix's format. Among its own labels, one with the model's shape wins."""
         weights = self.formats[matrix_name]
         own = [table_of(dtype) for dtype in weights.table_dtypes(self.device)]
         stand_ins = []
@@ -50,11 +50,11 @@ class Site:
             warning = f"{table.op_name} has no rows of {weights.dtype} weights; those of {dtype} stand in"
             stand_ins.append(table._replace(warning=warning))
         measured = [table for table in own if table.dimensions and self.tables.has_dimensions(table)]
-        return self.first(*measured, *own, *stand_ins, table_of(weights.dtype))
+        return self.first_with_rows(*measured, *own, *stand_ins, table_of(weights.dtype))
 
     def gemm(self, matrix: Matrix, tokens: Amount) -> Call:
         weights = self.formats[matrix.name]
-        table = self._within_reach(self.typed(matrix.name, _gemm_table), matrix)
+        table = self._within_reach(self.table_for_weights(matrix.name, _gemm_table), matrix)
         dtype = dict(table.labels)["gemm_dtype"]
         # The tables' fp8 products find their input's scale first. Some checkpoints carry it.
         less = (
@@ -86,7 +86,7 @@ class Site:
         return table
 
     def _share_read(self, matrix: Matrix, tokens: Amount) -> Amount:
-        """Of a 16-bit product, the share that takes as long as one that widens narrow weights as it goes.
+        """Returns the share of a 16-bit product that takes as long as one that widens narrow weights.
 
         With few tokens that is their share of the bytes. With many, both wait for the same FLOPs.
         """
@@ -117,16 +117,16 @@ class Site:
         return moved_bytes / (MEMORY_EFFICIENCY * (self.device.bandwidth_gbps or 0) * 1e6)
 
     def elementwise(self, elements: Amount, kernels: int = 1) -> Formula:
-        """Kernels that read and write so many 16-bit elements in all, and compute little."""
+        """Prices kernels that read and write so many 16-bit elements in all, and compute little."""
         return Formula("elementwise", self.streaming_ms(ACTIVATION_BYTES * elements) + kernels * KERNEL_MS)
 
     def fused(self, name: str, op_name: str, shape: Mapping[str, Amount], elements: Amount) -> Call | Formula:
-        """An elementwise kernel that perfdb can measure. Every engine has one like it."""
+        """Prices an elementwise kernel by any engine's rows, or by its bytes if there are none."""
         labels = (("activation_dtype", DEFAULT_DTYPE),)
         table = Table(op_name, labels, not_kernel="plain", owner="library")
         return Call(name, table, shape) if self.tables.has(table) else self.elementwise(elements)
 
     def guess(self, name: str, flops: Amount, moved_bytes: Amount, what: str) -> Formula:
-        """The roofline, for a kernel that no table can hold."""
+        """Prices a kernel that no table can hold by its FLOPs and bytes."""
         latency_ms = GUESSED_KERNEL_MS + np.maximum(self._compute_ms(flops), self.streaming_ms(moved_bytes))
         return Formula(name, latency_ms, f"no table times {what}, so it is priced by its FLOPs and bytes")

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from perfdb.model.arrays import Floats
 from perfdb.serving.cost.calls import Call, Decodes, Formula, Phase, Prompts, Table, Tables
 from perfdb.serving.cost.collectives import gather_logits, pipeline_sends
-from perfdb.serving.cost.costs import Costs
-from perfdb.serving.cost.pricing import price
+from perfdb.serving.cost.costs import Costs, price
 from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import Block
 from perfdb.serving.models.replica import Replica
@@ -26,7 +25,7 @@ NO_DRAFT_LAYER = "the checkpoint has no draft layer; the draft is priced as one 
 
 
 def price_tokens(replica: Replica, tables: Tables, tokens: ArrayLike, phase: Phase) -> Costs:
-    """All that depends on the number of tokens alone. Every attention rank is taken to hold as many."""
+    """Prices all that depends on the number of tokens alone. Every attention rank holds as many."""
     (count,) = _arrays(tokens)
     costs = _priced(replica, tables, _token_calls(replica, tables, count, phase), count)
     return replace(costs, warnings=replica.warnings + costs.warnings)
@@ -35,7 +34,7 @@ def price_tokens(replica: Replica, tables: Tables, tokens: ArrayLike, phase: Pha
 def price_prompts(
     replica: Replica, tables: Tables, prompts: ArrayLike, new_tokens: ArrayLike, cached_tokens: ArrayLike
 ) -> Costs:
-    """Sequence mixing for `prompts` equal chunks of `new_tokens`, each after `cached_tokens`."""
+    """Prices sequence mixing for `prompts` equal chunks of `new_tokens`, each after `cached_tokens`."""
     count, new, cached = _arrays(prompts, new_tokens, cached_tokens)
     calls = _prompt_calls(replica, tables, Prompts(count, np.maximum(new, 1), cached))
     return _priced(replica, tables, calls, count * new)
@@ -44,20 +43,20 @@ def price_prompts(
 def price_decodes(
     replica: Replica, tables: Tables, decodes: ArrayLike, context_length: ArrayLike, query_tokens: int = 1
 ) -> Costs:
-    """Sequence mixing for `decodes` sequences of `context_length` tokens, the new ones included."""
+    """Prices sequence mixing for `decodes` sequences of `context_length` tokens, new ones included."""
     count, length = _arrays(decodes, context_length)
     calls = _decode_calls(replica, tables, Decodes(count, np.maximum(length, 1), query_tokens))
     return _priced(replica, tables, calls, count)
 
 
 def price_logits(replica: Replica, tables: Tables, sequences: ArrayLike) -> Costs:
-    """The logits of one token for each of `sequences`, and sampling from them."""
+    """Prices the logits of one token for each of `sequences`, and sampling from them."""
     (count,) = _arrays(sequences)
     return _priced(replica, tables, _logit_calls(replica, tables, count), count)
 
 
 def price_draft(replica: Replica, tables: Tables, sequences: ArrayLike, context_length: ArrayLike) -> Costs:
-    """One pass of the draft layer with its logits, which proposes one token for each sequence."""
+    """Prices one pass of the draft layer with its logits, which proposes one token for each sequence."""
     count, length = _arrays(sequences, context_length)
     draft = replica.draft
     costs = price_tokens(draft, tables, count, "decode") + price_decodes(draft, tables, count, length)
@@ -71,7 +70,7 @@ def needed_tables(replica: Replica, tables: Tables) -> list[Table]:
 
 
 def stand_in_warnings(replica: Replica, tables: Tables) -> set[str]:
-    """Those of the replica's stand-in tables and guesses."""
+    """Returns the warnings of the replica's stand-in tables and guesses."""
     calls = (call for call, _ in _every_call(replica, tables))
     return {call.table.warning if isinstance(call, Call) else call.warning for call in calls} - {""}
 

@@ -14,7 +14,7 @@ class Parallelism(NamedTuple):
 
     @property
     def stage_gpus(self) -> int:
-        """Those that hold the same layers."""
+        """So many GPUs hold the same layers."""
         return self.tp_size * self.attention_dp_size
 
     @property

@@ -21,7 +21,7 @@ Held = list[tuple[Weight, WeightFormat]]
 
 
 class Shard(NamedTuple):
-    """The layers of a group that the checkpoint stores alike."""
+    """A shard is those layers of a group that the checkpoint stores alike."""
 
     block: Block
     layers: tuple[int, ...]
@@ -48,7 +48,7 @@ class Replica:
 
     @property
     def joined_gpus(self) -> int:
-        """Those that wait for each other in a step. Without experts, attention ranks are independent."""
+        """So many GPUs wait for each other in a step. Without experts, attention ranks are independent."""
         return self.parallelism.stage_gpus if self.architecture.experts else self.parallelism.tp_size
 
     @cached_property
@@ -58,7 +58,7 @@ class Replica:
 
     @property
     def uses_all_to_all(self) -> bool:
-        """Whether tokens reach their experts by all-to-all, and not by gathering them everywhere."""
+        """It is true if tokens reach their experts by all-to-all, and not by gathering them everywhere."""
         return bool(self.architecture.experts) and uses_all_to_all(self.device, self.parallelism)
 
     @cached_property
@@ -67,7 +67,7 @@ class Replica:
 
     @cached_property
     def draft(self) -> "Replica":
-        """The draft layer alone, which lies on the last pipeline stage."""
+        """It is a replica of the draft layer alone, which lies on the last pipeline stage."""
         split = self.parallelism._replace(pp_size=1)
         return replace(self, architecture=self.architecture.draft(), parallelism=split, holds_draft=False)
 
@@ -80,7 +80,7 @@ class Replica:
         return tuple(dict.fromkeys(self._cut_blocks()))
 
     def weights(self) -> Held:
-        """What a GPU of the fullest pipeline stage holds, each with its format."""
+        """Returns the weights on a GPU of the fullest pipeline stage, each with its format."""
         return self._fullest_weights
 
     @cached_property
@@ -88,7 +88,7 @@ class Replica:
         return _gib(self.weights())
 
     def main_dtype(self, role: WeightRole) -> str:
-        """The type that most of the role's weights have."""
+        """Returns the type that most of the role's weights have."""
         counts: Counter[str] = Counter()
         for block, layers, formats in self.shards:
             for matrix in block.matrices(self.parallelism):
@@ -98,7 +98,7 @@ class Replica:
         return counts.most_common(1)[0][0]
 
     def state_bytes(self, length: float) -> float:
-        """The cache and recurrent state of one request of this length, on a GPU of the fullest stage."""
+        """Returns the cache and recurrent state of a request of this length, on the fullest GPU."""
         split, dtype = self.parallelism, self.kv_cache_dtype
         return max(
             sum(len(shard.layers) * shard.block.state_bytes(split, dtype, length) for shard in stage)

@@ -14,7 +14,7 @@ MAX_SEARCHED_STAGES = 4
 
 
 def parallelism_fault(architecture: Architecture, split: Parallelism) -> str | None:
-    """Why no engine could run the model so."""
+    """Says why no engine could run the model so, or returns None if one can."""
     if split.pp_size > architecture.layers:
         return f"pp_size {split.pp_size} exceeds the model's {architecture.layers} layers"
     return next(filter(None, (block.split_fault(split) for block, _ in architecture.groups)), None)
@@ -35,7 +35,7 @@ def default_parallelism(
 def parallelisms(
     architecture: Architecture, quantization: Quantization, device: Device, max_gpus: int
 ) -> Iterator[Parallelism]:
-    """Those worth searching.
+    """Yields the layouts that are worth searching.
 
     Tensor parallelism stays on the fast links, only experts tie attention ranks together, and a pipeline
     begins where tensor parallelism ends.
@@ -58,7 +58,7 @@ def parallelisms(
 def _expert_splits(
     architecture: Architecture, quantization: Quantization, tp_size: int, dp_size: int
 ) -> list[Parallelism]:
-    """From all expert parallelism to as little as can be. Engines cannot pad square scale blocks."""
+    """Lists the splits from most expert parallelism to least. Engines cannot pad square scale blocks."""
     if not (experts := architecture.experts):
         return [Parallelism(tp_size, dp_size)]
     layer = next(layers[-1] for block, layers in architecture.groups if block == experts)

@@ -8,11 +8,10 @@ from typing import NamedTuple, Self
 
 from perfdb.core.errors import PerfDBError
 from perfdb.serving.models.architectures.blocks.block import Block
-from perfdb.serving.models.architectures.blocks.draft_input import DraftInput
 from perfdb.serving.models.architectures.blocks.experts import Experts
 from perfdb.serving.models.architectures.blocks.linear_attention import GatedDeltaNet
 from perfdb.serving.models.architectures.blocks.mamba import Mamba
-from perfdb.serving.models.architectures.blocks.mlp import Mlp
+from perfdb.serving.models.architectures.blocks.mlp import DraftInput, Mlp
 from perfdb.serving.models.architectures.weights import Matrix, Weight
 from perfdb.serving.models.parallelism import Parallelism
 
@@ -25,7 +24,7 @@ class Group(NamedTuple):
 
 
 def grouped(layers: Iterable[Iterable[Block]], first: int = 0) -> tuple[Group, ...]:
-    """From the blocks of each layer, in order."""
+    """Groups the layers by their blocks, given the blocks of each layer in order."""
     found: defaultdict[Block, list[int]] = defaultdict(list)
     for layer, blocks in enumerate(layers, first):
         for block in blocks:
@@ -60,18 +59,18 @@ class Architecture:
 
     @cached_property
     def state_dtype(self) -> str | None:
-        """The type of the recurrent layers' state, or None if the model has no such layers."""
+        """It is the type of the recurrent layers' state, or None if the model has no such layers."""
         recurrent = (block for block, _ in self.groups if isinstance(block, GatedDeltaNet | Mamba))
         return next((block.state_dtype for block in recurrent), None)
 
     @cached_property
     def mlp_width(self) -> int:
-        """Of the widest dense block; 0 if there is none."""
+        """It is the width of the widest dense block, or 0 if there is none."""
         return max((block.width for block, _ in self.groups if isinstance(block, Mlp)), default=0)
 
     @property
     def parameters(self) -> int:
-        """Without the draft layers, norms and biases."""
+        """The count leaves out the draft layers, norms and biases."""
         whole = Parallelism()
         weights = (
             Weight.of(matrix, layers) for block, layers in self.groups for matrix in block.matrices(whole)
@@ -83,7 +82,7 @@ class Architecture:
         return Matrix("logits", "logits", "lm_head", -(-self.vocabulary // split.tp_size), self.hidden)
 
     def draft(self) -> Self:
-        """One more layer, with the last attention whose cache grows and the last feed-forward block."""
+        """Returns one more layer, of the last attention whose cache grows and the last MLP or experts."""
         in_order = [block for block, _ in sorted(self.groups, key=lambda group: group.layers[-1])]
         mixers = [block for block in in_order if block.mixes_tokens]
         chosen = [block for block in mixers if _grows(block)][-1:] or mixers[-1:]

@@ -8,7 +8,7 @@ _BY_SPELLING = {s.casefold(): name for name in BUILT_IN for s in (name, name.par
 
 
 def built_in_name(spelling: str) -> str | None:
-    """Case does not matter, and the owner may be left out."""
+    """Returns the id of a built-in model, or None. Case does not matter, and the owner may be left out."""
     return _BY_SPELLING.get(spelling.strip().casefold().replace("meta-llama-3", "llama-3"))
 
 

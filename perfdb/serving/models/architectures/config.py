@@ -11,7 +11,7 @@ MAX_LAYERS = 10_000
 
 
 class Config:
-    """A config, or a part of one. Where families spell a field differently, the first name stated counts."""
+    """Reads a config, or a part of one. Where a field has several names, the first one stated counts."""
 
     def __init__(self, fields: Mapping[str, Any], name: str = "the config") -> None:
         self.fields, self._name = fields, name
@@ -40,7 +40,7 @@ class Config:
         return size.parse(self.fields[name] if name else default)
 
     def optional(self, *names: str) -> int:
-        """A size that may be absent, null or 0."""
+        """Returns a size, or 0 if it is absent or null."""
         return self.size(*names, default=0, minimum=0)
 
     def number(self, name: str, default: float, most: float) -> float:
@@ -58,7 +58,7 @@ class Config:
         return bool(value)
 
     def section(self, name: str) -> "Config":
-        """An empty one if it is absent."""
+        """Returns a nested part, which is empty if it is absent."""
         return self.part(self.fields.get(name) or {}, name)
 
     def part(self, fields: object, name: str) -> "Config":
@@ -67,7 +67,7 @@ class Config:
         return Config(fields, f"{self._name}'s {name}")
 
     def entries(self, name: str) -> Sequence[Any]:
-        """A list; an empty one if it is absent."""
+        """Returns a list, which is empty if it is absent."""
         value = self.fields.get(name) or []
         if not isinstance(value, list | tuple):
             raise PerfDBError(f"{self._name}'s {name} must be a list")
@@ -80,7 +80,7 @@ class Config:
     def per_layer(
         self, name: str, kinds: Sequence[Any], default: Sequence[Any] | None = None
     ) -> Sequence[Any]:
-        """One of `kinds` for each layer. Entries past the last layer belong to draft layers."""
+        """Returns one of `kinds` for each layer. Entries past the last layer belong to draft layers."""
         if default is not None and not self.has(name):
             return default
         found = self.covering(name, self.entries(name))
@@ -101,6 +101,6 @@ class Config:
         return entries[: len(self.layers)]
 
     def refuse(self, name: str, what: str) -> None:
-        """If the field turns on something that perfdb does not model."""
+        """Refuses the config if the field turns on something that perfdb does not model."""
         if self.fields.get(name):
             raise PerfDBError(f"{self._name} sets {name}; {what} is not supported", "unsupported")

@@ -7,15 +7,17 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.serving.models.architectures.architecture import Architecture, grouped
 from perfdb.serving.models.architectures.blocks.attention import Attention
 from perfdb.serving.models.architectures.config import Config
-from perfdb.serving.models.architectures.encoders import encoder_parameters
 from perfdb.serving.models.architectures.families import Family, families
 from perfdb.serving.models.checkpoints.context import context_length
 
 GENERATING_HEADS = ("ForCausalLM", "ForConditionalGeneration")
+ENCODERS = ("vision_config", "audio_config")
+USUAL_MLP_RATIO = 4
+MERGED_PATCHES = 4  # most projectors join two by two patches into a token
 
 
 def architecture_of(fields: Mapping[str, Any]) -> Architecture:
-    """Of a multimodal config, the text model with the encoders' weights."""
+    """Reads a config. A multimodal one gives its text model, with the encoders' weights."""
     outer = Config(fields)
     text_fields = outer.section("text_config").fields or fields
     family = _family(text_fields, fields)
@@ -34,7 +36,7 @@ def architecture_of(fields: Mapping[str, Any]) -> Architecture:
         groups=groups,
         tied_embeddings=is_tied,
         draft_layers=text.optional("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"),
-        encoder_parameters=encoder_parameters(outer, text.hidden),
+        encoder_parameters=sum(_encoder_parameters(outer.section(name), text.hidden) for name in ENCODERS),
         rotary_entries=context_length(text_fields) * _rotary_dim(text, head_dim) * family.is_rotary,
     )
 
@@ -69,3 +71,19 @@ def _rotary_dim(text: Config, head_dim: int) -> int:
     share = text.section("rope_parameters").number("partial_rotary_factor", 1, most=1)
     rotated = int(head_dim * text.number("partial_rotary_factor", share, most=1))
     return text.optional("qk_rope_head_dim", "rotary_dim") or rotated
+
+
+def _encoder_parameters(encoder: Config, text_hidden: int) -> int:
+    """Counts a plain transformer and a two-layer projector, which is within a tenth of published sizes."""
+    hidden = encoder.optional("vt_hidden_size", "embed_dim", "hidden_size", "width", "d_model")
+    layers = encoder.optional(
+        "vt_num_hidden_layers", "num_hidden_layers", "depth", "layers", "encoder_layers"
+    )
+    width = encoder.optional("vt_intermediate_size", "intermediate_size") or USUAL_MLP_RATIO * hidden
+    attention = encoder.optional("qkv_hidden_size") or hidden
+    mlp_matrices = 3 if encoder.fields.get("hidden_act") == "silu" else 2
+    merged = MERGED_PATCHES * hidden
+    projectors = 1 + len(encoder.entries("deepstack_visual_indexes"))
+    return layers * hidden * (4 * attention + mlp_matrices * width) + projectors * merged * (
+        merged + text_hidden
+    )

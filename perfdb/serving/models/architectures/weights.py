@@ -6,7 +6,7 @@ from perfdb.serving.models.checkpoints.quantization import WeightRole
 
 
 class Matrix(NamedTuple):
-    """`copies` matrices of n outputs and k inputs, in one layer. Those that engines fuse count as one."""
+    """A layer has `copies` matrices of n outputs and k inputs. Those that engines fuse count as one."""
 
     name: str
     role: WeightRole
@@ -18,7 +18,7 @@ class Matrix(NamedTuple):
 
 
 class Weight(NamedTuple):
-    """A matrix in each of `layers`."""
+    """A weight is one matrix in each of `layers`."""
 
     role: WeightRole
     module: str

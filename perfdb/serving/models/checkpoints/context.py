@@ -34,7 +34,7 @@ class Positions(Section):
 
 
 def context_length(text_config: Mapping[str, Any]) -> int:
-    """In tokens, after any scaling of the rotary embedding; 0 if the config states none."""
+    """Returns the tokens allowed after any scaling of the rotary embedding, or 0 if none are stated."""
     stated = Positions.parse(text_config, "the config")
     positions = stated.max_position_embeddings
     if stated.model_type.startswith("gemma3"):  # its linear factor is already in the stated length

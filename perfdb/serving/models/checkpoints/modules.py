@@ -65,7 +65,7 @@ def _seconds_until(deadline: float) -> float:
 
 @dataclass(frozen=True)
 class Modules:
-    """A set of modules. A name or a wildcard also covers all that lies inside the module that it matches."""
+    """In this set of modules, a name or a wildcard also covers all that lies inside what it matches."""
 
     names: frozenset[str] = frozenset()
     wildcards: tuple[str, ...] = ()

@@ -47,7 +47,7 @@ class Quantization:
         return any(rule.format.bits < UNQUANTIZED.bits for rule in self.rules if rule.modules)
 
     def overridden(self, gemm_dtype: str | None, moe_dtype: str | None) -> Self:
-        """With a user's types for the dense layers and the experts. Experts follow `gemm_dtype` unless told.
+        """Applies a user's types for dense layers and experts. Experts follow `gemm_dtype` by default.
 
         A quantised type that the checkpoint already has there only restates it, and changes nothing.
         """

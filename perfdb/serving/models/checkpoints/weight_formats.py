@@ -22,7 +22,7 @@ class WeightFormat:
     weight_only: bool = False  # the kernel widens the weights, and multiplies in 16 bits
 
     def bytes(self, n: int, k: int) -> float:
-        """Of a matrix with n outputs and k inputs, with its scales."""
+        """Returns the size of a matrix with n outputs and k inputs, with its scales."""
         rows, columns = (
             -(-size // side) if side else 1 for size, side in zip((n, k), self.block, strict=True)
         )
@@ -34,13 +34,13 @@ class WeightFormat:
         return self.block[1] or 1
 
     def table_dtypes(self, device: Device) -> tuple[str, ...]:
-        """The labels of the kernels that engines run on these weights, the likeliest first."""
+        """Returns the labels of the kernels that engines run on these weights, the likeliest first."""
         if self.dtype == MXFP4.dtype and device.fp4_tflops:
             return (MXFP4_FP8.dtype, self.dtype)
         return () if self.weight_only and self.dtype in (FP8.dtype, FP8_BLOCK.dtype) else (self.dtype,)
 
     def stand_in_dtypes(self, device: Device) -> tuple[str, ...]:
-        """The labels of the most similar kernels, for formats that tables seldom hold.
+        """Returns the labels of the most similar kernels, for formats that tables seldom hold.
 
         A GPU without arithmetic for a float type widens it, as every GPU does with weight-only formats.
         """
@@ -53,7 +53,7 @@ class WeightFormat:
 
 
 def integers(bits: int, group_size: int = USUAL_GROUP, zero_points: bool = False) -> WeightFormat:
-    """Weight-only integers with a 16-bit scale a group. A group size under 1 means one an output."""
+    """Returns weight-only integers with a 16-bit scale a group. A group size under 1 means one an output."""
     block = (1, max(group_size, WHOLE))
     return WeightFormat(f"int{bits}_wo", bits, block, 16 + bits * zero_points, weight_only=True)
 
@@ -100,7 +100,7 @@ _BY_NAME = {each.dtype: each for each in _LABELLED} | {
 
 
 def named_format(dtype: str) -> WeightFormat:
-    """The usual format of a label. That of a user's own table has the width that its name suggests."""
+    """Returns the usual format of a label. A user's own label has the width that its name suggests."""
     if dtype in _BY_NAME:
         return _BY_NAME[dtype]
     bits = 4 if dtype.startswith("w4") else 8 if dtype.startswith("w8") else int(8 * element_bytes(dtype))

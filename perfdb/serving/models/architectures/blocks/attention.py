@@ -41,7 +41,7 @@ class Attention(Block):
         return "chunked attention" if self.chunk else "sliding windows" if self.window else "full attention"
 
     def own_heads(self, split: Parallelism) -> tuple[int, int]:
-        """Query and KV heads. With more GPUs than KV heads, those are copied."""
+        """Returns one GPU's query and KV heads. With more GPUs than KV heads, those are copied."""
         return self.heads // split.tp_size, max(1, self.kv_heads // split.tp_size)
 
     def matrices(self, split: Parallelism) -> list[Matrix]:
@@ -99,18 +99,18 @@ class Attention(Block):
         return {"num_heads": heads, "num_key_value_heads": kv_heads, "head_dim": self.head_dim}
 
     def _measured_window(self, site: Site, op_name: str) -> int:
-        """The window, if the table has rows of it; else 0."""
+        """Returns the window if the table has rows of it, and otherwise 0."""
         table = attention_table(site, op_name, head_dim=self.head_dim, window_size=self.window)
         return self.window if self.window and site.tables.has_dimensions(table) else 0
 
     def _as_full_attention(self, prompts: Prompts) -> Prompts:
-        """Shorter prompts, with as many queries in all and as many keys a query."""
+        """Returns shorter prompts that have as many queries in all, and as many keys for each query."""
         keys = (self._pairs(prompts.length) - self._pairs(prompts.cached)) / prompts.new
         new = np.minimum(prompts.new, 2 * keys - 1)
         return Prompts(prompts.tokens / new, new, np.maximum(0, np.round(keys - (new + 1) / 2)))
 
     def _pairs(self, length: Floats) -> Floats:
-        """Of a query and a key that it sees, among the first `length` tokens."""
+        """Counts the pairs of a query and a key that it sees, among the first `length` tokens."""
         if not self.chunk:
             return np.asarray(pairs_within(length, self.window))
         chunks, rest = np.divmod(length, self.chunk)

@@ -21,7 +21,7 @@ NORM_STATISTICS = 4  # in 16-bit elements: the float32 variances of the queries 
 
 @dataclass(frozen=True, kw_only=True)
 class Block(ABC):
-    """A norm, a transform, and the addition of its output to the residual: half of a usual layer.
+    """A block is half of a usual layer: a norm, a transform, and adding its output to the residual.
 
     Every amount is that of one layer on one GPU.
     """
@@ -36,7 +36,7 @@ class Block(ABC):
 
     @property
     def kind(self) -> str:
-        """The block's name in messages, and in the list of what real runs have checked."""
+        """It names the block in messages, and in the list of what real runs have checked."""
         return type(self).__name__
 
     @abstractmethod
@@ -47,15 +47,15 @@ class Block(ABC):
         return self
 
     def state_bytes(self, split: Parallelism, kv_cache_dtype: str, length: float) -> float:
-        """What one request of this length keeps between steps."""
+        """Returns the bytes that one request of this length keeps between steps."""
         return 0
 
     def split_fault(self, split: Parallelism) -> str | None:
-        """Why no engine could split the block so."""
+        """Says why no engine could split the block so, or returns None if one can."""
         return None
 
     def token_calls(self, site: Site, tokens: Floats, phase: Phase) -> Calls:
-        """Those that depend on the number of tokens alone."""
+        """Yields the calls that depend on the number of tokens alone."""
         shape: Shape = {"num_tokens": tokens, "hidden_size": self.hidden}
         yield from [site.fused("norm", "add_rms_norm", shape, 4 * tokens * self.hidden)] * self.norms
         yield from self.transform_calls(site, tokens, phase)
@@ -65,7 +65,7 @@ class Block(ABC):
         return (site.gemm(m, tokens) for m in self.matrices(site.parallelism) if m.is_applied_to_tokens)
 
     def exchange_calls(self, site: Site, tokens: Floats, phase: Phase) -> Calls:
-        """The sum of the GPUs' outputs. Any other collective sums a few numbers a token, for a norm."""
+        """Sums the GPUs' outputs. Any other collective sums a few numbers a token, for a norm."""
         for index in range(self.collectives):
             yield from all_reduce(site, tokens * (NORM_STATISTICS if index else self.hidden))
 

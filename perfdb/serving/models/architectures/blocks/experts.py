@@ -18,7 +18,7 @@ ROUTING = "power_law_1.01"  # the milder of the tables' two skews; real routers 
 AFTER_DISPATCH = {"prefill": "moe_context", "decode": "moe_generation"}  # kernels that follow an all-to-all
 MAYBE_UNGATED = "NVIDIA's moe rows of this very shape time experts without a gate, which do a third less work"
 OTHER_FP8 = {"fp8": "fp8_block", "fp8_block": "fp8"}
-MOST_OVERLAPPED_TOKENS = 256  # up to this many, engines run the shared expert on a stream of its own
+MAX_OVERLAPPED_TOKENS = 256  # up to this many, engines run the shared expert on a stream of its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ class Experts(Block):
         FP8 halves both the bytes and the time of the arithmetic. Rows that are far slower than 16-bit ones
         timed a kernel that nobody would serve with, so those of the other FP8 format stand in.
         """
-        table = site.typed("experts", lambda dtype: self._table(site, phase, dtype))
+        table = site.table_for_weights("experts", lambda dtype: self._table(site, phase, dtype))
         dtype = dict(table.labels)["moe_dtype"]
         if dtype not in OTHER_FP8 or not site.tables.has(table):
             return table
@@ -100,14 +100,14 @@ class Experts(Block):
             f"the moe rows of {dtype} are suspect, as they take far longer than those of {DEFAULT_DTYPE}"
         )
         stand_in = self._table(site, phase, OTHER_FP8[dtype])
-        return site.first(
+        return site.first_with_rows(
             table._replace(baseline=(("moe_dtype", DEFAULT_DTYPE),)),
             stand_in._replace(warning=f"{suspect}; those of {OTHER_FP8[dtype]} stand in"),
             table._replace(warning=suspect),
         )
 
     def _around_experts(self) -> list[Matrix]:
-        """Every GPU holds these whole."""
+        """Returns the router and any projections around the experts, which every GPU holds whole."""
         router = Matrix("router", "router", f"{self.module}.gate", self.count, self.hidden)
         narrow = self.dense("experts_narrow", "fc1_latent_proj", self.latent, self.hidden)
         widen = self.dense("experts_widen", "fc2_latent_proj", self.hidden, self.latent)
@@ -136,7 +136,7 @@ class Experts(Block):
 
     def _shared_calls(self, shared: Mlp, site: Site, tokens: Floats, phase: Phase) -> Calls:
         """Beside the routed experts it adds no launches, but its weights still take their share of memory."""
-        is_beside = (tokens <= MOST_OVERLAPPED_TOKENS) * float(phase == "decode")
+        is_beside = (tokens <= MAX_OVERLAPPED_TOKENS) * float(phase == "decode")
         for call in shared.transform_calls(site, tokens, phase):
             if isinstance(call, Call):
                 yield call._replace(repeats=1 - is_beside)

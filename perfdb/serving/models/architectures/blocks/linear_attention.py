@@ -31,7 +31,7 @@ class GatedDeltaNet(Block):
         return "Gated DeltaNet"
 
     def channels(self, split: Parallelism) -> int:
-        """Of the convolution: the queries, keys and values."""
+        """Returns the channels of the convolution, which are the queries, keys and values."""
         return (2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim) // split.tp_size
 
     def matrices(self, split: Parallelism) -> list[Matrix]:

@@ -1,4 +1,4 @@
-"""A dense feed-forward block."""
+"""Blocks of plain products: a dense feed-forward block, and the start of a draft layer."""
 
 from dataclasses import dataclass
 
@@ -35,3 +35,15 @@ class Mlp(Block):
             yield site.fused("activation", "silu_and_mul", shape, 3 * tokens * width)
         else:
             yield site.elementwise(2 * tokens * width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DraftInput(Block):
+    """Joins the model's last state with the next token's embedding."""
+
+    module: str = "eh_proj"
+    norms: int = 2
+    collectives: int = 0
+
+    def matrices(self, split: Parallelism) -> list[Matrix]:
+        return [Matrix("input", "plain", self.module, self.hidden, 2 * self.hidden)]

@@ -45,7 +45,7 @@ def whole_layer(
         return Table(op_pattern.format(phase), wanted, (("mla_dtype", DEFAULT_DTYPE),), owner=owner)
 
     context, generation = (
-        site.typed("attention_out", partial(table, phase), USUAL_PROJECTIONS)
+        site.table_for_weights("attention_out", partial(table, phase), USUAL_PROJECTIONS)
         for phase in ("context", "generation")
     )
     return WholeLayer(context, generation, sizes)
@@ -58,7 +58,7 @@ class SparseBlock(Block):
 
     @abstractmethod
     def whole_layer(self, site: Site) -> WholeLayer | None:
-        """None unless the block has the widths of a measured model."""
+        """Returns the layer's tables, or None unless the block has the widths of a measured model."""
 
     @abstractmethod
     def mixing_work(self, site: Site, shape: Columns) -> Work: ...

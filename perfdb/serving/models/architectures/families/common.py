@@ -28,7 +28,7 @@ def attention(config: Config, norms_heads: bool = False) -> Attention:
 
 
 def windowed(config: Config, full: Attention, kinds: Sequence[str]) -> list[Attention]:
-    """The attention of each layer. `kinds` holds where the config lists no layer_types."""
+    """Returns the attention of each layer. `kinds` holds where the config lists no layer_types."""
     sliding = replace(full, window=config.optional("sliding_window"))
     return [
         sliding if kind == SLIDING else full
@@ -72,7 +72,7 @@ def state_dtype(config: Config) -> str:
 
 
 def expert_layers(config: Config) -> list[bool]:
-    """Which layers have experts, by DeepSeek's fields or by a list of them."""
+    """Says which layers have experts, by DeepSeek's fields or by a list of them."""
     if config.has("mlp_layer_types"):
         return [kind == "sparse" for kind in config.per_layer("mlp_layer_types", ("dense", "sparse"))]
     if isinstance(config.fields.get("moe_layer_freq"), list):
@@ -111,7 +111,7 @@ def vision(*, layers: int, hidden: int, width: int) -> Fields:
 
 
 def modelopt(algorithm: str, *unquantized: str) -> Fields:
-    """As NVIDIA publishes checkpoints, with an FP8 cache."""
+    """Returns a quantisation config as NVIDIA publishes them, with an FP8 cache."""
     stated = {
         "quant_algo": algorithm,
         "kv_cache_quant_algo": "FP8",

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from perfdb.core.errors import PerfDBError, listing, shown
-from perfdb.serving.models.checkpoints.methods.awq import Awq
 from perfdb.serving.models.checkpoints.methods.compressed_tensors import CompressedTensors
 from perfdb.serving.models.checkpoints.methods.floats import FloatMethod
-from perfdb.serving.models.checkpoints.methods.gptq import Gptq
+from perfdb.serving.models.checkpoints.methods.integers import Awq, Gptq
 from perfdb.serving.models.checkpoints.methods.modelopt import ModelOpt
 from perfdb.serving.models.checkpoints.quantization import Quantization
 

@@ -36,7 +36,7 @@ def _sides(value: Any) -> Any:
 
 
 class Scheme(Section):
-    """How one kind of tensor is quantised."""
+    """A scheme says how one kind of tensor is quantised."""
 
     num_bits: Bits = 8
     type: Literal["int", "float"] = "int"

@@ -58,7 +58,7 @@ class Algorithm(Section):
 
 
 def layer_rules(quantized_layers: Mapping[str, Algorithm]) -> list[Rule]:
-    """One rule a format: a large model lists tens of thousands of modules."""
+    """Returns one rule for each format, since a large model lists tens of thousands of modules."""
     paths = defaultdict(list)
     for path, algorithm in quantized_layers.items():
         paths[algorithm].append(path)

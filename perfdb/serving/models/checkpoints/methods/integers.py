@@ -1,6 +1,6 @@
-"""GPTQ, in config.json or in quantize_config.json."""
+"""AWQ and GPTQ, which store weights as integers, in config.json or in a side file."""
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from perfdb.serving.models.checkpoints.modules import REGEX_PREFIX, Modules
 from perfdb.serving.models.checkpoints.quantization import LAYER_ROLES, Quantization, Rule, named_rule
@@ -8,6 +8,19 @@ from perfdb.serving.models.checkpoints.sections import MAX_RULES, Bits, GroupSiz
 from perfdb.serving.models.checkpoints.weight_formats import UNQUANTIZED, USUAL_GROUP, WeightFormat, integers
 
 EXCLUDING, OVERRIDING = "-:", "+:"  # how a regex in `dynamic` begins; the second may be left out
+
+
+class Awq(Section):
+    bits: Bits = Field(4, validation_alias=AliasChoices("bits", "w_bit"))
+    group_size: GroupSize = Field(USUAL_GROUP, validation_alias=AliasChoices("group_size", "q_group_size"))
+    zero_point: bool = True
+    lm_head: bool = False
+    modules_to_not_convert: list[str] = Field([])
+
+    def quantization(self) -> Quantization:
+        stored = integers(self.bits, self.group_size, self.zero_point)
+        output = [Rule(stored, roles=("logits",))] if self.lm_head else []
+        return Quantization((named_rule(UNQUANTIZED, self.modules_to_not_convert), Rule(stored), *output))
 
 
 class Precision(Section):
