@@ -18,11 +18,10 @@ from perfdb.model.latency.model import EXTRAPOLATED, MEASURED
 from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import Lender, Transfer
-from perfdb.service.capacity.tables import SoundModels
 from perfdb.service.query.answers import Answers, Borrowed, ModelSource, Refused, Shapes, answer, answer_all
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.models import Models
+from perfdb.service.query.models import Models, SoundModels
 
 CACHED_BORROWERS, CACHED_EXTENTS = 256, 1024
 MEASURED_HALF_WIDTH = 0.03  # sound measurements repeat to a few percent

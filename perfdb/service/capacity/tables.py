@@ -11,7 +11,6 @@ from perfdb.core.names import BORROW_HINT
 from perfdb.core.op import Op
 from perfdb.core.records import Series
 from perfdb.model.arrays import Floats
-from perfdb.model.ragged.model import SeriesModel
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import lendable
 from perfdb.service.capacity.missing_tables import Scope, refusal, table_name
@@ -25,7 +24,7 @@ from perfdb.service.capacity.table_choice import (
 from perfdb.service.query.answers import Answers, Borrowed, answer_all
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.models import Models
+from perfdb.service.query.models import Models, SoundModels
 from perfdb.service.query.resolve import Choice, matching
 from perfdb.service.query.strays import passed_over
 from perfdb.serving.cost.calls import Amount, Table, Timings
@@ -37,31 +36,6 @@ CACHED_REPLICAS = 1024
 MAX_CHOICES = 4096  # of one engine; clients' own configs could otherwise add to them without end
 
 Kind = TypeVar("Kind", bound="DeviceTables")
-
-
-class SoundModels:
-    """Gives each series' latency model. Where its siblings contradict a series, their rows stand in."""
-
-    def __init__(self, snapshot: Snapshot, models: Models) -> None:
-        self._snapshot, self._models = snapshot, models
-
-    def of(self, series: Series) -> SeriesModel:
-        return self.with_age(series)[0]
-
-    def with_age(self, series: Series) -> tuple[SeriesModel, bool]:
-        if contradiction := self._models.contradictions.of(self._snapshot, series):
-            return self._models.repaired(series, contradiction), False
-        return self._models.with_age(series)
-
-    def warning(self, series: Series) -> str | None:
-        contradiction, key = self._models.contradictions.of(self._snapshot, series), series.key
-        if not contradiction:
-            return None
-        labels = "".join(f" {value}" for _, value in key.labels)
-        return (
-            f"the{labels} {key.op_name} rows of {key.framework} {key.version} ({key.kernel_source}) on "
-            f"{key.device} are contradicted: {contradiction.summary}; sound rows of those stand in for them"
-        )
 
 
 class DeviceTables:
