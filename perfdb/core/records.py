@@ -1,13 +1,14 @@
 """Series, runs and the record of one measurement."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from perfdb.core.bench import Config
 from perfdb.core.names import SERIES_FIELDS, match_key, standard
+from perfdb.core.provenance import provenances_of
 
 OK = "ok"
 INVALID = "invalid"  # an imported latency that is missing or not plausible
@@ -61,6 +62,15 @@ class SeriesKey:
     def identity(self) -> str:
         return to_json(self.match_keys)
 
+    @cached_property
+    def notices(self) -> tuple[str, ...]:
+        """What every answer from the series says of its provenance."""
+        return tuple(each.notice for each in provenances_of(self.match_keys))
+
+    @cached_property
+    def is_withdrawn(self) -> bool:
+        return any(each.is_withdrawn for each in provenances_of(self.match_keys))
+
 
 @dataclass(frozen=True)
 class Series:
@@ -76,6 +86,11 @@ class Series:
     declarations: tuple[str, ...] = ()  # of users' code, as JSON, from its runs; the last stored is last
     measured_at: str = ""  # when its latest run started, or else was stored
     position: int = 0  # of the last run that gave it rows, in the order of storing
+
+
+def notices_of(series: Iterable[Series]) -> list[str]:
+    """The notices of an answer that draws on several series, each given once."""
+    return list(dict.fromkeys(notice for each in series for notice in each.key.notices))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from perfdb.core.records import OK, Series, SeriesKey
 from perfdb.plot.declared import op_to_plot
 from perfdb.plot.slices import Sizes
 from perfdb.plot.style import Json, settings
-from perfdb.plot.withdrawn import NOTICE, is_withdrawn
 from perfdb.service.connection import Connection
 from perfdb.service.query.resolve import ABSENT, ambiguous, choose, narrow, series_of_op
 
@@ -35,7 +34,7 @@ class Rows(Sizes):
 
     @property
     def warnings(self) -> list[str]:
-        return [NOTICE] if is_withdrawn(self.key.match_keys) else []
+        return list(self.key.notices)
 
     def held_note(self, held: Mapping[str, int]) -> str:
         defaults = {size.name: size.default for size in self.op.sizes}

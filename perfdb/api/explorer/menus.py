@@ -14,7 +14,6 @@ from perfdb.core.names import DEFAULT_DTYPE, SOURCE_FIELDS, TIMINGS, is_dtype, s
 from perfdb.core.records import Series
 from perfdb.ops import op_of
 from perfdb.ops.description import describe
-from perfdb.plot.withdrawn import is_withdrawn
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.frames import stated
 from perfdb.service.query.resolve import ABSENT, matching, newest_first, series_of_op, values_of
@@ -146,7 +145,7 @@ class _Picker:
             return spellings[series.key.match_keys.get(name)]
 
         fitting = set(map(value_of, self.left))
-        sound = {value_of(series) for series in self.left if not is_withdrawn(series.key.match_keys)}
+        sound = {value_of(series) for series in self.left if not series.key.is_withdrawn}
         values = set(map(value_of, offered))
         if name == "device" and self.query.borrow:
             values |= {device.name for device in DEVICES if device.kind == GPU}
@@ -163,7 +162,7 @@ class _Picker:
         alike = sorted(unlike.items(), key=lambda item: item[0] in SOURCE_FIELDS)
         for field, value in (*self.given.items(), *alike):
             pool = _having(pool, field, value) or pool
-        pool = [series for series in pool if not is_withdrawn(series.key.match_keys)] or pool
+        pool = [series for series in pool if not series.key.is_withdrawn] or pool
         if name == "version":
             return newest_first(pool)[0][0].key.version
         if name != "op_name":

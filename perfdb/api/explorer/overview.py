@@ -7,10 +7,10 @@ from perfdb.api.explorer.menus import FIRST, LAST
 from perfdb.api.explorer.published import PUBLISHED, published
 from perfdb.core.fields import Size
 from perfdb.core.lengths import SEQ_LENS, Lengths
+from perfdb.core.provenance import L40S_WITHDRAWAL
 from perfdb.core.records import Series
 from perfdb.ops import declared_ops
 from perfdb.plot.style import Json
-from perfdb.plot.withdrawn import NOTICE, is_withdrawn
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.listing import ListedOp, list_ops
 from perfdb.service.query.resolve import values_of
@@ -19,7 +19,7 @@ from perfdb.service.query.resolve import values_of
 def overview(snapshot: Snapshot) -> Json:
     stored = [series for series in snapshot.series if series.rows or series.trials]
     tables = [each.series for each in published(snapshot)]
-    withdrawn = [series.key.fields for series in stored if is_withdrawn(series.key.match_keys)]
+    withdrawn = [series.key.fields for series in stored if series.key.is_withdrawn]
     labels = dict.fromkeys(
         (series.key.op_name, name) for series in (*stored, *tables) for name, _ in series.key.labels
     )
@@ -40,7 +40,7 @@ def overview(snapshot: Snapshot) -> Json:
         "by_device": _grouped(stored, "device"),
         "by_op": _grouped(stored, "op_name"),
         "published": _entries(tables),
-        "withdrawn": {"series": withdrawn, "notice": NOTICE},
+        "withdrawn": {"series": withdrawn, "notice": L40S_WITHDRAWAL},
     }
 
 
@@ -86,5 +86,5 @@ def _sums(stored: Sequence[Series]) -> Json:
         "series": len(stored),
         "rows": sum(series.rows for series in stored),
         "trials": sum(series.trials for series in stored),
-        "withdrawn_rows": sum(series.rows for series in stored if is_withdrawn(series.key.match_keys)),
+        "withdrawn_rows": sum(series.rows for series in stored if series.key.is_withdrawn),
     } | {field: sorted(values_of(stored, field), key=str.casefold) for field in FIRST}

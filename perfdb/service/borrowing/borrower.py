@@ -8,7 +8,7 @@ import numpy as np
 
 from perfdb.core.errors import listing
 from perfdb.core.op import Columns
-from perfdb.core.records import Series
+from perfdb.core.records import Series, notices_of
 from perfdb.model.arrays import Floats, Mask
 from perfdb.model.borrowing.blend import Extent, blended, borrowed_alone, lenders_weight
 from perfdb.model.borrowing.correction import MAX_ROWS, Corrected, Correction
@@ -77,7 +77,9 @@ class Borrower:
         warnings = [f"{lender.name} {verdict}, as {fault}" for lender, fault in faults.items()]
         kept = kept or list(lenders)
         repairs = filter(None, (self._sound.warning(lender.main) for lender in kept))
-        return Screened(kept, [*self.transfer.caveats(kept), *warnings, *repairs])
+        return Screened(
+            kept, [*self.transfer.caveats(kept), *warnings, *repairs, *notices_of(each.main for each in kept)]
+        )
 
     def _with_lenders(self, own: Answers) -> Borrowed | Answers:
         weight = self._lenders_weight(own) * (own.estimates.source != MEASURED)

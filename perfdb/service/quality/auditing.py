@@ -12,7 +12,7 @@ from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import Columns
-from perfdb.core.records import Series
+from perfdb.core.records import Series, notices_of
 from perfdb.core.results import Progress
 from perfdb.core.values import parse_switch
 from perfdb.model.arrays import Floats, Mask
@@ -87,7 +87,7 @@ def audit(
     # Many ops' fields run to a hundred columns, so a wide audit has only those of the series with findings.
     listed = [series for series in chosen if found[series] or not excess]
     table = _table(listed, [rows for series in listed for rows in found[series]], describe is _summary)
-    return with_warnings(table, warnings)
+    return with_warnings(table, warnings + notices_of(chosen))
 
 
 def _by_siblings(chosen: list[Series]) -> Iterator[tuple[Series, RememberedRows]]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import TOTAL_HEADS, Op
-from perfdb.core.records import Series
+from perfdb.core.records import Series, notices_of
 from perfdb.core.values import parse_switch
 from perfdb.service.data.exporting import tidy
 from perfdb.service.quality.gate import FAILED, FIXED, MISSING, gate_rows, left_out
@@ -93,7 +93,9 @@ def _compare_series(
         baseline.key.match_keys[n] == candidate.key.match_keys[n] for n in ("device", "framework")
     )
     kept = ((FAILED, FIXED, MISSING) if is_successor else (FAILED, FIXED)) if options.gate else ()
-    return _result(rows, kept, sizes, threshold_warnings(options.threshold))
+    return _result(
+        rows, kept, sizes, threshold_warnings(options.threshold) + notices_of([baseline, candidate])
+    )
 
 
 def _refuse_sizes_in(sides: list[dict[str, Any]], size_names: Container[str]) -> None:
@@ -135,7 +137,7 @@ def _compare_collections(
     )
     set_apart = list(dict.fromkeys(name for own in sides for name in own))
     _refuse_sizes_in(sides, sizes | candidate_sizes)
-    warnings += threshold_warnings(options.threshold)
+    warnings += threshold_warnings(options.threshold) + notices_of([*baseline.series, *candidate.series])
     parts, field_names, size_names = [], dict[str, None](), dict[str, None]()
     for fields, op, old, new in pair_series(baseline, candidate, set_apart, warnings):
         tables = [

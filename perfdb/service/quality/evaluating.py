@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.records import notices_of
 from perfdb.core.results import Progress
 from perfdb.ops import op_of
 from perfdb.service.query.catalog import Snapshot
@@ -32,4 +33,6 @@ def evaluate(
         if progress:
             progress(done, len(chosen))
     fields = dict.fromkeys([*SERIES_FIELDS, *(name for series in chosen for name in series.key.fields)])
-    return with_warnings(pd.DataFrame(found, columns=[*fields, *Score._fields]), warnings)
+    return with_warnings(
+        pd.DataFrame(found, columns=[*fields, *Score._fields]), warnings + notices_of(chosen)
+    )

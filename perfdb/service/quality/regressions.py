@@ -11,7 +11,7 @@ import pandas as pd
 from perfdb.core.errors import Code, PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.op import Op
-from perfdb.core.records import OK, Series
+from perfdb.core.records import OK, Series, notices_of
 from perfdb.core.results import Progress
 from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.ops import op_of
@@ -79,10 +79,11 @@ def regressions(
             progress(done, len(groups))
     if groups and not compared:
         warnings.append("nothing was compared: the two versions share no shape that fits the filters")
+    notices = notices_of(series for sides in groups for side in sides for series in side)
     rows.sort(key=lambda row: -row["slowdown"])
     columns = dict.fromkeys([*FIELD_COLUMNS, *(n for row in rows for n in row if n not in RESULT_COLUMNS)])
     table = pd.DataFrame(rows, columns=[*columns, *RESULT_COLUMNS])
-    return with_warnings(table, warnings + unmatched_sizes(unmatched))
+    return with_warnings(table, warnings + unmatched_sizes(unmatched) + notices)
 
 
 def _versions(found: Sequence[Series], *versions: Any) -> tuple[list[Series], list[Series]]:

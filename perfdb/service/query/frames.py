@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.provenance import NOTICES
 from perfdb.core.results import PREDICTION_SOURCES, PerfDBWarning, Prediction
 from perfdb.formats.cells import is_blank
 from perfdb.formats.sections import column_name
@@ -17,6 +18,7 @@ from perfdb.formats.sections import column_name
 NUMBER_COLUMNS = ("latency_ms", "low_ms", "high_ms")
 # How the gravest of a prediction's warnings begin. A frame of answers counts these, and drops the others.
 CONTRADICTED, FAILED = "the series' rows are contradicted here", "the shape failed when it was measured"
+GRAVEST = (CONTRADICTED, FAILED, *NOTICES)
 
 
 def stated(query: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,9 +50,7 @@ def with_results(queries: pd.DataFrame, results: Sequence[Prediction | PerfDBErr
     sources = [PREDICTION_SOURCES.index(r.source) if isinstance(r, Prediction) else -1 for r in results]
     errors = {row: str(result) for row, result in enumerate(results) if isinstance(result, PerfDBError)}
     said = [(row, text) for row, result in enumerate(results) for text in getattr(result, "warnings", ())]
-    doubted = {
-        doubt: [row for row, text in said if text.startswith(doubt)] for doubt in (CONTRADICTED, FAILED)
-    }
+    doubted = {doubt: [row for row, text in said if text.startswith(doubt)] for doubt in GRAVEST}
     return with_columns(queries, numbers, np.array(sources, np.intp), errors, doubted)
 
 
@@ -74,8 +74,8 @@ def with_columns(
     )
     answers.attrs.pop("warnings", None)  # the queries may be another call's result
     messages = [
-        f"for {len(rows)} of the queries, the first at index {queries.index[min(rows)]}, {doubt}; "
-        "`predict` says more of each"
+        f"for {len(rows)} of the queries, the first at index {queries.index[min(rows)]}, {doubt}"
+        + ("" if doubt in NOTICES else "; `predict` says more of each")
         for doubt, rows in doubted.items()
         if rows
     ]

@@ -15,14 +15,7 @@ from perfdb.model.arrays import Rows
 from perfdb.service.query.answers import Answers, Borrowed, Refused, Shapes, answer
 from perfdb.service.query.batches import Batch
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.frames import (
-    CONTRADICTED,
-    FAILED,
-    NUMBER_COLUMNS,
-    plain_queries,
-    stated,
-    with_columns,
-)
+from perfdb.service.query.frames import GRAVEST, NUMBER_COLUMNS, plain_queries, stated, with_columns
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice
 from perfdb.service.query.warnings import borrowed_warnings, doubted_rows, warnings_of
@@ -69,7 +62,7 @@ def predict_frame(snapshot: Snapshot, models: Models, queries: pd.DataFrame) -> 
     batch = Batch.of_frame(plain_queries(queries))
     numbers, sources = np.full((len(NUMBER_COLUMNS), len(queries)), np.nan), np.full(len(queries), -1)
     errors: dict[int, str] = {}
-    doubted: dict[str, list[int]] = {CONTRADICTED: [], FAILED: []}
+    doubted: dict[str, list[int]] = {doubt: [] for doubt in GRAVEST}
     for found in _answer_batch(snapshot, models, batch, ignore_unknown=True):
         if isinstance(found, Refused):
             errors |= dict.fromkeys(found.rows.tolist(), str(found.error))
@@ -176,6 +169,7 @@ def _warnings(snapshot: Snapshot, models: Models, answers: Answers | Borrowed) -
 
 def _doubted(snapshot: Snapshot, models: Models, answers: Answers | Borrowed) -> dict[str, list[int]]:
     if isinstance(answers, Borrowed):
-        return _doubted(snapshot, models, answers.own) if answers.own else {}
+        of_lenders = {text: shapes.nonzero()[0].tolist() for shapes, text in answers.notes if text in GRAVEST}
+        return of_lenders | (_doubted(snapshot, models, answers.own) if answers.own else {})
     series = answers.series
     return doubted_rows(answers, models.contradictions.of(snapshot, series), models.failures_of(series))

@@ -34,6 +34,9 @@ def warnings_of(answers: Answers, contradiction: Contradiction, failures: Failur
     of_shapes = _of_defaults(answers), _of_rows(answers), of_device, _of_siblings(answers, contradiction)
     for row, warning in chain(_of_failures(answers, failures), *of_shapes):
         found[row].append(warning)
+    if notices := answers.series.key.notices:
+        for warnings in found:
+            warnings += notices
     return found
 
 
@@ -42,7 +45,7 @@ def doubted_rows(answers: Answers, contradiction: Contradiction, failures: Failu
     return {
         CONTRADICTED: _where(_ratios_to_siblings(answers, contradiction) != 1),
         FAILED: list(failures.among(answers.columns, answers.estimates)),
-    }
+    } | {notice: list(range(len(answers.rows))) for notice in answers.series.key.notices}
 
 
 def borrowed_warnings(borrowed: Borrowed, of_own: list[list[str]] | None) -> list[list[str]]:

@@ -35,7 +35,7 @@ class TunedSeries:
         self._statuses: dict[tuple[str, str], str] = {}  # by point and config: the last, unless one was wrong
         trials = [self._failed_if_ever_wrong(trial) for trial in list(self._trials())]
         self.points = list({str(trial.point): trial.point for trial in trials}.values())
-        self.warnings: list[str] = []
+        self.warnings = list(series.key.notices)
         if (
             self._impl
             and self._impl.framework == OWN_FRAMEWORK

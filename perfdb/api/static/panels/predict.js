@@ -5,7 +5,7 @@ import { card, hint, intervalBar, notes } from "../lib/parts.js";
 import { curl } from "../lib/server.js";
 import { changeOf, pick, seriesMenus, sharesShape } from "../series/picker.js";
 import { settleShape, shapeBoxes, shapeQuery, shapeText } from "../series/shape.js";
-import { isWithdrawn, sourceBadges, SOURCES } from "../series/sources.js";
+import { sourceBadges, SOURCES } from "../series/sources.js";
 
 const automatic = (view) => ["version", "kernel_source", ...(isOn(view.state.borrow) ? ["timing"] : [])];
 
@@ -29,7 +29,6 @@ export default {
 function answerCard({ latency_ms, low_ms, high_ms, source, series, warnings }, view) {
   const { catalog } = view;
   const { op_name, device, ...others } = series;
-  const withdrawn = isWithdrawn(catalog, series);
   return card(
     null,
     el("p", { className: "eyebrow" }, `One call of ${op_name} on ${device}, with ${shapeText(view)}`),
@@ -45,7 +44,7 @@ function answerCard({ latency_ms, low_ms, high_ms, source, series, warnings }, v
       {},
       `90% of fresh measurements should fall between ${number(low_ms, 4)} and ${number(high_ms, 4)} ms. ${SOURCES[source].meaning}`,
     ),
-    notes([...(withdrawn ? [catalog.withdrawn.notice] : []), ...warnings]),
+    notes(warnings),
     hint("Answered by ", settingsText(others)),
   );
 }
