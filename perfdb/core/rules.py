@@ -18,7 +18,7 @@ class TableFiles:
     """Tables that an engine finds by name in a folder, one JSON file for each key."""
 
     is_named: Callable[[str], bool]  # whether a file's name is one of theirs
-    # (name, content, the user's device) to (device, key, entries), or None for a file of another kind.
+    # (path, content, the user's device) to (device, key, entries), or None for a file of another kind.
     read: Callable[[str, Any, str | None], tuple[str, TableKey, list[dict[str, Any]]] | None]
     lookup_size: str  # the field by which an engine takes a file's nearest entry
     name_of: Callable[[Entry], str]  # of the file with this key

@@ -48,7 +48,7 @@ def read_named_table(name: str, content: Any, device: str | None) -> TunedTable 
     """None if the JSON is no table of the kind that an engine finds by its name."""
     for op_name, layout in table_formats().items():
         try:
-            found = layout.files and layout.files.read(PurePath(name).name, content, device)
+            found = layout.files and layout.files.read(name, content, device)
         except PerfDBError as error:
             raise PerfDBError(f"{name}: {error}", error.code) from None
         if found:

@@ -1,7 +1,8 @@
 """Opening a database, and the transactions of SQLite and PostgreSQL."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
@@ -10,9 +11,8 @@ import sqlalchemy as sa
 
 from perfdb.core.errors import Code, PerfDBError, shown
 from perfdb.core.paths import shipped
-from perfdb.store import row_index, schema
-from perfdb.store.old_schemas import CURRENT, OLD_REVISIONS, Tables, as_if_migrated
-from perfdb.store.sqlite import is_in_memory, sqlite_engine
+from perfdb.store import schema
+from perfdb.store.sqlite import PrivateCopy, is_in_memory, sqlite_engine
 
 WRITE_WAIT_S = 600.0  # a writer waits this long for another, which may be importing millions of rows
 ROWS_A_STATEMENT = 500  # well within SQLite's 32,766 parameters
@@ -31,7 +31,10 @@ class Engine:
     URL and PostgreSQL's own words, which name users and hosts, in a note. No text ever holds a password.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(
+        self, url: str, after_migration: Callable[[sa.Connection], None], is_reopened: bool = False
+    ) -> None:
+        """`after_migration` runs in the migration's transaction."""
         try:
             parsed = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
@@ -40,9 +43,11 @@ class Engine:
         self.name = (parsed if self.is_sqlite else parsed.set(query={})).render_as_string(hide_password=True)
         self._engine = sqlite_engine(parsed) if self.is_sqlite else _postgresql(parsed)
         self.in_memory = self.is_sqlite and is_in_memory(parsed)
-        self._old_tables: Tables | None = None
-        self._is_open = False
-        self._migrate()
+        self._url, self._after_migration = url, after_migration
+        self._copy: PrivateCopy | None = None
+        self._following = threading.Lock()
+        self._is_open = is_reopened
+        self._open()
         self._is_open = True
 
     def close(self) -> None:
@@ -51,6 +56,7 @@ class Engine:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A transaction that sees one state of the database throughout."""
+        self._follow_original()
         with self._connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN")
@@ -61,8 +67,13 @@ class Engine:
     @contextmanager
     def write(self, wait_s: float = WRITE_WAIT_S) -> Iterator[sa.Connection]:
         """A transaction that commits at the end, or not at all."""
-        if self._old_tables:
+        if self._copy:
             raise PerfDBError("cannot write to the database: it is read-only", "read_only")
+        with self._write(wait_s) as connection:
+            yield connection
+
+    @contextmanager
+    def _write(self, wait_s: float) -> Iterator[sa.Connection]:
         with self._connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(wait_s * 1000)}")
@@ -89,14 +100,9 @@ class Engine:
             refusal.add_note(f"{self.name}: {cause}")
             raise refusal from None
 
-    def tables(self, connection: sa.Connection) -> Tables:
-        """What to read from. A database that this process cannot migrate may be migrated by another."""
-        if self._old_tables and _schema_revision(connection) == schema.REVISION:
-            self._old_tables = None
-        return self._old_tables or CURRENT
-
-    def _migrate(self) -> None:
-        with self.read() as connection:
+    def _open(self) -> None:
+        """Migrate the database if it is old. A SQLite file that cannot be written is migrated as a copy."""
+        with self._connect() as connection:
             found = _schema_revision(connection)
         if found == schema.REVISION:
             return
@@ -105,9 +111,26 @@ class Engine:
         except PerfDBError as error:
             if error.code != "read_only" or found is None:
                 raise
-            if found not in OLD_REVISIONS:
+            if not (found.isdigit() and found < schema.REVISION):
                 raise self._too_new(found) from None
-            self._old_tables = as_if_migrated()
+            if not self.is_sqlite:
+                raise PerfDBError(
+                    f"{self.name} has schema {found} and is read-only here; its owner must migrate it by "
+                    "opening it once with this release, as `perfdb --db URL runs` does",
+                    "read_only",
+                ) from None
+            with self._connect() as connection:
+                self._copy = PrivateCopy(connection)
+            self._engine.dispose()
+            self._engine = self._copy.engine
+            self._upgrade()
+
+    def _follow_original(self) -> None:
+        """Open the file afresh if its owner has changed it since it was copied."""
+        with self._following:
+            if self._copy and self._copy.is_outdated():
+                fresh = Engine(self._url, self._after_migration, is_reopened=True)
+                self._engine, self._copy = fresh._engine, fresh._copy
 
     def _too_new(self, found: str | None) -> PerfDBError:
         cause = f"{self.name} has schema {shown(found)}, of a newer perfdb or another program"
@@ -118,15 +141,17 @@ class Engine:
 
         settings = config.Config()
         settings.set_main_option("script_location", str(shipped("migrations")).replace("%", "%%"))
-        with self.write() as connection:
+        with self._write(WRITE_WAIT_S) as connection:
             if not self.is_sqlite:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+            if _schema_revision(connection) == schema.REVISION:  # another process was quicker
+                return
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")
             except util.CommandError:
                 raise self._too_new(_schema_revision(connection)) from None
-            row_index.update(connection)
+            self._after_migration(connection)
 
 
 def _schema_revision(connection: sa.Connection) -> str | None:

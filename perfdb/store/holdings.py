@@ -4,6 +4,7 @@ All the rows of a part have the same holders and the same standing. A part is sp
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ import pandas as pd
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from perfdb.core.records import OK, SeriesKey
+from perfdb.core.records import ACTIVE, OK, SUPERSEDED, SeriesKey
+from perfdb.model.arrays import Floats
 from perfdb.store import row_index
-from perfdb.store.old_schemas import CURRENT
-from perfdb.store.rows import read_parts, read_rows
-from perfdb.store.schema import among, holdings, measurements, parts, runs
+from perfdb.store.rows import IS_USABLE, decode_shapes, read_parts, read_rows, series_key
+from perfdb.store.schema import among, holdings, measurements, parts, runs, series
+from perfdb.store.units import too_fast
 
 IDS_A_STATEMENT = 50_000
 
@@ -25,9 +27,11 @@ class Holder(NamedTuple):
     """A run, and its parts in one series."""
 
     run_id: str
+    position: int
     retracted: bool
     confirmed: bool
     supersedes: bool
+    too_fast: bool
     part_ids: list[int]
 
 
@@ -48,17 +52,28 @@ def counts_of(rows: pd.DataFrame) -> dict[str, int]:
     return {name: int(mask.sum()) for name, mask in masks.items()}
 
 
+def _is_other_version(series_id: int) -> sa.ColumnElement[bool]:
+    own = series.alias()
+    kernel = sa.select(own.c.kernel_sha256).where(own.c.id == series_id).scalar_subquery()
+    return (series.c.kernel_sha256 == kernel) & (series.c.id != series_id)
+
+
+def _of_other_versions(series_id: int, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
+    """A selection over the parts of the kernel's other series, each with the first run that holds it."""
+    return sa.select(*columns).select_from(series.join(parts).join(runs)).where(_is_other_version(series_id))
+
+
 class Holdings:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sa.Connection, revision: int) -> None:
+        self._connection, self._revision = connection, revision
         self.moved_blocks: set[int] = set()  # of the row index, in which rows have changed part
 
     def history(self, series_id: int, key: SeriesKey) -> History:
-        stored = read_parts(self._connection, CURRENT, parts.c.series_id == series_id)
+        stored = read_parts(self._connection, parts.c.series_id == series_id)
         names = ["part_id", "latency_ms", "status", "is_trial", "record_id"]
-        shapes, rows = read_rows(self._connection, CURRENT, stored, names)
+        shapes, rows = read_rows(self._connection, stored, names)
         standings = pd.Series({part.id: part.standing for part in stored}, dtype=object)
-        query = sa.select(parts.c.id, runs.c.id, runs.c.retracted, runs.c.confirmed, runs.c.supersedes)
+        query = sa.select(parts.c.id, runs.c.id, *(runs.c[name] for name in Holder._fields[1:-1]))
         query = query.where(
             parts.c.series_id == series_id, holdings.c.part_id == parts.c.id, holdings.c.run_id == runs.c.id
         )
@@ -78,7 +93,7 @@ class Holdings:
         for _, of_part in rows[~rows["part_id"].isin(held.all())].groupby("part_id"):
             self._connection.execute(holdings.insert().values(run_id=run_id, part_id=self._isolate(of_part)))
 
-    def set_standings(self, rows: pd.DataFrame, standings: NDArray[Any]) -> bool:
+    def set_standings(self, series_id: int, rows: pd.DataFrame, standings: NDArray[Any]) -> bool:
         """Of a history's rows. Returns whether any changed."""
         is_changed = rows["standing"].to_numpy(object) != standings
         if not is_changed.any():
@@ -89,7 +104,71 @@ class Holdings:
             self._connection.execute(
                 parts.update().filter_by(id=self._isolate(changed)).values(standing=standing)
             )
+        self.mark_changed(series_id)
         return True
+
+    def mark_changed(self, series_id: int) -> None:
+        self._connection.execute(series.update().filter_by(id=series_id).values(revision=self._revision))
+
+    def earlier_versions(self, series_id: int, position: int) -> Iterator[tuple[str, pd.DataFrame, Floats]]:
+        """The version, shapes and trusted latencies of the kernel's other series, as they were before a run.
+
+        The last stored comes first. Within one run, series count in the order of their ids.
+        """
+        is_earlier = sa.tuple_(runs.c.position, series.c.id) < (position, series_id)
+        is_trusted = parts.c.standing.in_([ACTIVE, SUPERSEDED]) & (parts.c["rows"] > 0)
+        query = _of_other_versions(series_id, series.c.fields, parts.c.id).where(is_earlier, is_trusted)
+        part_ids = defaultdict(list)
+        for fields, part_id in self._connection.execute(
+            query.order_by(runs.c.position.desc(), series.c.id.desc())
+        ):
+            part_ids[fields].append(part_id)
+        for fields, ids in part_ids.items():
+            stored = read_parts(self._connection, among(parts.c.id, ids))
+            shapes, rows = read_rows(self._connection, stored, ["latency_ms"], IS_USABLE)
+            yield series_key(fields).version, shapes, rows["latency_ms"].to_numpy()
+
+    def later_versions(self, series_id: int, position: int) -> dict[int, SeriesKey]:
+        """The kernel's other series that have rows which `earlier_versions` counts as later than these."""
+        is_later = sa.tuple_(runs.c.position, series.c.id) > (position, series_id)
+        query = _of_other_versions(series_id, series.c.id, series.c.fields).where(is_later)
+        found = self._connection.execute(query.order_by(runs.c.position, series.c.id))
+        return {other_id: series_key(fields) for other_id, fields in found}
+
+    def has_other_versions(self, series_id: int) -> bool:
+        return self._connection.scalar(sa.select(series.c.id).where(_is_other_version(series_id))) is not None
+
+    def in_doubt(self) -> dict[int, SeriesKey]:
+        """The series whose standings an earlier release may have judged otherwise, found without a scan.
+
+        They have several runs, rows that are not active, an earlier version, or a part whose first or last
+        row is too fast.
+        """
+        row, connection = measurements.c, self._connection
+        of_runs = (
+            sa.select(parts.c.series_id).where(parts.c.id == holdings.c.part_id).group_by(parts.c.series_id)
+        )
+        first_versions = sa.select(sa.func.min(series.c.id)).group_by(series.c.kernel_sha256)
+        doubted = {
+            *connection.scalars(of_runs.having(sa.func.count(holdings.c.run_id.distinct()) > 1)),
+            *connection.scalars(sa.select(parts.c.series_id).where(parts.c.standing != ACTIVE)),
+            *connection.scalars(sa.select(series.c.id).where(series.c.id.not_in(first_versions))),
+        }
+        keys = {each.id: series_key(each.fields) for each in connection.execute(sa.select(series))}
+        of_part = measurements.alias().c
+        ends = [
+            sa.select(end(of_part.id)).where(of_part.part_id == parts.c.id).scalar_subquery()
+            for end in (sa.func.min, sa.func.max)
+        ]
+        is_end = row.id.in_(sa.union(*(sa.select(end).select_from(parts) for end in ends)))
+        stored = {part.id: part for part in read_parts(connection)}
+        query = sa.select(row.part_id, row.shape, row.latency_ms).where(is_end, IS_USABLE)
+        for part_id, shape, latency_ms in connection.execute(query):
+            part = stored[part_id]
+            sizes = decode_shapes([shape], part.size_names, part.op_name)
+            if too_fast(keys[part.series_id], sizes, np.array([latency_ms])).any():
+                doubted.add(part.series_id)
+        return {series_id: keys[series_id] for series_id in doubted}
 
     def name_first_holders(self, run_id: str) -> None:
         """Each of the run's parts names the first run that holds it, preferring those not retracted."""

@@ -10,9 +10,8 @@ import sqlalchemy as sa
 
 from perfdb.core.records import ACTIVE, OK, SUPERSEDED, UNCONFIRMED, Series, to_json
 from perfdb.core.tables import OUTCOME_COLUMNS, TunedTable
-from perfdb.store import row_index
-from perfdb.store.old_schemas import Tables
-from perfdb.store.rows import StoredPart, read_parts, read_rows, read_rows_by_id, series_key
+from perfdb.store import row_index, schema
+from perfdb.store.rows import IS_USABLE, StoredPart, read_parts, read_rows, read_rows_by_id, series_key
 from perfdb.store.schema import calibrations, models, series, state
 
 VISIBLE = (ACTIVE, UNCONFIRMED)  # the standings of rows that are listed and exported
@@ -21,11 +20,9 @@ VISIBLE = (ACTIVE, UNCONFIRMED)  # the standings of rows that are listed and exp
 class Reader:
     """Leaves out retracted and superseded rows, unless it is asked for the rows of one run."""
 
-    def __init__(
-        self, connection: sa.Connection, tables: Tables, listed: dict[int, list[StoredPart]]
-    ) -> None:
+    def __init__(self, connection: sa.Connection, listed: dict[int, list[StoredPart]]) -> None:
         """`listed` keeps the parts of the latest revision for later readers, as every page needs them."""
-        self._connection, self._tables, self._listed = connection, tables, listed
+        self._connection, self._listed = connection, listed
 
     def revision(self) -> int:
         """Rises with every write."""
@@ -37,7 +34,7 @@ class Reader:
 
     def series(self, run_id: str | None = None) -> list[Series]:
         """Unconfirmed rows count as unusable. With a run, it counts all that the run holds."""
-        part, run = self._tables.parts.c, self._tables.runs.c
+        part, run = schema.parts.c, schema.runs.c
         is_used = self._picks((ACTIVE,), run_id)
         rows, trials = (sa.func.sum(sa.case((is_used, part[name]), else_=0)) for name in ("rows", "trials"))
         query = sa.select(
@@ -67,33 +64,31 @@ class Reader:
         self, part_ids: Collection[int], sizes: Mapping[str, row_index.Test], details: bool, after_id: int = 0
     ) -> Iterator[row_index.Matches]:
         """The parts' rows whose sizes pass, in the order of storing. Trials and failures are details."""
-        return row_index.find(self._connection, self._tables, part_ids, sizes, details, after_id)
+        return row_index.find(self._connection, part_ids, sizes, details, after_id)
 
     def rows(self, ids: row_index.Numbers) -> pd.DataFrame:
         """Indexed by id, with the columns part_id, shape (still encoded) and OUTCOME_COLUMNS."""
-        return read_rows_by_id(self._connection, self._tables, ids, ["part_id", "shape", *OUTCOME_COLUMNS])
+        return read_rows_by_id(self._connection, ids, ["part_id", "shape", *OUTCOME_COLUMNS])
 
     def samples(self, series_id: int, run_id: str | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The shapes and outcomes of a series' active rows, or of those that a run holds."""
-        return read_rows(self._connection, self._tables, self._used_parts(series_id, run_id), OUTCOME_COLUMNS)
+        return read_rows(self._connection, self._used_parts(series_id, run_id), OUTCOME_COLUMNS)
 
     def latencies(self, series_id: int) -> tuple[pd.DataFrame, list[float]]:
         """Of `samples`, only the shapes and latencies that succeeded at the default config; much quicker."""
-        row, parts = self._tables.measurements.c, self._used_parts(series_id)
-        is_usable = (row.status == OK) & ~row.is_trial
-        shapes, outcomes = read_rows(self._connection, self._tables, parts, ["latency_ms"], is_usable)
+        shapes, outcomes = read_rows(self._connection, self._used_parts(series_id), ["latency_ms"], IS_USABLE)
         return shapes.reset_index(drop=True), outcomes["latency_ms"].tolist()
 
     def failures(self, series_id: int) -> tuple[pd.DataFrame, list[str]]:
         """Of `samples`, only the shapes and statuses that failed at the default config."""
-        row, parts = self._tables.measurements.c, self._used_parts(series_id)
+        row, parts = schema.measurements.c, self._used_parts(series_id)
         has_failed = (row.status != OK) & ~row.is_trial
-        shapes, outcomes = read_rows(self._connection, self._tables, parts, ["status"], has_failed)
+        shapes, outcomes = read_rows(self._connection, parts, ["status"], has_failed)
         return shapes, outcomes["status"].tolist()
 
     def runs(self, run_id: str | None = None) -> list[dict[str, Any]]:
         """Retracted ones too, in the order of storing. A tuned table's entries count as rows."""
-        runs, counts = self._tables.runs, self._counts_by_run(run_id)
+        runs, counts = schema.runs, self._counts_by_run(run_id)
         query = sa.select(runs).order_by(runs.c.position)
         return [
             {
@@ -109,7 +104,7 @@ class Reader:
 
     def tuned_tables(self) -> list[TunedTable]:
         """For each op, device and key, the newest whose run is not retracted."""
-        table = self._tables.tuned_tables
+        table = schema.tuned_tables
         query = sa.select(table).where(table.c.id.in_(self._current_tuned_tables())).order_by(table.c.id)
         return [
             TunedTable(row.op_name, row.device, json.loads(row.entries), json.loads(row.key))
@@ -122,32 +117,30 @@ class Reader:
         return arrays
 
     def calibrations(self) -> dict[str, tuple[str, dict[str, Any]]]:
-        """By name: when each was stored, and its JSON. A read-only database of schema 0001 has none."""
-        if not sa.inspect(self._connection).has_table(calibrations.name):
-            return {}
+        """By name: when each was stored, and its JSON."""
         rows = self._connection.execute(sa.select(calibrations))
         return dict(sorted((row.name, (row.stored_at, json.loads(row.calibration))) for row in rows))
 
     def _picks(self, standings: Collection[str], run_id: str | None = None) -> sa.ColumnElement[bool]:
         """The parts of these standings, or else all those of a run."""
-        part, holding = self._tables.parts.c, self._tables.holdings.c
+        part, holding = schema.parts.c, schema.holdings.c
         if run_id is None:
             return part.standing.in_(standings)
         return part.id.in_(sa.select(holding.part_id).where(holding.run_id == run_id))
 
     def _parts(self, *conditions: sa.ColumnElement[bool]) -> list[StoredPart]:
-        return read_parts(self._connection, self._tables, *conditions)
+        return read_parts(self._connection, *conditions)
 
     def _used_parts(self, series_id: int, run_id: str | None = None) -> list[StoredPart]:
-        return self._parts(self._tables.parts.c.series_id == series_id, self._picks((ACTIVE,), run_id))
+        return self._parts(schema.parts.c.series_id == series_id, self._picks((ACTIVE,), run_id))
 
     def _states(self, key: str) -> sa.ColumnElement[bool]:
         """Whether a run's provenance has the key."""
-        return self._tables.runs.c.provenance.contains(f'"{key}":')
+        return schema.runs.c.provenance.contains(f'"{key}":')
 
     def _collections(self, run_id: str | None) -> dict[int, list[dict[str, Any]]]:
         """By series, the provenance of each collection that gave it usable rows, the last stored last."""
-        part, run = self._tables.parts.c, self._tables.runs.c
+        part, run = schema.parts.c, schema.runs.c
         query = sa.select(part.series_id, run.provenance).where(
             *(run.id == part.run_id, self._picks((ACTIVE,), run_id), part["rows"] + part.trials > 0),
             self._states("started") | self._states("declaration"),
@@ -158,14 +151,14 @@ class Reader:
         return found
 
     def _current_tuned_tables(self) -> sa.Select[Any]:
-        table, run = self._tables.tuned_tables.alias().c, self._tables.runs.c
+        table, run = schema.tuned_tables.alias().c, schema.runs.c
         retracted = sa.select(run.id).where(run.retracted)
         query = sa.select(sa.func.max(table.id)).where(table.run_id.not_in(retracted))
         return query.group_by(table.op_name, table.device, table["key"])
 
     def _counts_by_run(self, run_id: str | None) -> dict[str, Counter[str]]:
         """The rows that each holds, by their standing."""
-        part, holding, table = self._tables.parts.c, self._tables.holdings.c, self._tables.tuned_tables.c
+        part, holding, table = schema.parts.c, schema.holdings.c, schema.tuned_tables.c
         of_parts = sa.select(holding.run_id, part.standing, part["rows"] + part.trials + part.unusable)
         of_parts = of_parts.where(holding.part_id == part.id)
         of_tables = sa.select(table.run_id, table.id.in_(self._current_tuned_tables()), table.entries)

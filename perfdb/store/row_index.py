@@ -19,8 +19,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from perfdb.core.records import INVALID, OK
-from perfdb.store.old_schemas import CURRENT, Tables
-from perfdb.store.schema import among, blocks, measurements, state
+from perfdb.store.schema import among, blocks, measurements, parts, state
 
 BLOCK_ROWS = 2**16  # so a code fits in 16 bits
 MAX_UNINDEXED_ROWS = 4096  # a page reads these in about 10 ms, and a small write seldom has to index
@@ -85,7 +84,6 @@ class Matches:
 
 def find(
     connection: sa.Connection,
-    tables: Tables,
     part_ids: Collection[int],
     sizes: Mapping[str, Test],
     details: bool,
@@ -100,7 +98,7 @@ def find(
     tests |= {size_column(name): _or_absent(test) for name, test in sizes.items()}
     if not details:
         tests[IS_DETAIL] = lambda flags: flags != 1
-    for first_id, columns in _blocks(connection, tables, list(tests), part_ids, after_id):
+    for first_id, columns in _blocks(connection, list(tests), part_ids, after_id):
         passing = [(column, tests[name](column.values)) for name, column in columns.items()]
         if not all(passes.any() for _, passes in passing):
             continue
@@ -115,7 +113,7 @@ def find(
 
 def update(connection: sa.Connection, moved: Iterable[int] = ()) -> None:
     """Index the newest rows if they are many, and again the `blocks_of` rows that changed part."""
-    indexed_id, last_id = _extent(connection, CURRENT)
+    indexed_id, last_id = _extent(connection)
     outdated = {first_id for first_id in moved if first_id <= indexed_id}
     if last_id - indexed_id > MAX_UNINDEXED_ROWS:
         outdated.update(range(_block_start(indexed_id + 1), last_id + 1, BLOCK_ROWS))
@@ -123,7 +121,7 @@ def update(connection: sa.Connection, moved: Iterable[int] = ()) -> None:
         connection.execute(state.update().values(indexed_id=indexed_id))
     for first_id in sorted(outdated):
         connection.execute(blocks.delete().filter_by(first_id=first_id))
-        if numbers := _read_block(connection, CURRENT, first_id, min(indexed_id, first_id + BLOCK_ROWS - 1)):
+        if numbers := _read_block(connection, first_id, min(indexed_id, first_id + BLOCK_ROWS - 1)):
             columns = [{"name": name, "data": Column.of(each).data} for name, each in numbers.items()]
             connection.execute(blocks.insert().values(first_id=first_id), columns)
 
@@ -141,17 +139,17 @@ def _or_absent(test: Test) -> Test:
     return lambda values: (values == ABSENT) | test(values)
 
 
-def _extent(connection: sa.Connection, tables: Tables) -> tuple[int, int]:
+def _extent(connection: sa.Connection) -> tuple[int, int]:
     """The last id that stored blocks cover, and the last of any row."""
     last_id = connection.scalar(sa.select(sa.func.max(measurements.c.id))) or 0
-    return connection.execute(sa.select(tables.state.c.indexed_id)).scalar_one(), last_id
+    return connection.execute(sa.select(state.c.indexed_id)).scalar_one(), last_id
 
 
 def _blocks(
-    connection: sa.Connection, tables: Tables, names: list[str], part_ids: Collection[int], after_id: int
+    connection: sa.Connection, names: list[str], part_ids: Collection[int], after_id: int
 ) -> Iterator[tuple[int, dict[str, Column]]]:
     """Those columns of each block: first of the stored ones, then of ones made from the rows after them."""
-    indexed_id, last_id = _extent(connection, tables)
+    indexed_id, last_id = _extent(connection)
     step = BLOCKS_A_QUERY * BLOCK_ROWS
     for start in range(_block_start(after_id), indexed_id + 1, step) if after_id < indexed_id else ():
         wanted = blocks.c.name.in_(names), blocks.c.first_id.between(start, start + step - 1)
@@ -160,19 +158,18 @@ def _blocks(
             stored[first_id][name] = Column(data)
         yield from sorted(stored.items())
     for first_id in range(max(indexed_id, after_id) + 1, last_id + 1, BLOCK_ROWS):
-        if numbers := _read_block(connection, tables, first_id, first_id + BLOCK_ROWS - 1, part_ids):
+        if numbers := _read_block(connection, first_id, first_id + BLOCK_ROWS - 1, part_ids):
             yield first_id, {name: Column.of(numbers[name]) for name in names if name in numbers}
 
 
 def _read_block(
     connection: sa.Connection,
-    tables: Tables,
     first_id: int,
     last_id: int,
     part_ids: Collection[int] | None = None,
 ) -> dict[str, Numbers]:
     """A number for each id and column. The database joins each column into one text, which is far quicker."""
-    row = tables.measurements.c
+    row = measurements.c
     is_detail = row.is_trial | row.status.not_in([OK, INVALID])
     selected = (row.id, row.part_id, sa.func.nullif(row.shape, ""), sa.case((is_detail, row.id)))
     query = sa.select(*(sa.func.aggregate_strings(sa.cast(each, sa.Text), ",") for each in selected))
@@ -189,7 +186,7 @@ def _read_block(
     columns[IS_DETAIL][detail_ids - first_id] = 1
     layouts = [
         (names, np.flatnonzero(np.isin(part_of_row, of_layout)))
-        for names, of_layout in _layouts(connection, tables, pd.unique(part_of_row).tolist()).items()
+        for names, of_layout in _layouts(connection, pd.unique(part_of_row).tolist()).items()
     ]
     widths = np.zeros(len(ids), np.int64)
     for names, rows in layouts:
@@ -201,11 +198,9 @@ def _read_block(
     return dict(columns)
 
 
-def _layouts(
-    connection: sa.Connection, tables: Tables, part_ids: list[int]
-) -> dict[tuple[str, ...], list[int]]:
+def _layouts(connection: sa.Connection, part_ids: list[int]) -> dict[tuple[str, ...], list[int]]:
     """The parts, by the names of their sizes."""
-    part, layouts = tables.parts.c, defaultdict(list)
+    part, layouts = parts.c, defaultdict(list)
     for part_id, names in connection.execute(
         sa.select(part.id, part.size_names).where(among(part.id, part_ids))
     ):

@@ -1,5 +1,6 @@
 """Adding runs, and setting what users say of them."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -17,12 +18,16 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def add_run(connection: sa.Connection, run: Run) -> None:
-    """Unless it is stored."""
+def add_run(connection: sa.Connection, run: Run, too_fast: bool) -> None:
+    """Does nothing if the run is stored."""
     if connection.scalar(sa.select(runs.c.id).filter_by(id=run.id)) is None:
         position = (connection.scalar(sa.select(sa.func.max(runs.c.position))) or 0) + 1
         values = {"stored_at": now(), "provenance": to_json(run.provenance), "retracted": False}
-        connection.execute(runs.insert().values(id=run.id, position=position, **values))
+        connection.execute(runs.insert().values(id=run.id, position=position, too_fast=too_fast, **values))
+
+
+def first_position(connection: sa.Connection, run_ids: Collection[str]) -> int:
+    return connection.scalar(sa.select(sa.func.min(runs.c.position)).where(runs.c.id.in_(run_ids))) or 0
 
 
 def set_flag(connection: sa.Connection, run_id: str, flag: Flag, value: bool) -> None:

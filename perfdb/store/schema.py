@@ -1,10 +1,13 @@
 """The tables as they are at the newest migration. docs/storage.md explains them."""
 
+import hashlib
 from collections.abc import Collection
 
 import sqlalchemy as sa
 
-REVISION = "0003"
+from perfdb.core.records import SeriesKey, to_json
+
+REVISION = "0004"
 
 metadata = sa.MetaData()
 BigId = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # only INTEGER counts up in SQLite
@@ -28,6 +31,8 @@ runs = sa.Table(
     sa.Column("position", sa.BigInteger, nullable=False, server_default="0"),  # rises in the order of storing
     sa.Column("confirmed", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("supersedes", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Most rows of its file beat the roofline, over all their series.
+    sa.Column("too_fast", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 series = sa.Table(
@@ -37,6 +42,7 @@ series = sa.Table(
     sa.Column("identity_sha256", sa.Text, nullable=False, unique=True),
     sa.Column("fields", sa.Text, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("kernel_sha256", sa.Text, nullable=False, server_default="", index=True),
 )
 
 parts = sa.Table(
@@ -117,6 +123,16 @@ calibrations = sa.Table(
     sa.Column("stored_at", sa.Text, nullable=False),
     sa.Column("calibration", sa.Text, nullable=False),  # JSON
 )
+
+
+def digests_of(key: SeriesKey) -> dict[str, str]:
+    """A series' two digests: its own, and the one that it shares with its other versions and timings.
+
+    A change to how names match, such as a device's new alias, needs a migration that takes these again.
+    """
+    kernel = to_json(key.match_keys | {"version": "", "timing": ""})
+    texts = {"identity_sha256": key.identity, "kernel_sha256": kernel}
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
 
 
 def among(column: sa.ColumnElement[int], ids: Collection[int]) -> sa.ColumnElement[bool]:

@@ -3,7 +3,9 @@
 import os
 import sqlite3
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import sqlalchemy as sa
 
@@ -32,6 +34,30 @@ def sqlite_engine(url: sa.URL) -> sa.Engine:
     )
     sa.event.listen(engine, "connect", _use_write_ahead_log)
     return engine
+
+
+class PrivateCopy:
+    """A writable copy of a database, in a temporary file that SQLite removes however the process ends."""
+
+    def __init__(self, original: sa.Connection) -> None:
+        self._path = original.exec_driver_sql("PRAGMA database_list").all()[0].file
+        self._state = self._state_of_original()
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        cast(sqlite3.Connection, original.connection.driver_connection).backup(copy)
+        self.engine = sa.create_engine(
+            "sqlite://", creator=lambda: copy, poolclass=sa.QueuePool, pool_size=1, max_overflow=0
+        )
+
+    def is_outdated(self) -> bool:
+        return self._state_of_original() != self._state
+
+    def _state_of_original(self) -> list[tuple[int, int]]:
+        """The size and time of the file, and of its log if that holds anything."""
+        found = []
+        for ending in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                found.append(Path(self._path + ending).stat())
+        return [(each.st_size, each.st_mtime_ns) for each in found if each.st_size]
 
 
 def _connect_read_only(path: Path) -> sqlite3.Connection:

@@ -9,7 +9,7 @@ from perfdb.store.engine import Engine
 from perfdb.store.reader import Reader
 from perfdb.store.rows import StoredPart
 from perfdb.store.schema import models
-from perfdb.store.writer import Writer
+from perfdb.store.writer import Writer, settle_after_migration
 
 MODEL_WAIT_S = 0.1
 
@@ -18,7 +18,7 @@ class Store:
     commits = 0  # by any store of this process, so that its caches can notice them without a query
 
     def __init__(self, url: str) -> None:
-        self._engine = Engine(url)
+        self._engine = Engine(url, settle_after_migration)
         self.name, self.in_memory = self._engine.name, self._engine.in_memory
         self._listed: dict[int, list[StoredPart]] = {}
 
@@ -28,7 +28,7 @@ class Store:
     @contextlib.contextmanager
     def read(self) -> Iterator[Reader]:
         with self._engine.read() as connection:
-            yield Reader(connection, self._engine.tables(connection), self._listed)
+            yield Reader(connection, self._listed)
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Writer]:

@@ -1,33 +1,38 @@
 """Changing the database, inside one transaction."""
 
-import hashlib
 import json
 import uuid
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
-from perfdb.core.devices import bare_name, find_device
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_NEW_SERIES
-from perfdb.core.records import ACTIVE, RETRACTED, Run, SeriesKey, to_json
+from perfdb.core.records import ACTIVE, RETRACTED, Run, SeriesKey, is_plausible, to_json
 from perfdb.core.tables import OUTCOME_COLUMNS, Contents, Part, TunedTable
-from perfdb.store import matching, row_index, runs
+from perfdb.model.arrays import Mask
+from perfdb.store import matching, row_index, runs, units
 from perfdb.store.engine import insert_many
-from perfdb.store.holdings import History, Holdings, counts_of
-from perfdb.store.old_schemas import CURRENT
+from perfdb.store.holdings import Holdings, counts_of
 from perfdb.store.reader import Reader
-from perfdb.store.rows import series_key
-from perfdb.store.schema import calibrations, holdings, measurements, parts, series, state, tuned_tables
-from perfdb.store.shapes import encode_shapes
+from perfdb.store.rows import encode_shapes
+from perfdb.store.schema import (
+    calibrations,
+    digests_of,
+    holdings,
+    measurements,
+    parts,
+    series,
+    state,
+    tuned_tables,
+)
+from perfdb.store.standings import Settled, settle
 
 ROWS_A_SLICE = 50_000  # as Python objects at one time
 
@@ -38,8 +43,10 @@ class Arrival:
 
     added: int = 0  # rows and table entries that were not stored, or only as retracted
     already_stored: int = 0
+    too_fast: int = 0  # rows that beat the roofline
+    is_mostly_too_fast: bool = False
     run_ids: list[str] = field(default_factory=list)
-    # The parts of each series that is new and came from a table. Its rows are all active.
+    # The parts of each series that is new, came from a table, and needs no judging. Its rows are active.
     new_series: list[list[Part]] = field(default_factory=list)
     series: dict[int, SeriesKey] = field(default_factory=dict)  # the others, by id
     has_copies: bool = False  # of stored rows
@@ -48,25 +55,25 @@ class Arrival:
 
 
 class Writer:
-    """After `add` or `set_flag`, the caller gives each series that they name its standings."""
+    """Standings are stored a series at a time, as the caller takes each `Settled`. It must take them all."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
-        self._holdings = Holdings(connection)
         self._series_added = 0
-        self.reader = Reader(connection, CURRENT, {})
+        self.reader = Reader(connection, {})
         connection.execute(state.update().values(revision=state.c.revision + 1))  # waits for other writers
-        self._revision = self.reader.revision()
+        self._holdings = Holdings(connection, self.reader.revision())
 
     def add(self, contents: Contents) -> Arrival:
         """Its runs come to hold all of its rows, of which only the new ones are stored."""
-        arrival = Arrival()
+        is_too_fast = _too_fast(contents.parts)
+        arrival = Arrival(too_fast=int(is_too_fast.sum()), is_mostly_too_fast=units.is_most(is_too_fast))
         given_runs = {part.run.id: part.run for part in contents.parts}
         file_run = contents.run or Run(uuid.uuid4().hex, {"file": contents.name})
         if contents.tuned_tables:
             given_runs[file_run.id] = file_run
         for run in given_runs.values():
-            runs.add_run(self._connection, run)
+            runs.add_run(self._connection, run, run.id == file_run.id and arrival.is_mostly_too_fast)
         self._add_parts(contents.parts, arrival)
         if contents.tuned_tables:
             arrival.added += self._add_tuned_tables(file_run, contents.tuned_tables)
@@ -81,18 +88,13 @@ class Writer:
             self._holdings.name_first_holders(run_id)
         return arrival
 
-    def set_flag(self, run_id: str, flag: runs.Flag, value: bool) -> dict[int, SeriesKey]:
-        """Returns the series in which the run holds rows."""
+    def settle_arrival(self, arrival: Arrival) -> Iterator[Settled]:
+        return settle(self._holdings, arrival.series, runs.first_position(self._connection, arrival.run_ids))
+
+    def set_flag(self, run_id: str, flag: runs.Flag, value: bool) -> Iterator[Settled]:
         runs.set_flag(self._connection, run_id, flag, value)
         self._holdings.name_first_holders(run_id)
-        return runs.series_of_run(self._connection, run_id)
-
-    def history(self, series_id: int, key: SeriesKey) -> History:
-        return self._holdings.history(series_id, key)
-
-    def set_standings(self, series_id: int, history: History, standings: NDArray[Any]) -> None:
-        if self._holdings.set_standings(history.rows, standings):
-            self._mark_changed(series_id)
+        return settle(self._holdings, runs.series_of_run(self._connection, run_id), since=0)
 
     def put_calibration(self, name: str, calibration: Mapping[str, Any]) -> None:
         """In the place of any of that name."""
@@ -117,17 +119,34 @@ class Writer:
                 if stored_id is None:
                     new_series.add(ids_by_identity[part.series.identity])
             by_series[ids_by_identity[part.series.identity]].append(part)
-        pending = []
+        pending, new_tables = [], {}
         for series_id, of_series in by_series.items():
             if series_id in new_series and not _is_collected(of_series):
-                arrival.new_series.append(of_series)
-                new_rows = of_series
+                new_tables[series_id] = new_rows = of_series
             else:
                 arrival.series[series_id] = of_series[0].series
                 new_rows = self._new_rows(series_id, of_series, arrival)
             pending += [(self._part_id(series_id, part), part) for part in new_rows]
         if pending:
             arrival.added += self._insert(pending)
+        for series_id, of_series in new_tables.items():
+            if self._is_in_doubt(series_id, of_series, arrival):
+                arrival.series[series_id] = of_series[0].series
+            else:
+                arrival.new_series.append(of_series)
+
+    def _is_in_doubt(self, series_id: int, given: list[Part], arrival: Arrival) -> bool:
+        """Whether a new series must be read back for its standings. Most in a large import need not be."""
+        if arrival.is_mostly_too_fast or (arrival.too_fast and units.is_most(_too_fast(given))):
+            return True
+        if not self._holdings.has_other_versions(series_id):
+            return False
+        rows = pd.concat([part.shapes.assign(latency=part.outcomes["latency_ms"]) for part in given])
+        rows = rows[is_plausible(rows["latency"])].sort_index()
+        latency_ms = rows.pop("latency").to_numpy()
+        position = runs.first_position(self._connection, [given[0].run.id])
+        earlier = self._holdings.earlier_versions(series_id, position)
+        return bool(units.unlike_version(given[0].series, rows, latency_ms, earlier))
 
     def _new_rows(self, series_id: int, given: list[Part], arrival: Arrival) -> list[Part]:
         """The parts without their copies of stored rows, which their runs now hold too."""
@@ -139,7 +158,7 @@ class Writer:
         else:
             shapes = pd.concat([part.shapes for part in given]).sort_index()
             copied = matching.same_values(
-                self.history(series_id, given[0].series), shapes, outcomes["latency_ms"]
+                self._holdings.history(series_id, given[0].series), shapes, outcomes["latency_ms"]
             )
         if len(copied):
             arrival.has_copies = True
@@ -170,20 +189,9 @@ class Writer:
         return len(rows)
 
     def _stored_series_id(self, key: SeriesKey) -> int | None:
-        """A release that did not know a device stored its series under the name given, now an alias."""
-        spelled = (key.match_keys | {"device": bare_name(alias)} for alias in find_device(key.device).aliases)
-        is_same = series.c.identity_sha256.in_([_digest(keys) for keys in (key.match_keys, *spelled)])
-        series_id: int | None = self._connection.scalar(sa.select(sa.func.min(series.c.id)).where(is_same))
-        return series_id or self._non_ascii_series.get(key.identity)
-
-    @cached_property
-    def _non_ascii_series(self) -> dict[str, int]:
-        """By identity. Release 0.1.0 took their digests without normalizing Unicode."""
-        query = sa.select(series.c.id, series.c.fields).where(
-            series.c.fields.contains("\\u", autoescape=True)
-        )
-        found = self._connection.execute(query.order_by(series.c.id.desc()))
-        return {series_key(row.fields).identity: row.id for row in found}
+        query = sa.select(series.c.id).filter_by(identity_sha256=digests_of(key)["identity_sha256"])
+        series_id: int | None = self._connection.scalar(query)
+        return series_id
 
     def _add_series(self, key: SeriesKey) -> int:
         self._series_added += 1
@@ -193,12 +201,12 @@ class Writer:
                 "see that no label differs from row to row, or import it in pieces",
                 "too_large",
             )
-        values = {"identity_sha256": _digest(key.match_keys), "fields": json.dumps(key.fields), "revision": 0}
+        values = digests_of(key) | {"fields": json.dumps(key.fields), "revision": 0}
         return self._insert_one(series, values)
 
     def _part_id(self, series_id: int, part: Part) -> int:
         """Of a part that only this run holds. Also counts the rows in, and marks their series as changed."""
-        self._mark_changed(series_id)
+        self._holdings.mark_changed(series_id)
         counts = counts_of(part.outcomes)
         layout = {
             "run_id": part.run.id,
@@ -217,9 +225,6 @@ class Writer:
             self._connection.execute(holdings.insert().values(part_id=part_id, run_id=part.run.id))
         return int(part_id)
 
-    def _mark_changed(self, series_id: int) -> None:
-        self._connection.execute(series.update().filter_by(id=series_id).values(revision=self._revision))
-
     def _add_tuned_tables(self, run: Run, tables: list[TunedTable]) -> int:
         """Each run keeps its own copy. Returns the entries of those that differ from the ones in use."""
         in_use = self.reader.tuned_tables()
@@ -232,13 +237,26 @@ class Writer:
         return int(self._connection.execute(table.insert().returning(table.c.id), values).scalar_one())
 
 
+def settle_after_migration(connection: sa.Connection) -> None:
+    """Give all rows the standings that this release would, and index them."""
+    held = Holdings(connection, Reader(connection, {}).revision())
+    deque(settle(held, held.in_doubt(), since=0), maxlen=0)
+    row_index.update(connection, held.moved_blocks)
+
+
 def _is_collected(given: list[Part]) -> bool:
     """A file holds a collector's records or a table's rows, and never both."""
     return bool(given[0].outcomes["record_id"].notna().any())
 
 
-def _digest(match_keys: Mapping[str, str]) -> str:
-    return hashlib.sha256(to_json(match_keys).encode()).hexdigest()
+def _too_fast(given: Sequence[Part]) -> Mask:
+    """An entry for each of the parts' usable rows."""
+    masks = [np.empty(0, bool)]
+    for part in given:
+        latency_ms = part.outcomes["latency_ms"].to_numpy(np.float64)
+        is_usable = is_plausible(latency_ms) & ~part.outcomes["is_trial"].to_numpy(bool)
+        masks.append(units.too_fast(part.series, part.shapes, latency_ms)[is_usable])
+    return np.concatenate(masks)
 
 
 def _cells(column: pd.Series) -> list[Any]:

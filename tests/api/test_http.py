@@ -245,7 +245,10 @@ def test_the_last_model_answers_with_a_warning_while_the_next_is_fitted(writable
         released.set()
     assert meanwhile["latency_ms"] == before["latency_ms"]
     assert len(meanwhile["warnings"]) == len(before["warnings"]) + 1
-    assert wait_until(lambda: (now := predict())["source"] == "measured" and now)["warnings"] == []
+    assert (
+        wait_until(lambda: (now := predict())["source"] == "measured" and now)["warnings"]
+        == before["warnings"]
+    )
 
 
 def test_metrics_count_by_route_and_never_by_a_caller_s_text(http):

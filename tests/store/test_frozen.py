@@ -17,13 +17,15 @@ ROWS = read_table(FROZEN / "export.csv")
 SCHEMAS = sorted({path.name.partition(".")[0] for path in FROZEN.glob("schema-*")})
 
 
-def restore(name, url):
+def restore(name, url, then=""):
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
-            connection.executescript((FROZEN / f"{name}.sqlite.sql").read_text())
+            connection.executescript((FROZEN / f"{name}.sqlite.sql").read_text() + then)
     else:
         with psycopg.connect(url) as connection:
-            connection.execute((FROZEN / f"{name}.postgresql.sql").read_text())
+            connection.execute(
+                (FROZEN / f"{name}.postgresql.sql").read_text() + f"SET search_path = public; {then}"
+            )
 
 
 def test_the_current_schema_has_a_sample():
@@ -66,8 +68,18 @@ def read_only(url):
     return f"{url}?options=-c%20default_transaction_read_only%3Don"
 
 
-def test_an_old_database_that_cannot_be_written_opens_as_it_is(url):
-    restore("schema-0001", url)
+def test_an_old_postgresql_database_that_cannot_be_written_names_its_owner_s_step(postgres):
+    restore("schema-0003", url := postgres.new_database())
+    with pytest.raises(perfdb.PerfDBError, match="its owner must migrate it") as refusal:
+        perfdb.connect(read_only(url))
+    assert refusal.value.code == "read_only"
+    perfdb.connect(url).close()
+    with perfdb.connect(read_only(url)) as db:
+        pd.testing.assert_frame_equal(db.measurements(), ROWS)
+
+
+def test_an_old_sqlite_file_that_cannot_be_written_opens_and_follows_its_owner(sqlite_url):
+    restore("schema-0001", url := sqlite_url)
     with perfdb.connect(read_only(url)) as db:
         pd.testing.assert_frame_equal(db.measurements(), ROWS)
         assert db.calibrations().empty
@@ -77,6 +89,7 @@ def test_an_old_database_that_cannot_be_written_opens_as_it_is(url):
             assert owner.retract(table_run).deactivated == 164
             owner.import_file(FROZEN / "export.csv")
             owner.retract(rows_run)
+        assert db.runs()["retracted"].tolist() == [True, False, True, False]
         pd.testing.assert_frame_equal(db.measurements(), ROWS)
         with pytest.raises(perfdb.PerfDBError) as refusal:
             db.restore(rows_run)
@@ -88,12 +101,10 @@ def test_mistakes_that_the_first_release_stored_can_be_put_right(url):
     restore("mistakes-0001", url)
     rows = sample_rows(10)
     query = rows.drop(columns="latency").iloc[0].to_dict()
-    for address in (read_only(url), url):
-        with perfdb.connect(address) as db:
-            assert db.measurements().groupby("version").size().tolist() == [1, 20, 12, 20]
-            answer = db.predict(**query | {"version": "3"})  # beside rows of 1e308 and 1e-320
-            assert answer.high_ms < 2 * rows["latency"][0]
     with perfdb.connect(url) as db:
+        assert db.measurements().groupby("version").size().tolist() == [1, 20, 12, 20]
+        answer = db.predict(**query | {"version": "3"})  # beside rows of 1e308 and 1e-320
+        assert answer.high_ms < 2 * rows["latency"][0]
         assert db.series()["rows"].tolist() == [1, 20, 10, 20]
         runs = {run.provenance["file"]: run.run for run in db.runs().itertuples()}
         assert db.import_frame(rows.assign(version="1")).added == 9  # whose typo was retracted
@@ -102,6 +113,34 @@ def test_mistakes_that_the_first_release_stored_can_be_put_right(url):
         assert db.series()["rows"].tolist() == [10] * 4
         db.restore(runs["typo-1.csv"])
         assert db.series()["rows"][0] == 11
+
+
+def test_what_the_second_release_misjudged_comes_right(url):
+    """Release 0.2.0 wrote the sample, and left every row active."""
+    restore("mistakes-0003", url)
+    with perfdb.connect(url) as db:
+        assert db.series()[["kernel_source", "version", "rows", "unusable"]].to_numpy().tolist() == [
+            ["undone", "1", 3, 6],
+            ["seconds", "1", 0, 3],
+            ["versions", "1", 3, 0],
+            ["versions", "2", 0, 3],
+            ["sound", "1", 3, 0],
+        ]
+        assert db.predict(kernel_source="undone", num_heads=16, batch_size=1, isl=32).latency_ms < 0.01
+        layer = {"num_experts": 128, "inter_size": 768, "moe_dtype": "fp8_block", "num_tokens": 1}
+        for engine, rows in (("vllm", 16), ("sglang", 32)):
+            found = db.recommend(op_name="moe", device="H200", framework=engine, **layer)
+            assert found.config["BLOCK_SIZE_M"] == rows
+
+
+def test_series_that_an_earlier_release_kept_apart_by_spelling_become_one(url):
+    """Release 0.1.0 did not normalize Unicode, and stored a device that it did not know by the name given."""
+    respelt = "replace(replace(fields, 'NVIDIA L40S', 'l40s'), 'seconds', '\\uff53ound')"
+    restore("mistakes-0003", url, f"UPDATE series SET fields = {respelt} WHERE id = 2")
+    with perfdb.connect(url) as db:
+        [row] = db.series(kernel_source="sound")[["rows", "unusable"]].to_numpy().tolist()
+        assert row == [3, 3]
+        assert db.import_frame(db.measurements(kernel_source="sound").tail(3)).added == 0
 
 
 @pytest.mark.parametrize("path", sorted(FROZEN.glob("records-*")), ids=lambda path: path.name)

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import cycle
 
 import perfdb
 from tests.store.test_frozen import ROWS, SCHEMAS, restore
@@ -44,7 +45,7 @@ def test_a_read_only_file_or_folder_can_be_read(tmp_path):
             path.chmod(0o644)
             return found
 
-        for name, journal in zip(SCHEMAS, ("WAL", "DELETE", "WAL"), strict=True):
+        for name, journal in zip(SCHEMAS, cycle(("DELETE", "WAL"))):
             path = tmp_path / name / "100% #1.db"
             path.parent.mkdir()
             restore(name, f"sqlite:///{path}")

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import perfdb
 from perfdb.formats.delimited import to_csv
 from perfdb.store import schema
-from perfdb.store.engine import Engine
+from perfdb.store.store import Store
 from tests.support.samples import CONTEXT_CSV, GENERATION_CSV, read_table, sample_rows, wait_until
 
 QUERY = {"op_name": "context_mla", "num_heads": 16, "batch_size": 4, "isl": 3000}
@@ -145,14 +145,14 @@ def test_a_retracted_run_leaves_answers_and_can_return(url, any_db, cli):
 
 
 def test_migrations_build_the_declared_schema(url):
-    with Engine(url).read() as connection:
+    with Store(url)._engine.read() as connection:
         context = MigrationContext.configure(connection)
         assert context.get_current_revision() == schema.REVISION
         assert compare_metadata(context, schema.metadata) == []
 
 
 def test_a_newer_database_is_refused(url):
-    with Engine(url).write() as connection:
+    with Store(url)._engine.write() as connection:
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(perfdb.PerfDBError, match="upgrade perfdb"):
         perfdb.connect(url)

@@ -2,19 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
+from pathlib import PurePath
 from typing import Any
 
 from perfdb.core.bench import Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import Size, parse_text
-from perfdb.core.names import standard
+from perfdb.core.names import match_key, standard
 from perfdb.core.rules import Entry, TableFiles, TableKey
 from perfdb.kernels.moe.config import SCALE_BLOCK, SETTINGS, TILE_SIZES
 
 TOKENS = "num_tokens"
-KEY_NAMES = ("E", "N", "device_name", "dtype", "block_shape", "variant")
+KEY_NAMES = ("E", "N", "device_name", "dtype", "block_shape", "variant", "framework")
+VLLM, SGLANG = "vllm", "sglang"
 SHARES = (("E", "num_experts", "moe_ep_size"), ("N", "inter_size", "moe_tp_size"))
 EXAMPLE = "E=128,N=768,device_name=NVIDIA_H200,dtype=fp8_w8a8,block_shape=[128,128].json"
 PER_CHANNEL, DOWN = ",per_channel_quant=True", "_down"  # the variants: SGLang's alone; the second product's
@@ -38,6 +40,25 @@ _NAME = re.compile(
 )
 # What a browser or a file manager adds to the name of a second copy.
 _COPY_MARK = re.compile(r"( ?\(\d{1,4}\)| (- )?[Cc]opy( \d{1,4})?){1,3}(?=\.json)")
+# The folders of an engine's package, or of its repository; SGLang also has one for each release of Triton.
+_ENGINE_FOLDER = re.compile(r"(?P<vllm>vllm(\b|_))|(?P<sglang>sglang(\b|_)|triton_\d)", re.IGNORECASE)
+
+
+def engine_of(path: str) -> str:
+    """Whose table a file is: the nearest folder that tells says so, or else the spelling of its name."""
+    for folder in PurePath(path).parents:
+        if told := _ENGINE_FOLDER.match(folder.name):
+            return VLLM if told[VLLM] else SGLANG
+    return SGLANG if any(mark in PurePath(path).name for mark in (", ", PER_CHANNEL, DOWN)) else VLLM
+
+
+def tables_for(framework: object, entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """By name, the tables that serve an engine: its own, or else the other's. Any but SGLang is as vLLM."""
+    engine = SGLANG if match_key("framework", str(framework)) == SGLANG else VLLM
+    own, others = defaultdict[str, list[Entry]](list), defaultdict[str, list[Entry]](list)
+    for entry in entries:
+        (own if entry["framework"] == engine else others)[file_name(entry)].append(entry)
+    return {**others, **own}
 
 
 def is_named(name: str) -> bool:
@@ -52,7 +73,7 @@ def key_of(point: Point, device: str) -> TableKey:
         if left_over:
             raise PerfDBError(f"{whole} {point[whole]} does not divide evenly by {split} {point[split]}")
     key = {name: str(size) for name, size in held.items()} | {"device_name": _in_name(device)}
-    return key | _types(point["moe_dtype"])
+    return key | _types(point["moe_dtype"]) | {"framework": VLLM}  # whose kernel perfdb tunes
 
 
 def _in_name(device: str) -> str:
@@ -86,8 +107,9 @@ def config_of(entry: Entry) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if name != TOKENS and name not in KEY_NAMES}
 
 
-def read(name: str, content: Any, device: str | None) -> tuple[str, TableKey, list[dict[str, Any]]] | None:
+def read(path: str, content: Any, device: str | None) -> tuple[str, TableKey, list[dict[str, Any]]] | None:
     """Entries keep their order: of two that are equally near, the engines take the earlier."""
+    name = PurePath(path).name
     configs = content.values() if isinstance(content, dict) else ()
     if not (is_named(name) or any(isinstance(c, dict) and TILE_SIZES[0] in c for c in configs)):
         return None
@@ -95,7 +117,7 @@ def read(name: str, content: Any, device: str | None) -> tuple[str, TableKey, li
         raise PerfDBError("it tunes another backend than the Triton kernel", "unsupported")
     if not (named := _NAME.fullmatch(_COPY_MARK.sub("", name))):
         raise PerfDBError(f"only its name can say what a fused-MoE table is for, as in {EXAMPLE}")
-    key = {part: text for part, text in named.groupdict().items() if text}
+    key = {part: text for part, text in named.groupdict().items() if text} | {"framework": engine_of(path)}
     if "block_shape" in key:
         key["block_shape"] = key["block_shape"].replace(" ", "")
     if device:
@@ -127,13 +149,10 @@ def _entry(tokens: str, config: Any, needed: Sequence[str]) -> dict[str, Any]:
 def write(entries: Sequence[Entry], triton_version: str | None) -> dict[str, Any]:
     """vLLM's files stand at the top of the folder, and SGLang's under configs/triton_X_Y_Z."""
     folder = "configs/triton_" + _release(triton_version).replace(".", "_")
-    tables = defaultdict(list)
-    for entry in entries:
-        if "device_name" not in entry:
-            raise PerfDBError("the engines' folders hold configs of their own kernel; give --framework vllm")
-        tables[file_name(entry)].append(entry)
+    if not all("device_name" in entry for entry in entries):
+        raise PerfDBError("the engines' folders hold configs of their own kernel; give --framework vllm")
     files: dict[str, Any] = {}
-    for name, table in tables.items():
+    for name, table in tables_for(VLLM, entries).items():
         key = table[0]
         if not _NAME.fullmatch(name):
             raise PerfDBError(f"{shown(name)} is no name that an engine looks for")
@@ -143,8 +162,9 @@ def write(entries: Sequence[Entry], triton_version: str | None) -> dict[str, Any
                 {**key, "device_name": "NVIDIA_H200"} if "H200" in key["device_name"].split("_") else key
             )
             files[file_name(as_vllm)] = {str(entry[TOKENS]): config_of(entry) for entry in table}
+    for table in tables_for(SGLANG, entries).values():
         if all("GROUP_SIZE_M" in entry for entry in table):  # vLLM can do without it in some files
-            files[f"{folder}/{file_name(key, ', ')}"] = {str(e[TOKENS]): _for_sglang(e) for e in table}
+            files[f"{folder}/{file_name(table[0], ', ')}"] = {str(e[TOKENS]): _for_sglang(e) for e in table}
     return files
 
 
@@ -157,7 +177,8 @@ def as_launched(entry: Entry) -> dict[str, Any]:
 
 
 def _for_sglang(entry: Entry) -> dict[str, Any]:
-    return {name: value for name, value in as_launched(entry).items() if name not in NOT_FOR_SGLANG}
+    config = config_of(entry) if entry["framework"] == SGLANG else as_launched(entry)
+    return {name: value for name, value in config.items() if name not in NOT_FOR_SGLANG}
 
 
 def _release(triton_version: str | None) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,19 @@ from perfdb.core.bench import Config, Point
 from perfdb.core.devices import Device, bare_name
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.fields import Size, parse_text
-from perfdb.core.names import DEFAULT_DTYPE, standard
+from perfdb.core.names import DEFAULT_DTYPE, match_key, standard
 from perfdb.core.results import Recommendation
 from perfdb.core.rules import Entry, Rule, TableFormat
 from perfdb.kernels.moe.config import SETTINGS, fits, layer_of
-from perfdb.ops.experts.engine_files import FILES, TOKENS, as_launched, config_of, file_name, key_of
+from perfdb.ops.experts.engine_files import (
+    FILES,
+    TOKENS,
+    as_launched,
+    config_of,
+    file_name,
+    key_of,
+    tables_for,
+)
 from perfdb.ops.shared.fields import gpu_of
 
 SEEDS = 6  # of a point; each that the usual configs lack costs a compilation
@@ -35,6 +42,8 @@ def nearest_entry(query: Mapping[str, Any], entries: Sequence[Entry]) -> Recomme
     key = key_of(point, standard("device", parse_text("device", query["device"])))
     if "block_shape" in query:
         key["block_shape"] = _block_shape(query["block_shape"])
+    if "framework" in query:
+        key["framework"] = match_key("framework", parse_text("framework", query["framework"]))
     tables = {name: t for name, t in _tables_like(key, entries).items() if _sizes(t[0]) == _sizes(key)}
     if not tables:
         return None
@@ -46,6 +55,8 @@ def nearest_entry(query: Mapping[str, Any], entries: Sequence[Entry]) -> Recomme
         warnings.append(f"the table's nearest entry is for {entry[TOKENS]} tokens")
     if bare_name(entry["device_name"]) != bare_name(key["device_name"]):
         warnings.append(f"the table is filed as {name}, and an engine may look for {wanted}")
+    if "framework" in query and entry["framework"] != key["framework"]:
+        warnings.append(f"{key['framework']} has no table of this name, so {entry['framework']}'s answers")
     return Recommendation(config_of(entry), "table", warnings, details={"entry": dict(entry), "file": name})
 
 
@@ -86,12 +97,9 @@ def _block_shape(given: object) -> str:
 
 
 def _tables_like(key: Entry, entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """Those of the same types, by name."""
-    tables = defaultdict(list)
-    for entry in entries:
-        if all(entry.get(name) == key.get(name) for name in ("dtype", "block_shape", "variant")):
-            tables[file_name(entry)].append(entry)
-    return tables
+    """Those of the same types that serve the key's engine, by name."""
+    types = ("dtype", "block_shape", "variant")
+    return tables_for(key["framework"], (e for e in entries if all(e.get(n) == key.get(n) for n in types)))
 
 
 def _sizes(key: Entry) -> tuple[int, int]:

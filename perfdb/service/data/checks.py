@@ -6,15 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from perfdb.core.devices import find_device
 from perfdb.core.errors import listing
 from perfdb.core.records import ACTIVE, RETRACTED, SUPERSEDED, UNCONFIRMED, is_plausible
-from perfdb.core.tables import Contents, Part
+from perfdb.core.tables import Part
 from perfdb.model.arrays import Floats, Mask, Rows
 from perfdb.model.latency.repeats import DISAGREEMENT
-from perfdb.model.latency.roofline import beats_roofline
-from perfdb.service.data.standings import Settled, op_and_columns, pooled_shapes
-from perfdb.service.data.units import factor_text
+from perfdb.store.standings import Settled
+from perfdb.store.units import factor_text, pooled_shapes
 from perfdb.store.writer import Arrival
 
 LEAST_SHIFT = 1.05  # separate processes on one GPU differ by 1-2%
@@ -25,8 +23,9 @@ MIN_SHIFTED_SHAPES = 3
 class Findings:
     """Of one file, gathered a series at a time."""
 
-    def __init__(self, contents: Contents, arrival: Arrival) -> None:
-        self._contents, self._arrival = contents, arrival
+    def __init__(self, arrival: Arrival) -> None:
+        self._arrival = arrival
+        self._doubts: list[str] = []
         self._standings: Counter[str] = Counter()
         self._unit_ratios: list[Floats] = []
         self._repeat_ratios = list(map(_repeat_ratios_within, arrival.new_series))
@@ -38,6 +37,7 @@ class Findings:
         is_given = rows.mask_of(holder for holder in rows.holders if holder.run_id in arrival.run_ids)
         self._standings.update(settled.standings[is_given].tolist())
         self._unit_ratios.append(settled.ratios[is_given & (settled.standings == UNCONFIRMED)])
+        self._doubts += [doubt for run_id, doubt in settled.doubts.items() if run_id in arrival.run_ids]
         is_modelled = rows.is_usable & (settled.standings == ACTIVE)
         shapes, latency_ms = rows.shape_of_row[is_modelled], rows.latency_ms[is_modelled]
         self._repeat_ratios.append(_repeat_ratios(shapes, latency_ms, shapes[is_given[is_modelled]]))
@@ -51,13 +51,18 @@ class Findings:
                 "this file was imported before and read differently, so its rows now count twice; "
                 f"`perfdb retract {earlier}` leaves only this reading"
             )
-        if too_fast := sum(map(_rows_beating_roofline, self._contents.parts)):
+        if too_fast := self._arrival.too_fast:
             yield f"{too_fast} rows beat the device's roofline; is latency in milliseconds?"
         if count := self._standings[UNCONFIRMED]:
+            rows, factor = f"{count} row{'s' * (count > 1)}", factor_text(np.concatenate(self._unit_ratios))
+            if self._doubts:
+                cause, cure = f"{rows} may be in another unit: {listing(self._doubts, 3, '; ')}", ""
+            else:
+                cause = f"{rows} contradict{'s' * (count == 1)} stored ones by {factor}"
+                cure = ", or until the earlier run is retracted"
             yield (
-                f"{count} row{'s contradict' if count > 1 else ' contradicts'} stored ones by "
-                f"{factor_text(np.concatenate(self._unit_ratios))}; is latency in milliseconds? Kept, but "
-                f"left out of models until `perfdb confirm {run}`, or until the earlier run is retracted"
+                f"{cause}; is latency in milliseconds? Kept, but left out of models until "
+                f"`perfdb confirm {run}`{cure}"
             )
         ratios = np.concatenate([np.empty(0), *self._repeat_ratios])
         if disagreeing := (ratios > DISAGREEMENT).sum():
@@ -76,16 +81,6 @@ class Findings:
         ):
             if count := self._standings[standing]:
                 yield f"{count} of its rows will stay out of answers, since {cause}"
-
-
-def _rows_beating_roofline(part: Part) -> int:
-    op, columns = op_and_columns(part.series, part.shapes)
-    if op.work is None:
-        return 0
-    latency_ms, device = part.outcomes["latency_ms"].to_numpy(), find_device(part.series.device)
-    is_plausible_ms = is_plausible(latency_ms)
-    too_fast = beats_roofline(np.where(is_plausible_ms, latency_ms, np.inf), op.work(columns), device)
-    return int(too_fast.sum())
 
 
 def _repeat_ratios(shape_of_row: Rows, latency_ms: Floats, given_shapes: Rows) -> Floats:

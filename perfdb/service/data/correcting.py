@@ -9,8 +9,8 @@ from perfdb.core.fields import parse_text
 from perfdb.core.records import ACTIVE, SUPERSEDED, UNCONFIRMED
 from perfdb.core.results import RunReport
 from perfdb.core.tables import TunedTable
-from perfdb.service.data.standings import Settled, settle
 from perfdb.store.runs import Flag
+from perfdb.store.standings import Settled
 from perfdb.store.store import Store
 
 
@@ -28,12 +28,8 @@ def set_flag(store: Store, run: object, flag: Flag, value: bool) -> RunReport:
     counts: Counter[str] = Counter()
     with store.write() as writer:
         tables_before = writer.reader.tuned_tables()
-        is_undone = not value and any(listed[flag] for listed in writer.reader.runs(run_id))
-        checked = [run_id] if is_undone and flag == "confirmed" else []
-        restored = run_id if is_undone and flag == "retracted" else None
-        for series_id, key in writer.set_flag(run_id, flag, value).items():
-            if settled := settle(writer, series_id, key, checked, restored):
-                counts.update(_changes(settled, run_id))
+        for settled in writer.set_flag(run_id, flag, value):
+            counts.update(_changes(settled, run_id))
         tables = writer.reader.tuned_tables()
         [listed] = writer.reader.runs(run_id)
         if flag == "supersedes" and value:
@@ -51,21 +47,24 @@ def _check_can_supersede(run: dict[str, Any]) -> None:
         raise PerfDBError(f"run {shown(run['run'])} is retracted; restore it first")
     if run[UNCONFIRMED]:
         raise PerfDBError(
-            f"{run[UNCONFIRMED]} rows of run {shown(run['run'])} contradict earlier ones by a unit-like "
-            "factor; confirm it first, if they are right"
+            f"{run[UNCONFIRMED]} rows of run {shown(run['run'])} seem to be in another unit; "
+            "confirm it first, if they are right"
         )
 
 
 def _changes(settled: Settled, run_id: str) -> dict[str, int]:
-    rows, was_active, is_active = settled.rows, settled.before == ACTIVE, settled.standings == ACTIVE
-    place = [holder.run_id for holder in rows.holders].index(run_id)
-    is_own, is_earlier = rows.mask_of([rows.holders[place]]), rows.mask_of(rows.holders[:place])
+    rows, was_active, is_active = settled.rows, settled.rows.stored == ACTIVE, settled.standings == ACTIVE
+    own = [holder for holder in rows.holders if holder.run_id == run_id]  # none, in a later version
+    is_own, is_earlier = (
+        rows.mask_of(own),
+        rows.mask_of(rows.holders[: rows.holders.index(own[0]) if own else 0]),
+    )
     masks = {
         "activated": is_active & ~was_active,
         "deactivated": was_active & ~is_active,
         "kept": is_active & is_own,
         "earlier": is_active & rows.is_usable & is_earlier & ~is_own,
-        "others released": is_active & ~is_own & (settled.before == UNCONFIRMED),
+        "others released": is_active & ~is_own & (settled.rows.stored == UNCONFIRMED),
         "others unconfirmed": was_active & ~is_own & (settled.standings == UNCONFIRMED),
     }
     return {name: int(mask.sum()) for name, mask in masks.items()}

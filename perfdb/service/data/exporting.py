@@ -14,7 +14,7 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.filters import filter_series, unmatched_sizes
 from perfdb.store.reader import Reader
 from perfdb.store.row_index import ABSENT, Matches, Numbers, Test
-from perfdb.store.shapes import gained_sizes
+from perfdb.store.rows import gained_sizes
 
 
 class Page(NamedTuple):

@@ -13,8 +13,6 @@ from perfdb.formats.files import read_file
 from perfdb.formats.folders import members
 from perfdb.formats.tuned_tables import table_formats
 from perfdb.service.data.checks import Findings
-from perfdb.service.data.other_versions import OtherVersions
-from perfdb.service.data.standings import settle
 from perfdb.store.store import Store
 from perfdb.store.writer import Writer
 
@@ -107,20 +105,17 @@ def read_paths(
 
 
 def _add(writer: Writer, files: Iterable[Contents], report: ImportReport) -> None:
-    other_versions = OtherVersions(writer.reader)
     in_use: list[TunedTable] | None = None  # before the import
     for contents in files:
         if contents.tuned_tables and in_use is None:
             in_use = writer.reader.tuned_tables()
         arrival = writer.add(contents)
-        findings = Findings(contents, arrival)
-        for series_id, key in arrival.series.items():
-            if settled := settle(writer, series_id, key, checked=arrival.run_ids if arrival.added else ()):
-                findings.add(settled)
+        findings = Findings(arrival)
+        for settled in writer.settle_arrival(arrival):
+            findings.add(settled)
         report.added += arrival.added
         report.already_stored += arrival.already_stored
-        found = [*findings.warnings(), *other_versions.warnings(arrival.new_series)]
-        report.warnings += [*contents.warnings, *(f"{contents.name}: {text}" for text in found)]
+        report.warnings += [*contents.warnings, *(f"{contents.name}: {text}" for text in findings.warnings())]
         report.runs += [run_id for run_id in arrival.run_ids if run_id not in report.runs]
     if in_use:
         report.warnings += _replacement_warnings(in_use, writer.reader.tuned_tables())

@@ -10,8 +10,7 @@ import pandas as pd
 
 from perfdb.core.records import OK, UNCONFIRMED
 from perfdb.model.arrays import Rows
-from perfdb.store.rows import StoredPart
-from perfdb.store.shapes import decode_shapes
+from perfdb.store.rows import StoredPart, decode_shapes
 
 DETAIL_COLUMNS = ("status", "is_trial", "config", "details", "run")
 

@@ -7,6 +7,7 @@ from typing import Any
 from perfdb.core.bench import Point, no_config
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.names import match_key
 from perfdb.core.op import Op
 from perfdb.core.records import to_json
 from perfdb.core.results import ConfigTable
@@ -25,12 +26,12 @@ Table = dict[int, dict[str, Any]]  # entries, by the size that an engine looks u
 def file_table(
     recommender: Recommender, snapshot: Snapshot, op: Op, files: TableFiles, query: Mapping[str, Any]
 ) -> ConfigTable:
-    """Each entry holds its file's key."""
+    """Each entry holds its file's key. A name has each engine's table, or only that of the one asked for."""
     device, warnings = query["device"], []
-    tables: dict[str, Table] = defaultdict(dict)
+    tables: dict[str, dict[str, Table]] = defaultdict(lambda: defaultdict(dict))  # by name, and by engine
     for entry in snapshot.tuned_entries(op.name, device):
         if files.fits(entry, query):
-            tables[files.name_of(entry)].setdefault(entry[files.lookup_size], dict(entry))
+            tables[files.name_of(entry)][entry["framework"]].setdefault(entry[files.lookup_size], dict(entry))
     by_name: dict[str, dict[str, list[tuple[TunedSeries, Point]]]] = defaultdict(lambda: defaultdict(list))
     for series, point in _tuned_points(recommender, snapshot, op, query):
         rest = to_json({name: value for name, value in point.items() if name != files.lookup_size})
@@ -39,9 +40,13 @@ def file_table(
         *others, (taken, points) = layers.items()
         if others:
             warnings.append(f"several tuned shapes share {name}; it holds {taken}, unless you name another")
-        warnings += _add_winners(tables[name], op, files, points)
-        tables[name] = dict(sorted(tables[name].items()))
-    entries = [entry for name in sorted(tables) for entry in tables[name].values()]
+        own_engine = files.key_of(points[0][1], device)["framework"]
+        for engine in list(tables[name]) or [own_engine]:
+            warnings += _add_winners(tables[name][engine], engine, op, files, points)
+            tables[name][engine] = dict(sorted(tables[name][engine].items()))
+    asked = match_key("framework", str(query.get("framework", "")))
+    kept = [[each[asked]] if asked in each else each.values() for _, each in sorted(tables.items())]
+    entries = [entry for namesakes in kept for table in namesakes for entry in table.values()]
     if not entries:
         raise PerfDBError(f"{shown(device)} has no such tuned table of {op.name}, nor trials", "not_found")
     return ConfigTable(op.name, device, entries, list(dict.fromkeys(warnings)))
@@ -67,12 +72,12 @@ def _tuned_points(
 
 
 def _add_winners(
-    table: Table, op: Op, files: TableFiles, points: Sequence[tuple[TunedSeries, Point]]
+    table: Table, engine: str, op: Op, files: TableFiles, points: Sequence[tuple[TunedSeries, Point]]
 ) -> list[str]:
     """An engine takes the nearest entry however far it is, so sizes that none is near get its default."""
     size, (first, layer), warnings = files.lookup_size, points[0], []
     device = first.series.key.device
-    key = files.key_of(layer, device)
+    key = files.key_of(layer, device) | {"framework": engine}
     for series, point in points:
         if found := series.winner(point):
             table[point[size]] = key | {size: point[size]} | found.config

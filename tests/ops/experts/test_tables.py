@@ -123,6 +123,31 @@ def test_of_a_folder_s_namesakes_the_outermost_counts_and_then_the_newest(db, tm
         assert db.recommend(**QUERY, num_tokens=1).config == each
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_engines_tables_of_one_name_are_both_kept(any_db, url, cli, tmp_path, order):
+    for_sglang = f"configs/triton_3_6_0/{NAME}"
+    files = [(f"vllm/fused_moe/configs/{NAME}", THIN), (f"sglang/srt/{for_sglang}", WIDE)]
+    for name, each in files[::order]:
+        assert put(any_db, name, {"1": each}).warnings == []
+    for framework, expected in ((None, THIN), ("vLLM", THIN), ("SGLang", WIDE)):
+        found = any_db.recommend(**QUERY, framework=framework, num_tokens=1)
+        assert (found.config, found.warnings) == (expected, [])
+    flags = ("--device=H200", "--triton-version=3.6.0")
+    assert exported(cli, url, tmp_path / "out", *flags) == {NAME: {"1": THIN}, for_sglang: {"1": WIDE}}
+    assert any_db.import_file(tmp_path / "out").added == 0
+    [entry] = any_db.export_configs(op_name="moe", device="H200", framework="sglang").entries
+    assert entry.items() >= WIDE.items()
+    put_trials(any_db, {4: MIDDLE})
+    tuned = exported(cli, url, tmp_path / "tuned", *flags)
+    assert [[tuned[name][n] for n in "14"] for name in (NAME, for_sglang)] == [[THIN, MIDDLE], [WIDE, MIDDLE]]
+
+
+def test_an_engine_without_a_table_is_told_that_it_gets_the_other_s(db):
+    put(db, NAME)
+    found = db.recommend(**QUERY, framework="sglang", num_tokens=1)
+    assert (found.config, found.warnings) == (THIN, ["sglang has no table of this name, so vllm's answers"])
+
+
 def test_a_wheel_gives_its_tables_and_nothing_else(db, tmp_path):
     with zipfile.ZipFile(tmp_path / "engine.whl", "w") as wheel:
         wheel.writestr(f"engine/configs/{NAME}", json.dumps(TABLE))

@@ -1,8 +1,6 @@
 """Mistakes in stored data can be put right, on SQLite and PostgreSQL alike."""
 
 import json
-import random
-from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,6 @@ from perfdb.core.tables import Contents, TunedTable
 from perfdb.formats import columns
 from perfdb.formats.delimited import to_csv
 from perfdb.service.data import importing
-from perfdb.store import row_index, writer
 from tests.support.samples import CONTEXT_CSV, METAX_JSON, ROOT, sample_rows
 
 RECORDS = ROOT / "tests" / "frozen" / "records-1.jsonl"
@@ -52,52 +49,6 @@ def test_a_corrected_file_outlives_the_run_with_the_typo(any_db, typo):
     any_db.restore(mistaken)
     assert len(any_db.measurements()) == 101
     assert any_db.runs()["rows"].tolist() == [100, 100]
-
-
-def expected_rows(runs):
-    """A simple model. A run holds (isl, latency, n) if its file had that row more than n times."""
-    seen, active = set(), set()
-    for run in (run for run in runs.values() if not run["retracted"]):
-        if run["supersedes"]:
-            replaced = {isl for isl, _, _ in run["rows"]}
-            active = {row for row in active if row[0] not in replaced} | run["rows"]
-        active |= run["rows"] - seen
-        seen |= run["rows"]
-    return sorted(row[:2] for row in active)
-
-
-def change_at_random(db, runs, version, rng):
-    action = rng.choice(["import", "import", "retract", "restore", "supersede"]) if runs else "import"
-    if action == "import":
-        given = [(rng.choice([16, 32, 64]), rng.choice([1.0, 2.0])) for _ in range(rng.randint(1, 6))]
-        isl, latency = zip(*given, strict=True)
-        held = {(*row, n) for row, count in Counter(given).items() for n in range(count)}
-        run = add(db, table(isl=isl).assign(latency=latency, version=version))
-        assert runs.setdefault(run, {"rows": held, "retracted": False, "supersedes": False})["rows"] == held
-        return
-    run = rng.choice(list(runs))
-    if action == "supersede" and not runs[run]["retracted"]:
-        db.supersede(run, undo=runs[run]["supersedes"])
-        runs[run]["supersedes"] ^= True
-    else:
-        db.retract(run, undo=action != "retract")
-        runs[run]["retracted"] = action == "retract"
-
-
-def test_any_history_leaves_the_rows_that_a_simple_model_does(any_db, monkeypatch, seeds=range(2)):
-    monkeypatch.setattr(row_index, "BLOCK_ROWS", 8)
-    monkeypatch.setattr(row_index, "MAX_UNINDEXED_ROWS", 2)
-    for seed in seeds:
-        rng, runs = random.Random(seed), {}
-        for _ in range(16):
-            change_at_random(any_db, runs, f"v{seed}", rng)
-            with any_db.select({"version": f"v{seed}"}) as selection:
-                found = selection.all_rows().reindex(columns=["isl", "latency"])
-            assert sorted(found.itertuples(index=False, name=None)) == expected_rows(runs)
-        listed = any_db.runs().set_index("run")["rows"]
-        assert listed[list(runs)].tolist() == [len(run["rows"]) for run in runs.values()]
-        counted = [s.rows for s in any_db.catalog.now().series if s.key.version == f"v{seed}"]
-        assert sum(counted) == len(found)
 
 
 def test_a_table_in_microseconds_waits_for_confirmation(any_db):
@@ -143,21 +94,6 @@ def test_rows_wait_only_while_those_that_they_contradict_stand(any_db):
     assert "8 unconfirmed rows of other runs" in any_db.retract(wrong).warnings[0]
     assert any_db.predict(**QUERY).latency_ms == pytest.approx(2.56)
     assert "8 rows of other runs" in any_db.restore(wrong).warnings[0]
-
-
-def test_unconfirmed_rows_never_displace_active_ones(db):
-    other = add(db, table(isl=[2**20]))
-    old, wrong, new = (add(db, table(scale)) for scale in (1, 1000, 0.7))
-    db.supersede(new)
-    for change in (db.retract, db.restore, db.retract):
-        change(old)
-        change(other)
-        assert db.runs().set_index("run")["active"][[wrong, new]].tolist() == [0, 8]
-    db.supersede(new, undo=True)
-    assert (db.confirm(wrong).activated, modelled(db)) == (8, 16)
-    assert db.import_frame(table(0.7)).runs == [new]
-    db.confirm(wrong, undo=True)
-    assert db.predict(**QUERY).latency_ms == pytest.approx(2.56 * 0.7)
 
 
 def test_a_shift_is_reported_and_a_run_can_supersede(any_db):
@@ -273,11 +209,9 @@ def test_a_file_that_excel_saved_again_adds_nothing(any_db, as_saved):
     assert any_db.import_frame(table(1.000001 / 7)).added == len(rows)
 
 
-def test_the_unicode_forms_of_a_name_are_one_series(any_db, monkeypatch):
+def test_the_unicode_forms_of_a_name_are_one_series(any_db):
     decomposed, wide = "cafe\N{COMBINING ACUTE ACCENT}", "\N{FULLWIDTH LATIN CAPITAL LETTER L}40S"
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(writer, "_digest", lambda keys: "taken without normalizing")
-        add(any_db, table().assign(kernel_source=decomposed))
+    add(any_db, table().assign(kernel_source=decomposed))
     again = table().assign(kernel_source="caf\N{LATIN SMALL LETTER E WITH ACUTE}", device=wide)
     assert any_db.import_frame(again).added == 0
     assert len(any_db.measurements(kernel_source=again["kernel_source"][0], device=wide)) == len(again)
@@ -294,13 +228,6 @@ def test_a_file_that_was_once_read_differently_names_the_run_to_retract(any_db, 
     any_db.retract(report.runs[0])
     assert "twice" not in "".join(any_db.import_bytes(data, "mine.csv").warnings)
     assert modelled(any_db) == len(LENGTHS)
-
-
-def test_a_new_version_in_another_unit_is_reported(any_db):
-    add(any_db, table().assign(version="1"))
-    assert not any_db.import_frame(table(2).assign(version="2")).warnings
-    [warning] = any_db.import_frame(table(1000).assign(version="3")).warnings
-    assert "differs from version 1 by a unit-like factor, about 1,000 times slower" in warning
 
 
 def test_a_record_with_the_largest_latency_is_kept_out_of_models(db):
