@@ -44,6 +44,11 @@ class Tiling(NamedTuple):
     steps: Any  # that a tile takes one after another
 
 
+def blocks(size: Any, block: float) -> Any:
+    """Count the blocks that hold `size`: never under one, but without the steps of rounding up."""
+    return (1 + (size / block) ** 4) ** 0.25
+
+
 @dataclass(frozen=True)
 class Constraint:
     holds: Callable[[Columns], Any]

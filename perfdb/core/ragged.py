@@ -38,6 +38,16 @@ def without_empty_spread(shape: Mapping[str, int]) -> dict[str, int]:
     return {name: size for name, size in shape.items() if size or name not in SPREAD_NAMES}
 
 
+def pairs_within(tokens: Any, most_keys: Any) -> Any:
+    """Count the query-key pairs of causal attention among a sequence's first `tokens`."""
+    seen = np.minimum(tokens, most_keys)
+    return seen * (seen + 1) / 2 + (tokens - seen) * seen
+
+
+def new_pairs(new: Any, cached: Any, most_keys: Any = np.inf) -> Any:
+    return pairs_within(cached + new, most_keys) - pairs_within(cached, most_keys)
+
+
 def is_ragged(shape: Mapping[str, Any]) -> Any:
     """Of one shape, or of each of many; and of any op's."""
     return shape.get(MAX_KV_LEN.name, 0) > 0
@@ -155,14 +165,7 @@ class Ragged:
     def _mean_keys(self, isl: Any, step: Any, others: Mapping[str, Any]) -> Any:
         """The keys that a query of one sequence sees, on average."""
         limit = self._limit(others)
-
-        def pairs_before(tokens: Any) -> Any:
-            seen = np.minimum(tokens, limit)
-            return seen * (seen + 1) / 2 + (tokens - seen) * seen
-
-        if self.is_context:
-            return (pairs_before(step + isl) - pairs_before(step)) / isl
-        return np.minimum(isl + step, limit)
+        return new_pairs(isl, step, limit) / isl if self.is_context else np.minimum(isl + step, limit)
 
     def _score_tiles(self, isl: Any, step: Any, others: Mapping[str, Any]) -> Any:
         """Of one sequence. Each block of its queries sees a tile of keys more than the one before."""

@@ -43,7 +43,7 @@ _EXPONENTS = {
     **dict.fromkeys(("ns", "nsec", "nanos", "nanoseconds"), -6),
 }
 _WITH_UNIT = re.compile(rf"latency[\W_]*(?:in_)?({'|'.join(_EXPONENTS)})[\W_]*")
-AGREEMENT = 0.01  # between columns that give one latency in two units, each rounded
+UNIT_AGREEMENT = 0.01  # between columns that give one latency in two units, each rounded
 
 
 def is_result(column: str) -> bool:
@@ -201,7 +201,7 @@ def with_latency(frame: pd.DataFrame, source: Source) -> pd.DataFrame:
         return frame
     latency_ms = _milliseconds(frame[names[0]], source)
     for other in names[1:]:
-        agree = np.isclose(latency_ms, _milliseconds(frame[other], source), AGREEMENT, 0, equal_nan=True)
+        agree = np.isclose(latency_ms, _milliseconds(frame[other], source), UNIT_AGREEMENT, 0, equal_nan=True)
         cells.refuse_first(frame[other], ~agree, f"the same time as {names[0]}; keep one of the two", source)
     return frame.drop(columns=names[1:]).rename(columns={names[0]: "latency"}).assign(latency=latency_ms)
 

@@ -8,7 +8,10 @@ from perfdb.core.fields import Label, Size
 from perfdb.core.op import Columns, Op, Work
 from perfdb.ops.shared.fields import element_bytes
 
-SIZES = (Size("num_gpus", "Devices that take part"), Size("message_size", "Elements in the message"))
+COLLECTIVE_SIZES = (
+    Size("num_gpus", "Devices that take part"),
+    Size("message_size", "Elements in the message"),
+)
 LIBRARY_OPS = {
     "all_reduce": "Every device gets the sum of all messages",
     "all_gather": "Every device gets every share of a message",
@@ -65,7 +68,7 @@ OPS = (
             name=name,
             doc=doc,
             aliases=("nccl", "oneccl"),
-            fields=(Label("nccl_dtype", "Type of the elements"), *SIZES),
+            fields=(Label("nccl_dtype", "Type of the elements"), *COLLECTIVE_SIZES),
             work=partial(collective_work, "nccl_dtype"),
             peers=itemgetter("num_gpus"),
         )
@@ -77,7 +80,7 @@ OPS = (
         filed_as=("all_reduce",),
         fields=(
             Label("allreduce_dtype", "Type of the elements"),
-            *SIZES,
+            *COLLECTIVE_SIZES,
             Label("backend", "The engine and how it launched, such as vllm_graph", required=False),
         ),
         work=partial(collective_work, "allreduce_dtype"),

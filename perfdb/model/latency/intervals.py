@@ -30,7 +30,7 @@ HALF_WIDTH_ABOVE, HALF_WIDTH_BELOW = 0.09, 0.05  # an octave past the measured r
 # Local scales come from bins along each feature, each shrunk towards 1 by a prior of so many rows.
 BINS, PRIOR_BIN_ROWS = 8, 40
 WINSORISED_QUANTILE = 0.93
-PROBES = 400
+PROBES = 400  # nodes whose deviation is solved for; those of the rest are regressed on their distances
 NEAREST_TOLERANCE = 0.3  # of the distance; an approximate search is several times quicker
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from perfdb.core.bench import Point
-from perfdb.ops.shared.fields import grid, powers_of_two, scattered, up_to_tokens
+from perfdb.ops.shared.batches import scattered
+from perfdb.ops.shared.fields import grid, powers_of_two, up_to_tokens
 
 
 def default_sweep() -> Iterator[Point]:

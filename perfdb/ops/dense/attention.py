@@ -4,11 +4,10 @@ from functools import partial
 from typing import Any
 
 from perfdb.core.fields import Label, Size
-from perfdb.core.op import Columns, Op, Tiling, Work
+from perfdb.core.op import Columns, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
 from perfdb.ops.dense import sweeps
 from perfdb.ops.shared.benches import ATTENTION_ARGUMENTS, ATTENTION_REFERENCE, DENSE, SDPA, sampled_bench
-from perfdb.ops.shared.counting import blocks
 from perfdb.ops.shared.fields import (
     BATCH_SIZE,
     HEAD_DIM,

@@ -1,10 +1,9 @@
 """A dense layer: m tokens of width k, times an n by k weight matrix."""
 
 from perfdb.core.fields import Label, Size
-from perfdb.core.op import Columns, Op, Tiling, Work
+from perfdb.core.op import Columns, Op, Tiling, Work, blocks
 from perfdb.ops.dense import sweeps
 from perfdb.ops.shared.benches import DENSE, sampled_bench, torch_implementation
-from perfdb.ops.shared.counting import blocks
 from perfdb.ops.shared.fields import element_bytes, grid
 
 LINEAR = torch_implementation("linear", DENSE, "prepare_gemm")

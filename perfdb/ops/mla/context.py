@@ -6,22 +6,13 @@ from typing import Any
 
 from perfdb.core.bench import Config, Implementation, Lazy, Point
 from perfdb.core.devices import Device
-from perfdb.core.op import Columns, Op, Tiling, Work
+from perfdb.core.op import Columns, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
 from perfdb.kernels.mla import prefill_config
-from perfdb.ops.mla import prefill_pair_steps, prefill_steps
-from perfdb.ops.shared.batches import prefills
+from perfdb.ops.mla import prefill_steps
+from perfdb.ops.shared.batches import prefills, scattered
 from perfdb.ops.shared.benches import ATTENTION_ARGUMENTS, ATTENTION_REFERENCE, SDPA, deployed, sampled_bench
-from perfdb.ops.shared.counting import blocks
-from perfdb.ops.shared.fields import (
-    MLA_FIELDS,
-    element_bytes,
-    gpu_of,
-    grid,
-    powers_of_two,
-    scattered,
-    up_to_tokens,
-)
+from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, gpu_of, grid, powers_of_two, up_to_tokens
 
 HEADS = (8, 16, 24, 32, 48, 64, 96, 128)
 MOST_CACHED = 2**17  # tokens of a sweep's batch; at 128 heads their keys and values take 10 GiB
@@ -95,7 +86,7 @@ TRITON = Implementation(
     prepare=Lazy(f"{KERNEL}_bench:prepare_triton"),
     default_config=default_config,
     configs=configs,
-    steps=(("1", prefill_pair_steps.steps), ("2", prefill_steps.steps)),
+    steps=(("1", prefill_steps.revision_1_steps), ("2", prefill_steps.steps)),
     sources=(KERNEL, *(f"{KERNEL}_{part}" for part in KERNEL_PARTS)),
 )
 FA3 = deployed("fa3", "flash_attn_func", "fa3")

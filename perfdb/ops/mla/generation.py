@@ -6,23 +6,15 @@ from typing import Any
 
 from perfdb.core.bench import Bench, Lazy, Point
 from perfdb.core.fields import Size
-from perfdb.core.op import Columns, Constraint, Op, Tiling, Work
+from perfdb.core.op import Columns, Constraint, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
 from perfdb.ops.mla import decode_table
 from perfdb.ops.mla.engine_splits import SGLANG, VLLM, longest_kv_len
 from perfdb.ops.mla.latent import triton_implementation
-from perfdb.ops.shared.batches import decodes
+from perfdb.ops.shared.batches import decodes, scattered
 from perfdb.ops.shared.benches import TOLERANCE, deployed, plain_implementation
-from perfdb.ops.shared.counting import blocks
-from perfdb.ops.shared.fields import (
-    MLA_FIELDS,
-    element_bytes,
-    grid,
-    powers_of_two,
-    scattered,
-    up_to_tokens,
-)
+from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, grid, powers_of_two, up_to_tokens
 
 PAGE_SIZE = Size("page_size", "Tokens a page of the cache", default=64, in_source=False)
 QUERY_LEN = Size("query_len", "Query tokens a sequence; they end the KV length", default=1, in_source=False)

@@ -1,5 +1,7 @@
 """These ops hold the projections around MLA: whole layers, and decode's two products for each head."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from perfdb.core.fields import Label, Size
@@ -78,34 +80,10 @@ def generation_axes(shape: Columns) -> dict[str, Any]:
     return {name: shape[name] for name in ("num_heads", "batch_size")} | {"kv_len": generation.kv_len(shape)}
 
 
-def _context(name: str, doc: str, *filed_as: str) -> Op:
-    return Op(
-        name,
-        doc,
-        FIELDS,
-        filed_as=filed_as,
-        ragged=Ragged(is_context=True),
-        axes=context.axes,
-        work=context_work,
-        tiling=context.tiling,
-        costs=context.costs,
-    )
-
-
-def _generation(name: str, doc: str, *filed_as: str) -> Op:
-    return Op(
-        name,
-        doc,
-        FIELDS,
-        filed_as=filed_as,
-        ragged=Ragged(is_context=False),
-        axes=generation_axes,
-        work=generation_work,
-        tiling=generation.tiling,
-        costs=generation.costs,
-    )
-
-
+_prefill = partial(Op, fields=FIELDS, ragged=Ragged(is_context=True), axes=context.axes)
+_decode = partial(Op, fields=FIELDS, ragged=Ragged(is_context=False), axes=generation_axes)
+_context = partial(_prefill, work=context_work, tiling=context.tiling, costs=context.costs)
+_generation = partial(_decode, work=generation_work, tiling=generation.tiling, costs=generation.costs)
 OPS = (
     Op(
         "mla_gen_pre",
@@ -123,6 +101,49 @@ OPS = (
     ),
     _context("mla_context_module", "MLA prefill with its projections"),
     _generation("mla_generation_module", "MLA decode with its projections"),
-    _context("wideep_context_mla", "The same prefill under wide expert parallelism", "mla_context"),
-    _generation("wideep_generation_mla", "The same decode under wide expert parallelism", "mla_generation"),
+    _context(
+        "wideep_context_mla", "The same prefill under wide expert parallelism", filed_as=("mla_context",)
+    ),
+    _generation(
+        "wideep_generation_mla", "The same decode under wide expert parallelism", filed_as=("mla_generation",)
+    ),
 )
+
+
+def _sparse_prefill_costs(shape: Columns) -> tuple[Any, ...]:
+    """Norms and copies for each token and head, and picking a token's keys among all the earlier ones."""
+    tokens = shape["batch_size"] * shape["isl"]
+    return (
+        tokens,
+        tokens * shape["num_heads"],
+        tokens * (shape["step"] + shape["isl"] / 2),
+        shape["batch_size"],
+    )
+
+
+def _sparse_decode_costs(shape: Columns) -> tuple[Any, ...]:
+    batch, length = shape["batch_size"], shape["isl"] + shape["step"]
+    return batch, batch * shape["num_heads"], batch * length, length
+
+
+def sparse_layer_ops(
+    pattern: str, doc: str, work: Callable[[Columns], Work], *more_sizes: Size
+) -> tuple[Op, Op]:
+    """Declare a sparse layer's two ops. `pattern` has {} for the phase. `work` is that of a prefill."""
+
+    def decode_work(shape: Columns) -> Work:
+        return work({**shape, "isl": 1, "step": shape["isl"] + shape["step"] - 1})
+
+    shared: dict[str, Any] = {"fields": (*FIELDS, *more_sizes), "shares_name": True}
+    return (
+        _prefill(
+            pattern.format("context"), f"Prefill of {doc}", work=work, costs=_sparse_prefill_costs, **shared
+        ),
+        _decode(
+            pattern.format("generation"),
+            f"Decode of {doc}",
+            work=decode_work,
+            costs=_sparse_decode_costs,
+            **shared,
+        ),
+    )

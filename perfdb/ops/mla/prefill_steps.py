@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perfdb.core.devices import Device
-from perfdb.core.op import Columns
+from perfdb.core.op import Columns, blocks
 from perfdb.kernels.mla.prefill_config import HOPPER
-from perfdb.ops.shared.counting import blocks
 
 TOKEN_BYTES = 2 * (192 + 128)  # of one head's key and value; likewise its query and output
+BLOCK = 128  # queries, and keys, of revision 1
+# Its costs in microseconds, fitted to its sweep on an H100. Only their ratios matter.
+LAUNCH_US, TILE_US, BLOCK_US, MEMORY_US_A_MB = 6.0, 2.0, 2.7, 0.33
+IDLE_GAIN = 0.27  # of the time that idle SMs leave, the share that the busy ones gain
+OVERLAP = 2.7  # the power of the soft maximum of computing and reading
 
 
 class Costs(NamedTuple):
@@ -66,3 +70,31 @@ def _total_us(costs: Costs, shape: Columns, count: Any, first_tiles: Any, filled
     tokens = shape["batch_size"] * (2 * shape["isl"] + shape["step"])
     reading = tokens * shape["num_heads"] * TOKEN_BYTES / 1e6 * costs.us_a_mb
     return costs.launch_us + (computing**costs.overlap + reading**costs.overlap) ** (1 / costs.overlap)
+
+
+def revision_1_steps(device: Device, shape: Columns) -> Any:
+    """Users' databases may hold rows of revision 1, which gave each program a pair of query blocks."""
+    if device.sm_version != 90 or not device.sm_count:
+        return 1.0
+    heads, prefix = shape["batch_size"] * shape["num_heads"], shape["step"] / BLOCK
+    reading = heads * (2 * shape["isl"] + shape["step"]) * 640e-6 * MEMORY_US_A_MB
+
+    def total_us(computing: Any) -> Any:
+        return LAUNCH_US + (computing**OVERLAP + reading**OVERLAP) ** (1 / OVERLAP)
+
+    def pair_us(count: Any) -> Any:
+        """Of two query blocks from opposite ends of a sequence of `count`."""
+        return (count + 1 + 2 * prefix) * TILE_US + 2 * BLOCK_US
+
+    count = np.ceil(shape["isl"] / BLOCK)
+    pairs = np.ceil(count / 2)
+    filled = heads * pairs / device.sm_count
+    waves = np.ceil(filled)
+    # An odd count leaves a half pair, which programs share out unless the same ones always get it.
+    halves = (waves - 1) * (count % 2) * (device.sm_count % pairs != 0) / pairs
+    paired = pair_us(count) * (waves - IDLE_GAIN * (waves - filled + halves)) / (1 + (count == 1))
+    idle = 1 - np.minimum(heads * count / device.sm_count, 1)
+    alone = ((count + prefix) * TILE_US + BLOCK_US) * (1 - IDLE_GAIN * idle)
+    even = blocks(shape["isl"], BLOCK)
+    smooth = blocks(heads * even / 2, device.sm_count) * pair_us(even)
+    return total_us(np.where(heads * count > device.sm_count, paired, alone)) / total_us(smooth)

@@ -9,12 +9,11 @@ import numpy as np
 from perfdb.core.bench import Point
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Op, Work
-from perfdb.core.ragged import Ragged
+from perfdb.core.ragged import Ragged, new_pairs
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
 from perfdb.ops.mla.latent import triton_implementation
 from perfdb.ops.shared.batches import decodes, prefills
 from perfdb.ops.shared.benches import deployed, plain_implementation, sampled_bench
-from perfdb.ops.shared.counting import new_pairs
 from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, grid
 
 TOPK = Size("topk", "Keys that a query lists", default=2048, in_source=False)

@@ -23,8 +23,9 @@ from perfdb.kernels.qsa.dimensions import (
     routes_for,
 )
 from perfdb.ops.qsa import rule
+from perfdb.ops.shared.batches import scattered
 from perfdb.ops.shared.benches import triton_bench
-from perfdb.ops.shared.fields import ISL, STEP, grid, powers_of_two, scattered
+from perfdb.ops.shared.fields import ISL, STEP, grid, powers_of_two
 
 KEPT_TOKENS = KEPT_BLOCKS * BLOCK
 KV_BYTES = 2 * KV_HEADS * HEAD_DIM * 2  # per token, in 16 bits

@@ -1,4 +1,4 @@
-"""Endless random ragged batches of the kinds that servers make, for sweeps."""
+"""Sweeps draw endless random shapes here, and ragged batches of the kinds that servers make."""
 
 import math
 import random
@@ -45,6 +45,14 @@ class Draws:
 
     def _normal(self) -> float:
         return NormalDist().inv_cdf(self.uniform(1e-9, 1 - 1e-9))
+
+
+def scattered(seed: int, heads: Sequence[int], **ranges: tuple[int, int]) -> Iterator[Point]:
+    """These shapes show the steps that a grid of powers of two hides."""
+    draws = Draws(seed)
+    while True:
+        sizes = {name: draws.size(*bounds) for name, bounds in ranges.items()}
+        yield {"num_heads": draws.choice(heads), **sizes}
 
 
 def decodes(seed: int, heads: Sequence[Point], most_tokens: int) -> Iterator[Point]:

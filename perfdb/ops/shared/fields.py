@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from typing import Any
 
@@ -39,16 +38,6 @@ def grid(**choices: Iterable[Any]) -> Iterator[Point]:
     """Every combination, the last field varying fastest."""
     for values in itertools.product(*choices.values()):
         yield dict(zip(choices, values, strict=True))
-
-
-def scattered(seed: int, heads: Sequence[int], **ranges: tuple[int, int]) -> Iterator[Point]:
-    """Endless random shapes, even in log space. They show the steps that a grid of powers of two hides."""
-    draw = random.Random(seed).random  # the one method whose stream Python keeps the same
-    while True:
-        sizes = {
-            name: round(low * math.exp(draw() * math.log(high / low))) for name, (low, high) in ranges.items()
-        }
-        yield {"num_heads": heads[int(draw() * len(heads))], **sizes}
 
 
 def up_to_tokens(most: int, points: Iterable[Point], count: int | None = None) -> Iterator[Point]:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from perfdb.core.op import Columns, Work
-from perfdb.ops.mla.modules import with_projections
-from perfdb.ops.shared.counting import new_pairs
+from perfdb.core.ragged import new_pairs
+from perfdb.ops.mla.modules import sparse_layer_ops, with_projections
 from perfdb.ops.shared.fields import element_bytes
-from perfdb.ops.sparse_layers.layer_ops import layer_ops
 
 
 class BlockwiseWidths(NamedTuple):
@@ -44,4 +43,4 @@ def work(shape: Columns) -> Work:
     )
 
 
-OPS = layer_ops("msa_{}_module", "a layer of MiniMax sparse attention", work)
+OPS = sparse_layer_ops("msa_{}_module", "a layer of MiniMax sparse attention", work)

@@ -7,10 +7,9 @@ import numpy as np
 
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Work
-from perfdb.ops.mla.modules import with_projections
-from perfdb.ops.shared.counting import new_pairs
+from perfdb.core.ragged import new_pairs
+from perfdb.ops.mla.modules import sparse_layer_ops, with_projections
 from perfdb.ops.sparse_layers.indexed import Indexer
-from perfdb.ops.sparse_layers.layer_ops import layer_ops
 
 INDEXED_RATIO, DENSE_RATIO = 4, 128
 SCALES_BYTES = 8
@@ -66,8 +65,10 @@ def work(ratio: int, shape: Columns) -> Work:
 
 RATIO = Size("compress_ratio", "Tokens that a cached entry stands for", minimum=0)
 OPS = (
-    *layer_ops("dsv4_csa_{}_module", "DeepSeek-V4's indexed layer", partial(work, INDEXED_RATIO), RATIO),
-    *layer_ops(
+    *sparse_layer_ops(
+        "dsv4_csa_{}_module", "DeepSeek-V4's indexed layer", partial(work, INDEXED_RATIO), RATIO
+    ),
+    *sparse_layer_ops(
         "dsv4_hca_{}_module", "DeepSeek-V4's heavily compressed layer", partial(work, DENSE_RATIO), RATIO
     ),
 )

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from perfdb.core.op import Columns, Work
-from perfdb.ops.mla.modules import DEEPSEEK, MlaWidths, with_projections
-from perfdb.ops.shared.counting import new_pairs
+from perfdb.core.ragged import new_pairs
+from perfdb.ops.mla.modules import DEEPSEEK, MlaWidths, sparse_layer_ops, with_projections
 from perfdb.ops.shared.fields import element_bytes
-from perfdb.ops.sparse_layers.layer_ops import layer_ops
 
 SCALE_BYTES = 4
 
@@ -56,6 +55,8 @@ def work(runs_indexer: bool, shape: Columns) -> Work:
 
 
 OPS = (
-    *layer_ops("dsa_{}_module", "a layer of DeepSeek sparse attention", partial(work, True)),
-    *layer_ops("dsa_{}_module_skip_indexer", "such a layer that reuses top tokens", partial(work, False)),
+    *sparse_layer_ops("dsa_{}_module", "a layer of DeepSeek sparse attention", partial(work, True)),
+    *sparse_layer_ops(
+        "dsa_{}_module_skip_indexer", "such a layer that reuses top tokens", partial(work, False)
+    ),
 )

@@ -24,8 +24,15 @@ from perfdb.service.borrowing.lenders import (
 from perfdb.service.capacity.devices import described_device, device_of
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.resolve import Choice, matching, narrow, series_of_op, values_of, with_defaults
-from perfdb.service.query.strays import passed_over
+from perfdb.service.query.resolve import (
+    Choice,
+    matching,
+    narrow,
+    passed_over,
+    series_of_op,
+    values_of,
+    with_defaults,
+)
 
 CACHED_TRANSFERS = 256
 Fields = tuple[tuple[str, str], ...]

@@ -25,8 +25,7 @@ from perfdb.service.query.answers import Answers, Borrowed, answer_all
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models, SoundModels
-from perfdb.service.query.resolve import Choice, matching
-from perfdb.service.query.strays import passed_over
+from perfdb.service.query.resolve import Choice, matching, passed_over
 from perfdb.serving.cost.calls import Amount, Table, Timings
 from perfdb.serving.cost.steps import needed_tables
 from perfdb.serving.models.replica import Replica
@@ -84,7 +83,7 @@ class DeviceTables:
         kernels = self.kernels(table)
         return [
             *self._stand_ins(table),
-            *self._strays(table),
+            *self._tiny_series_warnings(table),
             *(
                 f"{self._scope.framework} {self.release} has no rows of {table_name(table)} for this model; "
                 f"those of {version} stand in"
@@ -111,8 +110,8 @@ class DeviceTables:
             if table.owner == "any_engine" and not self._scope.of_engine([series])
         ]
 
-    def _strays(self, table: Table) -> list[str]:
-        """A small series that was chosen for having the model's very dimensions is no stray."""
+    def _tiny_series_warnings(self, table: Table) -> list[str]:
+        """A small series that was chosen for having the model's very dimensions needs no warning."""
         largest = max(self.kernels(table), key=lambda series: series.rows)
         if table.dimensions and self.has_dimensions(table):
             return []

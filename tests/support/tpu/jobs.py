@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from perfdb.collect import runtimes
-from perfdb.collect.runtimes import tpu, tpu_trace
+from perfdb.collect.runtimes import tpu
 from perfdb.collect.worker.jobs import Job
 from perfdb.collect.worker.process import Measurer
 from perfdb.core.devices import Device
@@ -21,7 +21,7 @@ from tests.support import contract
 from tests.support.tpu.shapes import OP
 
 check_smallest_point = contract.check_smallest_point
-MARKED = tpu_trace.Events("/host:CPU", ".*", "wanted")
+MARKED = tpu.Events("/host:CPU", ".*", "wanted")
 
 
 def measurer(impl_name, platform):
@@ -94,9 +94,9 @@ def checked(impl_name, point, config):
 def timed_on_the_cpu(point, config):
     """The TPU runtime over the interpreter. A mark around each call stands for the TPU's event."""
 
-    def traced_ms(call, count, wanted):
+    def traced_ms(call, count, wanted, trace=tpu.traced_ms):
         marked = jax.profiler.annotate_function(lambda: jax.block_until_ready(call()), "wanted")
-        return tpu_trace.traced_ms(marked, count, MARKED)
+        return trace(marked, count, MARKED)
 
     with mock.patch.object(tpu, "traced_ms", traced_ms):
         with mock.patch.object(runtimes, "start", return_value=tpu.TpuRuntime(Device("no TPU"))):
@@ -116,9 +116,9 @@ def traced_sleeps(seconds, count):
             return jnp.ones(4) + 1
 
     started = time.perf_counter()
-    found = tpu_trace.traced_ms(call, count, MARKED)
+    found = tpu.traced_ms(call, count, MARKED)
     return found, (time.perf_counter() - started) * 1e3
 
 
 def tpu_programs_in(text):
-    return tpu_trace.durations_ms(jax.profiler.ProfileData.from_text_proto(text), tpu_trace.TPU_PROGRAMS)
+    return tpu.durations_ms(jax.profiler.ProfileData.from_text_proto(text), tpu.TPU_PROGRAMS)

@@ -6,8 +6,8 @@ import numpy as np
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.names import DEFAULT_DTYPE
+from perfdb.core.ragged import pairs_within
 from perfdb.model.arrays import Floats
-from perfdb.ops.shared.counting import pairs_within
 from perfdb.ops.shared.fields import element_bytes
 from perfdb.serving.cost.calls import Call, Decodes, Phase, Prompts, Shape, Table
 from perfdb.serving.cost.site import Site
