@@ -32,7 +32,8 @@ def print_simulation(found: Simulation, has_limits: bool) -> None:
         "rejected": found.rejected or None,
         "throughput": _throughput(found),
         "goodput": _goodput(found) if has_limits else None,
-        "cache": f"{found.mean_cache_use:.0%} in use on average, {found.peak_cache_use:.0%} at the peak",
+        "cache": f"{found.kv_cache_tokens:,} tokens; {found.mean_cache_use:.0%} in use on average, "
+        f"{found.peak_cache_use:.0%} at the peak",
         "prefix hits": f"{found.cache_hit_rate:.0%} of prompt tokens",
         "preemptions": f"{found.preemptions:,}",
         "extrapolated": f"{found.extrapolated_share:.0%} of the GPUs' time",

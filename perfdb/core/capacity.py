@@ -96,7 +96,8 @@ class Simulation(Metrics):
     """What a deployment does with a workload."""
 
     tokens_per_s_per_gpu: float
-    rejected: int  # these can never fit in the cache
+    rejected: int  # these exceed max_model_len, or can never fit in the cache
+    kv_cache_tokens: int  # of one attention rank, as the engine's log counts them
     preemptions: int
     mean_cache_use: float  # the share of the cache that running requests hold
     peak_cache_use: float  # on the fullest attention rank

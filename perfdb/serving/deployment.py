@@ -1,34 +1,24 @@
 """The description of a deployment: what is simulated, and what a plan's command launches."""
 
-import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
+from perfdb.core.fields import MAX_SIZE
 from perfdb.core.plans import Mode
 from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import Accuracy, Overheads, usual_accuracy
 from perfdb.serving.cost.step_model import StepModel
+from perfdb.serving.engines.cache import CacheLayout
 from perfdb.serving.engines.disaggregated import DISAGGREGATED_ACCURACY
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.memory import MemoryBudget
 from perfdb.serving.engines.registry import engine_of
-from perfdb.serving.engines.scheduling.cache import BlockCache
-from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.engines.validated import is_validated
-from perfdb.serving.models.replica import GIB, Replica
+from perfdb.serving.models.replica import Replica
 
 Router = Literal["round_robin", "least_loaded", "cache_aware"]
-
-SLOPE_TOKENS = 4096  # a state's growth is measured over this many tokens, as some layers add to it in lumps
-
-
-class CacheLayout(NamedTuple):
-    """One attention rank's cache, in blocks of the state that grows with every token."""
-
-    blocks: int
-    block_bytes: float
-    has_fixed_state: bool  # sliding windows or recurrent layers take blocks of this cache too
 
 
 class MeasuredAccuracy(NamedTuple):
@@ -47,19 +37,12 @@ class ReplicaGroup:
     memory: MemoryBudget
     step_model: StepModel
     count: int = 1
-    kv_cache_tokens: int | None = None  # in place of what `memory` leaves room for
     borrowed: str = ""  # which of its tables are other devices', in words
     simulated_ranks: int | None = None  # if only so many of a replica's attention ranks stand for all
 
     @property
     def engine(self) -> Engine:
         return engine_of(self.settings.engine)
-
-    def scheduler(self, cache_blocks: int) -> Scheduler:
-        """Each stage of a pipeline has a microbatch of its own, so a turn has a token budget for each."""
-        budget = self.settings.max_num_batched_tokens * self.replica.parallelism.pp_size
-        cache = BlockCache(cache_blocks, self.settings.block_size, self.settings.prefix_caching)
-        return self.engine.scheduler(self.settings.changed(max_num_batched_tokens=budget), cache)
 
     @property
     def gpus(self) -> int:
@@ -68,43 +51,29 @@ class ReplicaGroup:
     @property
     def holds_weights(self) -> bool:
         """A stated cache sets aside the engine's share of the memory, but not the memory's size."""
-        if self.kv_cache_tokens:
+        if self.settings.kv_cache_tokens:
             return self.memory.weights_gib < (self.replica.device.memory_gib or 0)
         return self.memory.cache_room_gib > 0
 
     @property
     def overflow_gib(self) -> float:
-        """By how much a stated cache, with the weights and the workspace, exceeds a GPU's whole memory."""
-        if not self.kv_cache_tokens:
+        """Returns by how much a stated cache, the weights and the workspace exceed a GPU's whole memory."""
+        if not self.settings.kv_cache_tokens:
             return 0
-        cache_gib = self.replica.state_bytes(self.kv_cache_tokens) / GIB
-        held_gib = self.memory.weights_gib + self.memory.workspace_gib + cache_gib
+        held_gib = self.memory.weights_gib + self.memory.workspace_gib + self.cache.size_gib
         return max(0, held_gib - (self.replica.device.memory_gib or 0))
 
-    def cache_layout(self, longest: int) -> CacheLayout:
-        """For requests of up to `longest` tokens. If no state still grows by then, blocks are of the mean."""
-        state_bytes, block_size = self.replica.state_bytes, self.settings.block_size
-        growth = (state_bytes(longest + SLOPE_TOKENS) - state_bytes(longest)) / SLOPE_TOKENS
-        mean = state_bytes(longest) / longest
-        block_bytes = block_size * (min(growth, mean) or mean)
-        if self.kv_cache_tokens:
-            return CacheLayout(self.kv_cache_tokens // block_size, block_bytes, False)
-        blocks = int(max(0, self.memory.cache_room_gib) * GIB / block_bytes)
-        return CacheLayout(blocks, block_bytes, not math.isclose(growth, mean))
+    @cached_property
+    def cache(self) -> CacheLayout:
+        """Returns the cache of one attention rank, laid out for the longest request that the engine takes."""
+        return self.cache_layout(self.settings.max_model_len or MAX_SIZE)
 
-    def fixed_blocks(self, layout: CacheLayout, length: int) -> int:
-        """The state of a request that ends at this length, besides its blocks of tokens."""
-        if not layout.has_fixed_state:
-            return 0
-        blocks = self.replica.state_bytes(length) / layout.block_bytes
-        return max(0, round(blocks - length / self.settings.block_size))
+    def cache_layout(self, longest: int) -> CacheLayout:
+        return self.engine.cache(self.replica, self.settings, self.memory.cache_room_gib, longest)
 
     def capacity(self, length: int) -> int:
-        """How many requests of this length the cache of one attention rank holds."""
-        if not self.holds_weights:
-            return 0
-        layout = self.cache_layout(length)
-        return layout.blocks // (-(-length // self.settings.block_size) + self.fixed_blocks(layout, length))
+        """Returns how many requests of this length the cache of one attention rank holds."""
+        return self.cache_layout(length).capacity(length) if self.holds_weights else 0
 
 
 @dataclass(frozen=True)

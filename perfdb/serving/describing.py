@@ -7,11 +7,13 @@ from perfdb.core.errors import PerfDBError, listing
 from perfdb.model.latency.model import EXTRAPOLATED
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.disaggregated import DISAGGREGATED_WARNING
-from perfdb.serving.models.replica import GIB
+from perfdb.serving.engines.settings import Settings
 from perfdb.serving.simulator.breakdown import MeanStep
+from perfdb.serving.workloads.workload import Workload
 
 Description = dict[str, str | int | float | bool]
 
+EXTEND_CONTEXT = "extend the checkpoint's context to that, as with YaRN"
 MULTI_HOST = "traffic between hosts is priced by formula, and the few real runs that have it were slower"
 POOR_FIT = (
     "the runs are unlike this deployment: check its types, parallelism, limits, prefix caching and "
@@ -74,18 +76,53 @@ def differences(fitted_on: Mapping[str, Any], deployment: Deployment) -> str:
 
 def does_not_fit(group: ReplicaGroup, length: int) -> PerfDBError:
     """Explains why the group's cache cannot hold a request of this length."""
-    if group.kv_cache_tokens and group.holds_weights:
+    if group.settings.kv_cache_tokens and group.holds_weights:
         return PerfDBError(
-            f"a request of {length} tokens does not fit in kv_cache_tokens {group.kv_cache_tokens}"
+            f"a request of {length} tokens does not fit in kv_cache_tokens {group.settings.kv_cache_tokens}"
         )
     memory, replica = group.memory, group.replica
-    needed_gib = memory.weights_gib + memory.workspace_gib + replica.state_bytes(length) / GIB
+    needed_gib = memory.weights_gib + memory.workspace_gib + group.cache_layout(length).needed_gib(length)
     who = "one GPU" if replica.parallelism.gpus == 1 else f"with {replica.parallelism.gpus} GPUs, each"
     return PerfDBError(
         f"the model does not fit in memory ({memory.usable_gib:.1f} GiB usable on {replica.device.name}): "
         f"{who} needs {needed_gib:.1f} GiB for a single request of {length} tokens, "
         f"{memory.weights_gib:.1f} GiB of it weights; use more GPUs, or narrower types"
     )
+
+
+def context_warnings(deployment: Deployment, workload: Workload) -> Iterator[str]:
+    """Counts the requests beyond `max_model_len`, and names the cure. If all are, it refuses the load."""
+    settings, context = deployment.main.settings, deployment.main.replica.architecture.context_length
+    lengths = workload.isl + workload.osl
+    if 0 < context < (settings.max_model_len or 0):
+        yield f"max_model_len exceeds the model's context length of {context:,} tokens, so {EXTEND_CONTEXT}"
+    if not (rejected := int((~settings.accepts(lengths)).sum())):
+        return
+    longest = int(lengths.max())
+    limit = "the model's context length" if settings.max_model_len == context else "its limit"
+    cure = f"give max_model_len {longest}" + (f", and {EXTEND_CONTEXT}" if 0 < context < longest else "")
+    if not settings.chunked_prefill and settings.max_model_len == settings.max_num_batched_tokens:
+        cure = "allow chunked_prefill"
+    reason = f"isl + osl exceeds {limit}, a max_model_len of {settings.max_model_len}"
+    if rejected == len(workload):
+        raise PerfDBError(f"the engine rejects every request, as {reason}; {cure}")
+    yield f"{rejected:,} of {len(workload):,} requests are rejected, as {reason}; to serve them, {cure}"
+
+
+def setting_warnings(deployment: Deployment, given: Settings[None], workload: Workload) -> Iterator[str]:
+    """Tells where the engine does not do what a user would take for granted."""
+    group, stated = deployment.main, given.stated_settings()
+    settings, engine = group.settings, f"{group.engine.title} {group.settings.engine_version}"
+    for name, value in stated.items():
+        if (used := getattr(settings, name)) != value:
+            yield f"{engine} cannot run this replica with {name} {value}, so it has {used}"
+    if workload.prefixes and not settings.prefix_caching and given.prefix_caching is None:
+        yield f"{engine} caches no prefixes of a model with recurrent layers by default; see prefix_caching"
+    if overflow_gib := max(each.overflow_gib for each in deployment.groups):
+        yield f"with so many kv_cache_tokens, a replica exceeds the GPU's memory by {overflow_gib:.1f} GiB"
+    if settings.speculative_tokens and given.acceptance_length is None:
+        length = settings.acceptance_length
+        yield f"acceptance_length is taken to be {length:.2f}; give your own, as it depends on the text"
 
 
 def pricing_warnings(deployment: Deployment, steps: list[MeanStep]) -> list[str]:

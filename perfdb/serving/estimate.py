@@ -85,12 +85,11 @@ def _memory(group: ReplicaGroup, load: ClosedLoad, found: ClosedLoop) -> Memory:
     budget = group.memory
     held_gib = found.running * group.replica.state_bytes(load.isl + load.osl) / GIB
     room_gib = budget.cache_room_gib
-    if group.kv_cache_tokens:
-        layout = found.outcome.pools[0].layout
-        room_gib = layout.blocks * layout.block_bytes / GIB
+    if group.settings.kv_cache_tokens:
+        room_gib = group.cache.size_gib
     cache_gib = min(held_gib, room_gib)
     total_gib = budget.weights_gib + budget.workspace_gib + cache_gib
-    if not group.kv_cache_tokens:
+    if not group.settings.kv_cache_tokens:
         total_gib = min(total_gib, budget.usable_gib)  # which rounding alone can exceed
     return Memory(budget.weights_gib, cache_gib, budget.workspace_gib, total_gib, budget.usable_gib, room_gib)
 

@@ -48,7 +48,7 @@ def _as_json(files: Mapping[str, Any]) -> str:
     return text
 
 
-def checkpoint_warnings(checkpoint: Checkpoint, replica: Replica, longest_request: int) -> Iterator[str]:
+def checkpoint_warnings(checkpoint: Checkpoint, replica: Replica) -> Iterator[str]:
     yield from checkpoint.quantization.warnings
     is_plain = all(stored == UNQUANTIZED for _, stored in replica.weights())
     if is_plain and checkpoint.quantization.names_quantized_modules:
@@ -56,8 +56,6 @@ def checkpoint_warnings(checkpoint: Checkpoint, replica: Replica, longest_reques
             "none of the modules that the checkpoint says are quantised is one that perfdb knows, "
             "so all weights are counted in 16 bits; give gemm_dtype to say what they are"
         )
-    if 0 < checkpoint.context_length < longest_request:
-        yield f"isl + osl exceeds the model's context length of {checkpoint.context_length} tokens"
 
 
 def model_read(model: object) -> object:

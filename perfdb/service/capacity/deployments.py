@@ -8,7 +8,7 @@ from typing import cast
 from perfdb.core.capacity import Calibration
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.names import DEFAULT_DTYPE, match_key
-from perfdb.core.plans import Mode
+from perfdb.core.plans import Mode, Role
 from perfdb.service.capacity.borrowed_tables import BorrowedTables
 from perfdb.service.capacity.checkpoints import checkpoint_of, checkpoint_warnings
 from perfdb.service.capacity.devices import device_of
@@ -23,7 +23,7 @@ from perfdb.serving.cost.overheads import Accuracy, ErrorRange, overheads_of
 from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.deployment import Deployment, MeasuredAccuracy, ReplicaGroup
-from perfdb.serving.describing import POOR_FIT, differences
+from perfdb.serving.describing import POOR_FIT, context_warnings, differences, setting_warnings
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.registry import ENGINES, engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
@@ -53,20 +53,20 @@ def deployment_of(
         architecture_of(checkpoint.config), checkpoint.quantization, cache_dtype, device, Parallelism()
     )
 
-    def group(prefix: str, count: int) -> ReplicaGroup:
-        split = _parallelism(whole, fields, prefix)
+    def group(role: Role, count: int) -> ReplicaGroup:
+        split = _parallelism(whole, fields, "prefill_" if role == "prefill" else "")
         replica = replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens))
         tables, borrowed = _tables(snapshot, models, scope, replica, bool(fields.borrow))
         version = tables.release if framework == engine.name else None
-        settings = engine.settings(replica, version, fields, workload)
+        settings = engine.settings(replica, version, fields, workload, role)
         memory = engine.memory(replica, settings).budget()
         cost = _step_cost(snapshot, replica, tables, settings.speculative_tokens)
         step_model = StepModel(cost, settings, Correction(overheads_of(framework)))
-        return ReplicaGroup(replica, settings, memory, step_model, count, fields.kv_cache_tokens, borrowed)
+        return ReplicaGroup(replica, settings, memory, step_model, count, borrowed)
 
     _check_pools(fields)
-    main = group("", fields.replicas)
-    prefill = group("prefill_", fields.prefill_replicas) if fields.prefill_replicas else None
+    main = group("decode" if fields.prefill_replicas else "both", fields.replicas)
+    prefill = group("prefill", fields.prefill_replicas) if fields.prefill_replicas else None
     deployment = Deployment(
         checkpoint.name,
         framework,
@@ -76,8 +76,10 @@ def deployment_of(
         fields.router,
     )
     warnings = [
-        *_warnings(deployment, fields, calibration),
-        *checkpoint_warnings(checkpoint, main.replica, (workload.isl + workload.osl).max()),
+        *context_warnings(deployment, workload),
+        *_warnings(deployment, calibration),
+        *setting_warnings(deployment, fields, workload),
+        *checkpoint_warnings(checkpoint, main.replica),
     ]
     deployment = replace(deployment, warnings=tuple(warnings))
     return _calibrated(deployment, calibration) if calibration else deployment
@@ -124,20 +126,13 @@ def _parallelism(replica: Replica, fields: DeploymentFields, prefix: str) -> Par
     return split
 
 
-def _warnings(
-    deployment: Deployment, fields: DeploymentFields, calibration: Calibration | None
-) -> Iterator[str]:
+def _warnings(deployment: Deployment, calibration: Calibration | None) -> Iterator[str]:
     yield from dict.fromkeys(group.borrowed for group in deployment.groups if group.borrowed)
     if deployment.framework not in ENGINES and not calibration:
         yield (
             f"no serving runs of {deployment.framework} calibrate host time; "
             "a typical engine's is assumed, with vLLM's scheduler"
         )
-    if overflow_gib := max(group.overflow_gib for group in deployment.groups):
-        yield f"with so many kv_cache_tokens, a replica exceeds the GPU's memory by {overflow_gib:.1f} GiB"
-    if fields.speculative_tokens and fields.acceptance_length is None:
-        length = deployment.main.settings.acceptance_length
-        yield f"acceptance_length is taken to be {length:.2f}; give your own, as it depends on the text"
 
 
 def _calibrated(deployment: Deployment, calibration: Calibration) -> Deployment:

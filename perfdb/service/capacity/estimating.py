@@ -28,7 +28,13 @@ def estimate(
     load = ClosedLoad(fields.isl, fields.osl, fields.batch_size, fields.range_ratio)
     found = estimate_of(deployment, load, bool(fields.kv_cache_tokens or fields.memory_fraction), _parts)
     # The fields may be passed back with another length or engine, which these defaults could bar.
-    omitted = {"version", "engine_version", "chunked_prefill", "mixed_chunk"} - fields.model_fields_set
+    omitted = {
+        "version",
+        "engine_version",
+        "max_model_len",
+        "chunked_prefill",
+        "mixed_chunk",
+    } - fields.model_fields_set
     return replace(found, deployment={k: v for k, v in found.deployment.items() if k not in omitted})
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from perfdb.core.capacity import Calibration
 from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError, listing, shown
@@ -59,7 +61,11 @@ def plan(
         mode=fields.mode,
         max_gpus=fields.max_gpus,
         workload=workload,
-        demand=demand_of(workload, fields.limits, fields.prefix_caching is not False),
+        demand=demand_of(
+            _accepted(workload, fields.max_model_len or checkpoint.context_length),
+            fields.limits,
+            fields.prefix_caching is not False,
+        ),
         has_load=_has_load(fields),
         front_lengths=Lengths(fields.isl or 1, fields.osl or 1, fields.range_ratio) if has_front else None,
         resized=partial(_resized, fields) if workload.requests_per_s and not has_given_length else None,
@@ -128,6 +134,12 @@ def _workload(fields: PlanFields) -> Workload:
     if fields.num_requests or fields.concurrency:
         return workload_of(fields)
     return _resized(fields, max(2, min(DEFAULT_REQUESTS, MAX_OUTPUT_TOKENS // fields.osl)))
+
+
+def _accepted(workload: Workload, max_model_len: int) -> Workload:
+    """Leaves out the requests that an engine rejects, unless all are: building a deployment refuses that."""
+    kept = np.flatnonzero(workload.isl + workload.osl <= max_model_len)
+    return workload.take(kept) if 0 < len(kept) < len(workload) else workload
 
 
 def _resized(fields: PlanFields, num_requests: int) -> Workload:

@@ -67,6 +67,7 @@ def summarize(
         **metrics,
         tokens_per_s_per_gpu=metrics["tokens_per_s"] / deployment.gpus,
         rejected=int((~served).sum()),
+        kv_cache_tokens=deployment.main.cache.tokens,
         preemptions=int(outcome.preemptions.sum()),
         mean_cache_use=float(np.mean([sample.cache_use for sample in outcome.timeline])),
         peak_cache_use=max(1 - cache.least_free / max(1, cache.capacity) for cache in caches),
@@ -77,7 +78,7 @@ def summarize(
         deployment=description(deployment),
         warnings=[
             *overload_warnings(workload, outcome),
-            *_cache_warnings(workload, outcome),
+            *_cache_warnings(deployment, workload, outcome),
             *workload.warnings,
             *deployment.warnings,
             *pricing_warnings(deployment, steps),
@@ -93,8 +94,8 @@ def summarize(
     )
 
 
-def _cache_warnings(workload: Workload, outcome: Outcome) -> Iterator[str]:
-    rejected = np.isnan(outcome.e2e_ms)
+def _cache_warnings(deployment: Deployment, workload: Workload, outcome: Outcome) -> Iterator[str]:
+    rejected = np.isnan(outcome.e2e_ms) & deployment.main.settings.accepts(workload.isl + workload.osl)
     if rejected.any():
         shortest = (workload.isl + workload.osl)[rejected].min()
         yield (

@@ -3,17 +3,19 @@
 import json
 import math
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from perfdb.core.plans import Pool, Role
+from perfdb.serving.engines.cache import CacheLayout
 from perfdb.serving.engines.memory import MemoryBudget
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.replica import Replica
 
 LINE_WIDTH = 78  # leaves room for the backslash in a terminal of 80 columns
 UNNAMED_DRAFT = "PATH_TO_DRAFT"
+# How the model types begin whose config or tokenizer is code in the checkpoint.
+REMOTE_CODE_MODELS = ("kimi", "mimo", "step3p", "nemotron-nas")
 
 
 class Variable(str):
@@ -31,16 +33,9 @@ class Launch:
     replica: Replica
     settings: EngineSettings
     memory: MemoryBudget
-    usual: EngineSettings
-    capacity: Callable[[int], int]
-    pool: Pool
+    cache: CacheLayout  # for requests of up to max_model_len
     model: str  # a Hugging Face id, or a folder
     requantized: str | None  # the weights' type, where that is not the checkpoint's own
-    context_length: int  # the checkpoint's; 0 if it states none
-
-    @property
-    def role(self) -> Role:
-        return self.pool.role
 
     @property
     def model_argument(self) -> str:
@@ -49,7 +44,7 @@ class Launch:
 
     @property
     def draft_model(self) -> str | None:
-        """What proposes the drafts, if there are any and the checkpoint has no layer of its own for that."""
+        """Names what proposes the drafts, if there are any and the checkpoint has no layer for that."""
         has_own = self.replica.architecture.draft_layers
         return UNNAMED_DRAFT if self.settings.speculative_tokens and not has_own else None
 
@@ -59,32 +54,22 @@ class Launch:
 
     @property
     def memory_share(self) -> float:
-        """The value of the engine's own memory setting."""
+        """Returns the value of the engine's own memory setting."""
         return round(self.memory.flag_value, 3)
 
     @property
-    def shortened_context(self) -> int | None:
-        """The longest request that the cache holds, if the checkpoint allows longer ones."""
-        if not self.context_length or self.capacity(self.context_length):
-            return None
-        fits, too_long = 1, self.context_length
-        while too_long - fits > 1:
-            middle = (fits + too_long) // 2
-            fits, too_long = (middle, too_long) if self.capacity(middle) else (fits, middle)
-        return fits
+    def extends_context(self) -> bool:
+        return 0 < self.replica.architecture.context_length < (self.settings.max_model_len or 0)
 
     @property
-    def graph_tokens(self) -> int | None:
-        """The largest CUDA graph, if that is not the engine's default. Its flag has had several names."""
-        tokens = self.settings.max_graph_tokens
-        return None if tokens in (0, self.usual.max_graph_tokens) else tokens
+    def needs_remote_code(self) -> bool:
+        return self.replica.architecture.model_type.startswith(REMOTE_CODE_MODELS)
 
     @property
     def block_size(self) -> int | None:
-        """None leaves it to the engine, where stating its usual size would rule out the model's kernels."""
-        size, groups = self.settings.block_size, self.replica.architecture.groups
-        is_limited = any(block.limits_block_size for block, _ in groups)
-        return None if is_limited and size == self.usual.block_size else size
+        """None leaves it to the engine, where stating its usual size could rule out the model's kernels."""
+        is_limited = any(block.limits_block_size for block, _ in self.replica.architecture.groups)
+        return None if is_limited and "block_size" not in self.settings.given else self.settings.block_size
 
     def notes(self, quantizes: tuple[str, ...] = ()) -> list[str]:
         """`quantizes` are the types that the engine can give 16-bit weights as it loads them."""
@@ -93,17 +78,22 @@ class Launch:
             notes.append(f"# Name a checkpoint whose weights are {self.requantized}: this one's are not.")
         if self.draft_model:
             notes.append(f"# The checkpoint has no draft layer: name an EAGLE-3 head as {self.draft_model}.")
+        if self.extends_context:
+            context = self.replica.architecture.context_length
+            notes.append(f"# The context is {context} tokens: first extend it in the config, as with YaRN.")
+        if self.needs_remote_code:
+            notes.append("# The engine must run Python code that comes with this checkpoint.")
         return notes
 
 
-def shell(program: list[str], flags: Flags) -> str:
-    """One command, on lines that keep each flag with its value."""
+def shell(program: list[str], flags: Flags, environment: Mapping[str, object]) -> str:
+    """Returns one command, on lines that keep each flag with its value."""
     phrases = [
         flag if value is True else f"{flag} {quoted(value)}"
         for flag, value in flags.items()
         if value is not None and value is not False
     ]
-    lines = [shlex.join(program)]
+    lines = [*(f"{name}={quoted(value)}" for name, value in environment.items()), shlex.join(program)]
     for phrase in phrases:
         if len(lines[-1]) + len(phrase) < LINE_WIDTH:
             lines[-1] += f" {phrase}"

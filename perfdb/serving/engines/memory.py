@@ -18,7 +18,9 @@ COMMUNICATION_GIB = 1.85  # buffers of NCCL and of the engine's own all-reduce, 
 STEP_BUFFERS_GIB = 0.12  # inputs, block tables and cuBLAS's workspace
 
 CONTEXT_GIB = 0.5  # CUDA's own, taken before an engine starts to count
-ALL_TO_ALL_GIB = 2.0  # DeepEP's buffers, as SGLang reserves for them
+ALL_TO_ALL_GIB = 2.0  # the least that DeepEP's buffers take, as SGLang reserves for them
+LOW_LATENCY_BUFFERS = 4  # two to send and two to receive, each with every token's room for every expert
+MOST_LOW_LATENCY_TOKENS = 1024  # of a rank in a step
 GRAPHS_GIB_A_LAYER = 1 / 64  # over all captured batch sizes; public logs give 0.3 to 1.7 GiB a model
 LIVE_HIDDEN_STATES = 4  # while an MLP runs: the residual, its norm, and a layer's input and output
 MXFP4_HIDDEN_TILE, MXFP4_WIDTH_TILE = 256, 128  # the kernels for such experts pad them to whole tiles
@@ -64,7 +66,7 @@ class Footprint(ABC):
             usable_gib = fraction * self.memory_gib
         else:
             usable_gib = fixed_gib + self.default_cache_gib()
-        usable_gib = max(0, min(usable_gib, self.memory_gib - CONTEXT_GIB))
+        usable_gib = max(0, min(usable_gib, self.memory_gib - self.uncounted_gib))
         flag_value = self.flag_value(usable_gib - fixed_gib)
         return MemoryBudget(
             self.weights_gib, workspace_gib, usable_gib, usable_gib / self.memory_gib, flag_value
@@ -87,8 +89,26 @@ class Footprint(ABC):
     def libraries_gib(self) -> float:
         """What libraries allocate for themselves, unseen by PyTorch."""
         is_joined = self.replica.joined_gpus > 1 or self.replica.parallelism.pp_size > 1
-        all_to_all_gib = ALL_TO_ALL_GIB if self.replica.uses_all_to_all else 0
-        return LIBRARIES_GIB + (COMMUNICATION_GIB if is_joined else 0) + all_to_all_gib
+        return LIBRARIES_GIB + (COMMUNICATION_GIB if is_joined else 0) + self._all_to_all_gib
+
+    @property
+    def uncounted_gib(self) -> float:
+        """Returns what the engine needs outside its share of the memory."""
+        return CONTEXT_GIB
+
+    @property
+    def low_latency_tokens(self) -> int:
+        """Returns the most tokens of a rank that DeepEP's low-latency kernels are set up for."""
+        return 0
+
+    @property
+    def _all_to_all_gib(self) -> float:
+        model = self.replica.architecture
+        if not (model.experts and self.replica.uses_all_to_all):
+            return 0
+        tokens = 0 if self.settings.role == "prefill" else self.low_latency_tokens
+        buffer_bytes = tokens * model.experts.count * model.hidden * ACTIVATION_BYTES
+        return max(ALL_TO_ALL_GIB, LOW_LATENCY_BUFFERS * buffer_bytes / GIB)
 
     @property
     def graphs_gib(self) -> float:

@@ -1,5 +1,6 @@
 """The settings of an engine. A new one is a field here, with its default and its flag in each engine."""
 
+import math
 from functools import lru_cache
 from typing import Annotated, Any, Generic, Never, Self, TypeVar
 
@@ -8,11 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.fields import parse_text
+from perfdb.core.plans import Role
 from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Share, Switch, checked
 from perfdb.core.versions import release_number
 
 MAX_SPECULATIVE_TOKENS = 32
-MAX_BLOCK_SIZE = 4096
+MAX_BLOCK_SIZE = 2**16  # in vLLM a block holds a recurrent state, and so some thousand tokens
 
 Unset = TypeVar("Unset")
 
@@ -37,6 +39,10 @@ class Settings(BaseModel, Generic[Unset]):
 
     engine_version: Annotated[str, checked(_release_text)] | Unset = _setting(
         "Engine release", "The release whose rules, defaults and flags apply; by default version"
+    )
+    max_model_len: Count | None = _setting(
+        "Longest request, tokens",
+        "A request with more prompt and output is rejected; by default the model's context",
     )
     max_num_batched_tokens: Count | Unset = _setting("Most tokens a step", "The most tokens in a step")
     max_num_seqs: Count | Unset = _setting("Most running requests", "The most running requests")
@@ -89,10 +95,22 @@ class Settings(BaseModel, Generic[Unset]):
         return {name: value for name in Settings.model_fields if (value := getattr(self, name)) is not None}
 
 
+class Asked(Settings[None]):
+    """What an engine's defaults may depend on, besides the replica."""
+
+    engine_version: str
+    role: Role
+
+    def is_since(self, release: str) -> bool:
+        return _is_since(self.engine_version, release)
+
+
 class EngineSettings(Settings[Never]):
     """The settings with which a replica runs, and what follows from them in its engine."""
 
     engine: str
+    role: Role
+    given: frozenset[str]  # the names of those that the query stated
     max_graph_prompt_tokens: int  # a larger step with a prompt is launched kernel by kernel
     graph_padding: tuple[tuple[int, int], ...]  # up to so many tokens, pad to a multiple of this
 
@@ -100,7 +118,21 @@ class EngineSettings(Settings[Never]):
         return self.model_copy(update=values)
 
     def is_since(self, release: str) -> bool:
-        return is_since(self.engine_version, release)
+        return _is_since(self.engine_version, release)
+
+    @property
+    def max_decode_tokens(self) -> int:
+        """Returns the tokens of the largest step of decodes, padded."""
+        return self.padded(self.max_num_seqs) * (1 + self.speculative_tokens)
+
+    @property
+    def max_graph_requests(self) -> int:
+        """Returns the decodes in the largest graph that a step can use."""
+        return min(self.max_graph_tokens, self.max_decode_tokens) // (1 + self.speculative_tokens)
+
+    def accepts(self, lengths: Any) -> Any:
+        """Tells whether a request is within `max_model_len`, for one length or for an array of them."""
+        return lengths <= (self.max_model_len or math.inf)
 
     def padded(self, tokens: int) -> int:
         """Returns the size of the graph that runs so many tokens."""
@@ -109,8 +141,15 @@ class EngineSettings(Settings[Never]):
                 return -(-tokens // multiple) * multiple
         return tokens
 
+    def graph_sizes(self, most: int) -> list[int]:
+        """Returns the sizes that graphs of up to so many tokens have."""
+        sizes = [0]
+        for up_to, multiple in self.graph_padding:
+            sizes += range((sizes[-1] // multiple + 1) * multiple, min(most, up_to) + 1, multiple)
+        return sizes[1:]
+
 
 @lru_cache
-def is_since(version: str, release: str) -> bool:
+def _is_since(version: str, release: str) -> bool:
     """A candidate such as 1.3.0rc20 counts as its release."""
     return Version(Version(version).base_version) >= Version(release)

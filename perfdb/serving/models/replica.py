@@ -106,6 +106,17 @@ class Replica:
         )
 
     @cached_property
+    def cached_shards(self) -> list[Shard]:
+        """Returns the shards of the pipeline stage that keeps the most for a request."""
+        split, dtype, length = self.parallelism, self.kv_cache_dtype, self.architecture.context_length or 1
+        return max(
+            self._stages,
+            key=lambda stage: sum(
+                len(each.layers) * each.block.state_bytes(split, dtype, length) for each in stage
+            ),
+        )
+
+    @cached_property
     def _stages(self) -> list[list[Shard]]:
         """Layers are dealt out in runs as even as can be."""
         stages: list[list[Shard]] = [[] for _ in range(self.parallelism.pp_size)]

@@ -26,7 +26,7 @@ class Evaluation:
     latencies_ms: Mapping[Metric, float]  # mean TTFT and TPOT, and all that are limited; 0 if there is none
     requests_per_s: float
     in_flight: list[float]  # requests in each pool
-    keeps_up: bool = True  # it rejects no request, and its queue does not grow for ever
+    keeps_up: bool = True  # it serves all within max_model_len, and its queue does not grow for ever
     share: float = 1.0  # of the load and the replicas, that was simulated
     load: Mapping[str, Any] = field(default_factory=dict)  # its fields, where they are not the query's
 
@@ -65,12 +65,13 @@ def evaluate(deployment: Deployment, workload: Workload, limits: Limits, sample:
         for metric in (*limits, MEAN_TTFT, MEAN_TPOT, MEAN_E2E)
     }
     share = kept / fewest
-    served_rate = 1000 * len(workload) / float(np.max(outcome.sent_ms + outcome.e2e_ms)) / share
+    served_rate = 1000 * len(workload) / float(np.nanmax(outcome.sent_ms + outcome.e2e_ms)) / share
     rate = as_asked(rate) if rate else served_rate
     ttft_ms, e2e_ms = latencies_ms[MEAN_TTFT], latencies_ms[MEAN_E2E]
     stays_ms = [ttft_ms, e2e_ms - ttft_ms] if deployment.prefill else [e2e_ms]
     in_flight = [rate * stay_ms / 1000 for stay_ms in stays_ms]  # by Little's law
-    keeps_up = not np.isnan(outcome.e2e_ms).any() and not is_overloaded(workload, outcome)
+    accepted = deployment.main.settings.accepts(workload.isl + workload.osl)
+    keeps_up = not np.isnan(outcome.e2e_ms[accepted]).any() and not is_overloaded(workload, outcome)
     return Evaluation(deployment, outcome, limits, latencies_ms, rate, in_flight, keeps_up, share)
 
 

@@ -25,7 +25,8 @@ SEARCHED = ("tp_size", "pp_size", "dp_size", "ep_size", "replicas")  # the endin
 def option_of(found: Evaluation, problem: Problem) -> Option:
     deployment, steps = found.deployment, mean_steps(found.outcome.pools)
     described: Mapping[str, Any] = description(deployment)
-    tokens_per_s = found.requests_per_s * float(problem.workload.osl.mean())
+    isl, osl = problem.workload.isl, problem.workload.osl
+    tokens_per_s = found.requests_per_s * float((osl * deployment.main.settings.accepts(isl + osl)).mean())
     cost_per_hour = problem.platform_of(deployment).price_per_gpu_hour and problem.cost_of(deployment)
     pools = [_pool(found, place) for place in range(len(deployment.groups))]
     return Option(
@@ -50,7 +51,7 @@ def option_of(found: Evaluation, problem: Problem) -> Option:
         simulated_share=found.share,
         borrowed=deployment.is_borrowed,
         query=_query(found, described, problem),
-        command=_command(deployment, pools, described, problem),
+        command=_command(deployment, described, problem),
     )
 
 
@@ -76,7 +77,7 @@ def _peak_memory_gib(pool: ServerPool) -> float:
     return (
         pool.group.memory.weights_gib
         + pool.group.memory.workspace_gib
-        + blocks * pool.layout.block_bytes / GIB
+        + (blocks * pool.layout.block_bytes + pool.layout.reserved_bytes) / GIB
     )
 
 
@@ -106,9 +107,7 @@ def _query(found: Evaluation, described: Mapping[str, Any], problem: Problem) ->
     return {name: value for name, value in {**query, **found.load}.items() if value is not None}
 
 
-def _command(
-    deployment: Deployment, pools: list[Pool], described: Mapping[str, Any], problem: Problem
-) -> str | None:
+def _command(deployment: Deployment, described: Mapping[str, Any], problem: Problem) -> str | None:
     checkpoint, own = problem.checkpoint, problem.stored_quantization
     model = problem.model_path or (checkpoint.name if checkpoint.name != CONFIG_FILE else UNNAMED_MODEL)
     types = " and ".join(
@@ -117,4 +116,4 @@ def _command(
     is_own = own.rules == checkpoint.quantization.rules or (
         not own.rules and types in ("bfloat16", "float16")
     )
-    return command_of(deployment, pools, model, None if is_own else types, checkpoint.context_length)
+    return command_of(deployment, model, None if is_own else types)

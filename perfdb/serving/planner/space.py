@@ -37,11 +37,14 @@ def space_of(problem: Problem, platform: Platform) -> Space:
     """A replica that lacks a table is passed over with a warning."""
     deployments, workload = _single_replicas(problem, platform), problem.workload
     group = deployments[0].main
-    longest = int((workload.isl + workload.osl).max()) + group.settings.speculative_tokens
+    settings, lengths = group.settings, workload.isl + workload.osl
+    longest = int(lengths[settings.accepts(lengths)].max()) + settings.speculative_tokens
+    if "max_model_len" in settings.given:  # the engine starts only with room for one such request
+        longest = max(longest, settings.max_model_len or 0)
     fitting = [each for each in deployments if each.main.capacity(longest) and not each.main.overflow_gib]
     if not fitting:
         where = f"the memory of {max(each.gpus for each in deployments)} GPUs of {platform.device.name}"
-        cache = f", in a cache of {group.kv_cache_tokens} tokens," if group.kv_cache_tokens else ""
+        cache = f", in a cache of {settings.kv_cache_tokens} tokens," if settings.kv_cache_tokens else ""
         warning = f"the model and one request of {longest} tokens{cache} do not fit in {where}"
         return Space(platform, [], [], [warning])
     unstaged = [each for each in fitting if each.main.replica.parallelism.pp_size == 1]
@@ -75,7 +78,16 @@ def _single_replicas(problem: Problem, platform: Platform) -> list[Deployment]:
         for split in parallelisms(architecture, checkpoint.quantization, platform.device, most)
         if can_run(platform.framework, split) and given.items() <= split._asdict().items()
     ]
-    deployments = [platform.deploy(split) for split in splits or [given]]
+    deployments, refusals = [], []
+    for split in splits or [given]:
+        try:
+            deployments.append(platform.deploy(split))
+        except PerfDBError as error:
+            if error.code != "unsupported":  # that is the engine's refusal of this one layout
+                raise
+            refusals.append(error)
+    if not deployments:
+        raise refusals[0]
     if deployments[0].gpus > problem.max_gpus:
         raise PerfDBError(
             f"with {listing(given)} as given, a replica has {deployments[0].gpus} GPUs, over max_gpus"

@@ -30,6 +30,10 @@ def answer_of(problem: Problem, best: Option | None, reasons: Sequence[str]) -> 
             f", at a cost of {rounded(best.cost_per_hour)} an hour, or {per_million} a million output tokens"
         )
     lead = "Use" if problem.has_load else "For the cheapest tokens, use"
+    longest = problem.platforms[0].query.get("max_model_len") or problem.checkpoint.context_length
+    rejected = int((problem.workload.isl + problem.workload.osl > longest).sum()) if longest else 0
+    if rejected:
+        cost += f". It rejects the {rejected:,} of {len(problem.workload):,} requests beyond max_model_len"
     return (
         f"{lead} {best.gpus} x {best.device}, as {best.layout} on {engine_of(best)}: that serves "
         f"{model}{clients} at {rounded(best.requests_per_s)} requests a second "

@@ -20,7 +20,9 @@ class ServerPool:
         self.group = group
         self.log = StepLog(group.settings, record)
         self._only_prefills = group is deployment.prefill
-        self.layout = group.cache_layout(int((workload.isl + workload.osl).max()))
+        lengths = workload.isl + workload.osl
+        self._longest = int(lengths.max(initial=1, where=group.settings.accepts(lengths)))
+        self.layout = group.cache_layout(self._longest)
 
         replica, settings = group.replica, group.settings
         ranks = group.simulated_ranks or replica.parallelism.attention_dp_size
@@ -30,27 +32,35 @@ class ServerPool:
                 "that can be simulated; simulate a share of the replicas, with that share of the load",
                 "too_large",
             )
+        scheduler = group.engine.scheduler
         joined = ranks if replica.architecture.experts else 1
         self.servers = [
             Server(
                 number * joined // ranks,
-                [group.scheduler(self.layout.blocks) for _ in range(joined)],
+                [scheduler(settings, self.layout.new_cache(), replica.parallelism) for _ in range(joined)],
                 group.step_model,
                 self.log,
             )
             for number in range(min(group.count * ranks // joined, len(workload)))
         ]
         self.ranks = [rank for server in self.servers for rank in server.ranks]
-        # An engine balances its own ranks by their load.
-        router = (
-            "least_loaded" if group.count == 1 and deployment.router == "round_robin" else deployment.router
-        )
+        # Most engines balance their own ranks by their load.
+        is_balanced = group.count == 1 and deployment.router == "round_robin" and not scheduler.DEALS_IN_TURN
+        router = "least_loaded" if is_balanced else deployment.router
         self.route = router_of(router, self.servers, settings.block_size)
         self._shared = shared_spans(workload, settings.block_size) if settings.prefix_caching else None
 
     def request(self, index: int, isl: int, osl: int) -> Request | None:
-        """None if it would not fit even in an empty cache."""
-        osl = 1 if self._only_prefills else osl
-        shared = self._shared[index] if self._shared else ()
-        request = Request(index, isl, osl, shared, self.group.fixed_blocks(self.layout, isl + osl))
-        return request if self.ranks[0].full_blocks(request) <= self.layout.blocks else None
+        """Returns None if the engine rejects it, or it would not fit even in an empty cache."""
+        if isl + osl > self._longest:
+            return None
+        osl, layout = 1 if self._only_prefills else osl, self.layout
+        request = Request(index, isl, osl, self._shared[index] if self._shared else ())
+        if not layout.is_uniform:
+            request.fixed_blocks, request.prefill_blocks = (
+                layout.fixed_blocks(isl + osl),
+                layout.prefill_blocks(isl),
+            )
+        return (
+            request if self.ranks[0].full_blocks(request) + request.prefill_blocks <= layout.blocks else None
+        )

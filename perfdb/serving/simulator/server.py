@@ -65,7 +65,7 @@ class Server:
         last, last_busy, last_batches = self._run, self._busy, self._batches
         started, finished = self._complete(last) if last else ([], [])
         while self._inbox and self._inbox[0][0] <= now_ms:
-            rank, request = self._least_loaded_rank(), heapq.heappop(self._inbox)[2]
+            rank, request = self._next_rank(), heapq.heappop(self._inbox)[2]
             rank.waiting.append(request)
             self.token_logs[rank].requests.append(request.index)
         self._busy = [rank for rank in self.ranks if rank.running or rank.waiting]
@@ -119,7 +119,7 @@ class Server:
         for rank, batch in zip(ranks, batches, strict=True):
             self.token_logs[rank].add(batch, run.steps, first_ms, second_last_ms, last_ms)
 
-    def _least_loaded_rank(self) -> Scheduler:
-        if len(self.ranks) == 1:
-            return self.ranks[0]
+    def _next_rank(self) -> Scheduler:
+        if len(self.ranks) == 1 or self.ranks[0].DEALS_IN_TURN:
+            return self.ranks[(self.received - len(self._inbox)) % len(self.ranks)]
         return min(self.ranks, key=lambda rank: rank.running + len(rank.waiting))

@@ -43,7 +43,7 @@ def test_a_full_cache_queues_and_says_so(tables):
 
 
 def test_shapes_beyond_the_tables_are_named(tables):
-    found = tables.estimate(**QUERY | {"isl": 200_000, "batch_size": 1})
+    found = tables.estimate(**QUERY | {"isl": 200_000, "max_model_len": 262_144, "batch_size": 1})
     assert any("beyond the measured shapes: prefill_attention" in warning for warning in found.warnings)
     assert any("context length" in warning for warning in found.warnings)
 
@@ -108,7 +108,7 @@ def test_extreme_sizes_get_a_finite_answer_or_a_refusal(tables, sizes, dimension
     try:
         found = tables.estimate(**query)
     except PerfDBError as error:
-        assert "does not fit" in str(error) or "layers" in str(error)
+        assert any(cause in str(error) for cause in ("does not fit", "layers", "max_model_len"))
     else:
         assert 0 < found.ttft_low_ms < found.ttft_ms < found.ttft_high_ms < float("inf")
         assert 0 < found.tpot_low_ms < found.tpot_ms < found.tpot_high_ms < float("inf")

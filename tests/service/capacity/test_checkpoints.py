@@ -133,14 +133,15 @@ def test_mxfp4_experts_are_padded_to_whole_tiles(h100):
     assert memory.weights_gib == pytest.approx(7.01, rel=0.01)
 
 
-@pytest.mark.parametrize(("isl", "is_too_long"), [(100_000, False), (131_072, True)])
-def test_yarn_extends_the_context(h100, isl, is_too_long):
+@pytest.mark.parametrize(("isl", "is_rejected"), [(100_000, False), (131_072, True)])
+def test_yarn_extends_the_context(h100, isl, is_rejected):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
-    found = h100.estimate(model=QWEN_32B | {"rope_scaling": yarn}, tp_size=2, **QUERY | {"isl": isl})
-    assert (
-        any("context length of 131072" in warning.replace(",", "") for warning in found.warnings)
-        == is_too_long
-    )
+    query = QUERY | {"model": QWEN_32B | {"rope_scaling": yarn}, "tp_size": 2, "isl": isl}
+    if is_rejected:
+        with pytest.raises(PerfDBError, match="context length, a max_model_len of 131072"):
+            h100.estimate(**query)
+    else:
+        assert h100.estimate(**query).deployment["isl"] == isl
 
 
 def test_each_engine_sizes_its_cache_in_its_own_way(h100):
@@ -165,5 +166,5 @@ def test_later_releases_of_vllm_take_more_and_count_their_graphs(db, version, us
     for op_name in ("gemm", "context_attention", "generation_attention"):
         db.import_frame(made_up.rows(op_name, device="H100", version=version))
     found = db.estimate(model="Llama-3.1-8B", **QUERY)
-    assert found.memory.usable_gib == pytest.approx(usable_gib - 0.5)
+    assert found.memory.usable_gib == pytest.approx(usable_gib)
     assert db.estimate(**found.deployment).memory.cache_room_gib == pytest.approx(found.memory.cache_room_gib)

@@ -1,7 +1,6 @@
 import json
 import math
 import shlex
-import subprocess
 
 import pytest
 from hypothesis import given
@@ -9,14 +8,10 @@ from hypothesis import strategies as st
 
 import perfdb
 from perfdb import PerfDBError
-from perfdb.core.plans import Pool
-from perfdb.service.capacity.deployments import deployment_of
-from perfdb.service.capacity.fields import DeploymentFields
-from perfdb.serving.engines.commands import command_of
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 from perfdb.serving.planner.front import pareto
-from perfdb.serving.workloads.synthetic import synthetic
 from tests.support import made_up
+from tests.support.engines import arguments_of
 
 SERVER = {"model": "Qwen/Qwen3-32B", "device": "H200", "framework": "vllm"}
 LENGTHS = {"isl": 2000, "osl": 100}
@@ -202,18 +197,6 @@ def test_the_front_is_all_that_nothing_beats(points):
     assert pareto(points, lambda p: p[0], lambda p: p[1]) == sorted(unbeaten)
 
 
-def arguments_of(command, folder):
-    """What a real shell hands to the engine's program."""
-    stubs = "".join(f"{name}() {{ printf '%s\\n' \"$@\"; }}\n" for name in ("vllm", "python", "srun"))
-    script = stubs + "serve() { printf '%s\\n' \"$@\"; }\n" + command.replace("\ntrtllm-serve", "\nserve")
-    environment = {"NODE_RANK": "1", "FIRST_HOST": "first"}
-    done = subprocess.run(
-        ["/bin/sh", "-euc", script], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
-
-
 def test_the_command_has_the_simulated_settings_and_quotes_a_folder(tables, tmp_path):
     folder = tmp_path / "my $(touch pwned) 'model'"
     folder.mkdir()
@@ -225,72 +208,3 @@ def test_the_command_has_the_simulated_settings_and_quotes_a_folder(tables, tmp_
     for flag in ("--tensor-parallel-size 2", "--max-num-seqs 48", "--no-enable-prefix-caching"):
         assert flag in shlex.join(words)
     assert math.isclose(float(words[words.index("--gpu-memory-utilization") + 1]), 0.8, abs_tol=0.01)
-
-
-@pytest.mark.parametrize(
-    ("framework", "version", "expected"),
-    [
-        (
-            "vllm",
-            "0.24.0",
-            "--data-parallel-size 16 --enable-expert-parallel --all2all-backend deepep_low_latency",
-        ),
-        ("sglang", "0.5.14", "--tp-size 16 --dp-size 16 --enable-dp-attention --ep-size 16"),
-        ("sglang", "1.0.1", "--tp-size 16 --attn-dp-size 16 --ep-size 16 --moe-a2a-backend deepep"),
-        (
-            "sglang",
-            "1.0.1",
-            "--chunked-prefill-size 65536 --max-prefill-tokens 4096 --max-running-requests 512",
-        ),
-        ("sglang", "1.0.1", "--nnodes 2 --node-rank 1 --dist-init-addr first:20000"),
-        ("trtllm", "1.3.0rc20", "--tp_size 16 --ep_size 16 --max_num_tokens 4096 --max_batch_size 32"),
-    ],
-)
-def test_each_engine_spells_attention_ranks_its_own_way(tables, tmp_path, framework, version, expected):
-    query = {
-        "model": "DeepSeek-V3",
-        "attention_dp_size": 16,
-        "max_num_batched_tokens": 4096,
-        "max_num_seqs": 32,
-    }
-    fields = DeploymentFields.model_validate(
-        SERVER | query | {"framework": framework, "engine_version": version}
-    )
-    deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
-    pools = [Pool("both", 1, 1, 16, 1, 16, 8, 100.0, 1)]
-    command = command_of(deployment, pools, "-odd", None, 0)
-    words = arguments_of(command, tmp_path)
-    assert expected in shlex.join(words) and "./-odd" in words
-    if framework == "trtllm":
-        assert json.loads((tmp_path / "trtllm.yaml").read_text())["enable_attention_dp"] is True
-
-
-def command_for(tables, **query):
-    fields = DeploymentFields.model_validate(SERVER | {"tp_size": 8} | query)
-    deployment = deployment_of(tables.catalog.now(), tables.models, fields, synthetic(100, 10, 1))
-    return command_of(deployment, [Pool("both", 1, 8, 1, None, None, 8, 100.0, 1)], "model", None, 32768)
-
-
-@pytest.mark.parametrize("framework", ["vllm", "sglang", "trtllm"])
-@pytest.mark.parametrize(("model", "needs_a_head"), [("DeepSeek-V3", False), ("Qwen3-32B", True)])
-def test_a_model_with_no_draft_layer_is_launched_with_a_head(tables, framework, model, needs_a_head):
-    command = command_for(tables, model=model, framework=framework, speculative_tokens=2)
-    assert "speculative" in command and command.count("PATH_TO_DRAFT") == 2 * needs_a_head
-
-
-@pytest.mark.parametrize("model", ["DeepSeek-V3", "DeepSeek-V4-Flash", "MiniMax-M3", "Qwen3.5-27B"])
-@pytest.mark.parametrize(
-    ("framework", "flag"),
-    [("vllm", "--block-size"), ("sglang", "--page-size"), ("trtllm", "tokens_per_block")],
-)
-def test_a_command_forces_no_block_size_on_kernels_that_take_only_some(tables, model, framework, flag):
-    assert flag in command_for(tables, framework=framework)
-    assert flag not in command_for(tables, framework=framework, model=model)
-    assert flag in command_for(tables, framework=framework, model=model, block_size=128)
-
-
-def test_vllm_is_given_a_cache_and_a_context_that_it_starts_with(tables):
-    assert "--max-model-len 8192" in command_for(tables, chunked_prefill=False)
-    assert "--num-gpu-blocks-override 251" in command_for(tables, kv_cache_tokens=16_000, block_size=64)
-    latent = command_for(tables, model="DeepSeek-V3", kv_cache_tokens=16_000)
-    assert f"--kv-cache-memory-bytes {16_000 * 61 * 576 * 2}" in latent

@@ -134,7 +134,7 @@ def test_a_load_too_short_to_fill_the_server_is_called_so(simulate):
 
 def test_a_stated_cache_that_the_gpu_cannot_hold_is_called_so(simulate):
     fits, overflows = (simulate(requests=at_once((100, 5)), kv_cache_tokens=n) for n in (900_000, 1_100_000))
-    assert fits.warnings == [] and "exceeds the GPU's memory by 11." in overflows.warnings[0]
+    assert fits.warnings == [] and "exceeds the GPU's memory by 12." in overflows.warnings[0]
 
 
 def test_a_cached_prefix_is_not_computed_again_and_a_router_can_seek_it(simulate):
@@ -206,7 +206,7 @@ def test_progress_counts_the_requests(simulate):
         ({"max_num_batched_tokens": 2, "speculative_tokens": 3}, "takes 4"),
         ({"max_num_batched_tokens": 512, "chunked_prefill": False}, "allow chunked_prefill"),
         ({"replicas": 100, "attention_dp_size": 100}, "4,096 ranks"),
-        ({"mixed_chunk": False}, "only SGLang"),
+        ({"mixed_chunk": False}, "leave out mixed_chunk"),
         ({"max_num_batched_tokens": 1, "num_requests": 5000}, "5,000,000 steps"),
     ],
 )

@@ -6,19 +6,23 @@ from hypothesis import strategies as st
 from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.engines.scheduling.cache import BlockCache
 from perfdb.serving.engines.scheduling.request import Request
+from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.simulator.prefixes import shared_spans
 from perfdb.serving.workloads.workload import Prefix, Workload, shared_start
-from tests.support.engines import defaults
+from tests.support.engines import group_of
 
 BLOCK = 4
+SETTINGS = {engine: group_of(engine).settings for engine in ENGINES} | {
+    "sglang": group_of("sglang", engine_version="1.0.1").settings
+}
 
 
 def loaded(engine, requests, blocks, **changes):
     """A scheduler with (isl, osl, prefix) requests waiting."""
     isl, osl, prefixes = zip(*requests, strict=True)
     workload = Workload(np.zeros(len(isl)), np.array(isl), np.array(osl), prefixes)
-    given = defaults(engine).changed(block_size=BLOCK, ignore_eos=False).changed(**changes)
-    scheduler = ENGINES[engine].scheduler(given, BlockCache(blocks, BLOCK, True))
+    given = SETTINGS[engine].changed(block_size=BLOCK, ignore_eos=False).changed(**changes)
+    scheduler = ENGINES[engine].scheduler(given, BlockCache(blocks, BLOCK, True), Parallelism())
     spans = shared_spans(workload, BLOCK)
     scheduler.waiting += [Request(n, isl[n], osl[n], spans[n]) for n in range(len(isl))]
     return scheduler

@@ -5,10 +5,11 @@ request frees its last block first, so a segment is evicted from its end, and a 
 """
 
 from collections import OrderedDict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
-from perfdb.serving.engines.scheduling.request import Request, Span
+from perfdb.serving.engines.scheduling.request import Request
 
 
 class Cache(Protocol):
@@ -28,6 +29,9 @@ class Cache(Protocol):
     def attach(self, request: Request, blocks: int) -> None:
         """Hold the blocks that `lookup` found, and those of the request's fixed state."""
 
+    def chunk(self, request: Request, start: int, tokens: int) -> int:
+        """Returns how many of these tokens of its prompt one step may compute. It may be none."""
+
     def take(self, blocks: int) -> None:
         """Hold more blocks, and evict the contents of free ones to get them."""
 
@@ -42,7 +46,7 @@ class Cache(Protocol):
 
 @dataclass(slots=True, eq=False)
 class Segment:
-    key: Span | Request  # shared blocks, or those of a single request that follow its shared ones
+    key: Hashable  # a span of shared blocks, a request for the blocks after its shared ones, or a saved state
     blocks: int = 0
     users: int = 0
 
@@ -54,7 +58,7 @@ class BlockCache:
         self.idle = 0  # the free blocks that have contents
         self.least_free = capacity
         self.reused = 0
-        self._segments: dict[Span | Request, Segment] = {}
+        self._segments: dict[Hashable, Segment] = {}
         self._idle: OrderedDict[Segment, None] = OrderedDict()  # in the order of eviction
         self._shared_blocks: dict[Request, int] = {}  # how many of a request's blocks lie in shared segments
 
@@ -87,6 +91,9 @@ class BlockCache:
             del self._idle[own]
             self.idle -= own.blocks
         self.take(blocks - shared + request.fixed_blocks)
+
+    def chunk(self, request: Request, start: int, tokens: int) -> int:
+        return tokens
 
     def take(self, blocks: int) -> None:
         self.free -= blocks
@@ -137,6 +144,24 @@ class BlockCache:
         for span in reversed(request.shared):
             if span.start < shared:
                 self._let_go(self._segments[span])
+
+    def _park(self, key: Hashable, blocks: int) -> None:
+        """Give free blocks these contents, as the last to be evicted."""
+        self._trim(key, 0)
+        if blocks > 0:
+            segment = self._segments[key] = Segment(key, blocks)
+            self._idle[segment] = None
+            self.idle += blocks
+            self._evict(self.idle - self.free)
+
+    def _trim(self, key: Hashable, blocks: int) -> None:
+        """Drop all but the first blocks of a segment, unless a request holds it."""
+        segment = self._segments.get(key)
+        if segment and not segment.users and segment.blocks > blocks:
+            self.idle -= segment.blocks - blocks
+            segment.blocks = blocks
+            if not blocks:
+                del self._idle[segment], self._segments[key]
 
     def _hold(self, segment: Segment) -> None:
         if segment.blocks and not segment.users:

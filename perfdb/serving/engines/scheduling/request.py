@@ -19,6 +19,7 @@ class Request:
     osl: int
     shared: tuple[Span, ...] = ()  # the start of its prompt that other prompts have too
     fixed_blocks: int = 0  # for state that stops growing: sliding windows and recurrent layers
+    prefill_blocks: int = 0  # that must be free besides, to compute its prompt
     is_transferred: bool = False  # another replica prefilled it, and has sent its cache
 
     # While it decodes, `Decoding` counts these two for it.

@@ -7,6 +7,7 @@ from perfdb.serving.engines.scheduling.cache import Cache
 from perfdb.serving.engines.scheduling.decoding import Decoding
 from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.models.parallelism import Parallelism
 
 
 class Scheduler(ABC):
@@ -14,16 +15,19 @@ class Scheduler(ABC):
 
     RESERVES_OUTPUTS = True  # it admits a request only with room for what that will generate
     SEPARATES_PROMPTS = False  # it can run prompts and decodes in different steps
+    DEALS_IN_TURN = False  # its attention ranks get requests in turn, and not by their load
 
-    def __init__(self, settings: EngineSettings, cache: Cache) -> None:
+    def __init__(self, settings: EngineSettings, cache: Cache, split: Parallelism) -> None:
+        """Each stage of a pipeline has a microbatch of its own, so a turn has a token budget for each."""
+        self._step_tokens = settings.max_num_batched_tokens * split.pp_size
         self.settings = settings
         self.cache = cache
         self.decoding = Decoding(settings.block_size, settings.acceptance_length)
         self.waiting: deque[Request] = deque()
-        self.chunked: Request | None = None  # partly prefilled; it took the last of a step's budget
+        self.chunked: list[Request] = []  # partly prefilled; several only if the cache cuts chunks short
         self.running = 0
         self._query_tokens = settings.speculative_tokens + 1
-        self._most_running = min(settings.max_num_seqs, settings.max_num_batched_tokens // self._query_tokens)
+        self._most_running = min(settings.max_num_seqs, self._step_tokens // self._query_tokens)
         self._batch = Batch()
         self._budget = 0
         self._decode_blocks: int | None = None  # taken for this step's decodes, if it has any
@@ -35,7 +39,7 @@ class Scheduler(ABC):
     def schedule(self) -> Batch:
         """Form the next batch, and take its blocks."""
         batch = self._batch = Batch()
-        self._budget = self.settings.max_num_batched_tokens
+        self._budget = self._step_tokens
         self._decode_blocks = None
         self._fill()
         return batch
@@ -73,7 +77,7 @@ class Scheduler(ABC):
         if self.decoding.joined_at:
             self._add_decodes()
         if self.chunked:
-            self._continue_prompt(self.chunked)
+            self._continue_prompts()
         if self.waiting and not self._batch.has_preempted:
             self._admit_waiting()
 
@@ -88,7 +92,7 @@ class Scheduler(ABC):
     def _add_decodes(self) -> None:
         while (blocks := self.decoding.blocks_for(1)) > self.cache.free:
             self.cache.evict_all()  # the requests ahead have taken every free block
-            self._preempt(self.chunked or self._victim())
+            self._preempt(self.chunked[-1] if self.chunked else self._victim())
         self.cache.take(blocks)
         self._decode_blocks = blocks
         decodes = len(self.decoding.joined_at)
@@ -99,8 +103,8 @@ class Scheduler(ABC):
 
     def _preempt(self, request: Request) -> None:
         """It goes to the head of the queue, to compute its prompt and its outputs so far again."""
-        if request is self.chunked:
-            self.chunked = None
+        if request in self.chunked:
+            self.chunked.remove(request)
         else:
             self.decoding.remove(request)
         self._release(request)
@@ -109,12 +113,18 @@ class Scheduler(ABC):
         self.waiting.appendleft(request)
         self._batch.has_preempted = True
 
-    def _continue_prompt(self, request: Request) -> None:
-        after = min(request.isl + request.generated, request.computed + self._budget)
-        if self.cache.blocks_for(after) - self.cache.blocks_for(request.computed) > self.cache.free:
-            self._preempt(request)
-        else:
-            self._add_chunk(request)
+    def _continue_prompts(self) -> None:
+        cache = self.cache
+        for request in self.chunked.copy():
+            start = request.computed
+            tokens = cache.chunk(request, start, min(request.isl + request.generated - start, self._budget))
+            while (
+                request in self.chunked
+                and cache.blocks_for(start + tokens) - cache.blocks_for(start) > cache.free
+            ):
+                self._preempt(self.chunked[-1])
+            if tokens and request in self.chunked and self._add_chunk(request, tokens):
+                self.chunked.remove(request)
 
     def _admit_waiting(self) -> None:
         """The first request that cannot be admitted holds up those behind it."""
@@ -125,21 +135,25 @@ class Scheduler(ABC):
             cached_tokens = cached_blocks * settings.block_size
             new_tokens = request.isl + request.generated - cached_tokens
             must_wait = not settings.chunked_prefill and not request.is_transferred
-            if must_wait and self._budget < new_tokens <= settings.max_num_batched_tokens:
+            if must_wait and self._budget < new_tokens <= self._step_tokens:
                 return
-            if not self._has_room(request, shared_blocks):
+            tokens = min(new_tokens, self._budget)
+            if not request.is_transferred:
+                tokens = self.cache.chunk(request, cached_tokens, tokens)
+            if not (tokens and self._has_room(request, shared_blocks)):
                 return
             waiting.popleft()
             self.cache.attach(request, cached_blocks)
             request.computed = cached_tokens
             if request.cached_tokens is None:
                 request.cached_tokens = cached_tokens
-            self._admit(request)
+            self._admit(request, tokens)
 
-    def _admit(self, request: Request) -> None:
+    def _admit(self, request: Request, tokens: int) -> None:
         self.running += 1
         if not request.is_transferred:
-            self._add_chunk(request)
+            if not self._add_chunk(request, tokens):
+                self.chunked.append(request)
             return
         # Its cache has arrived. One step over its last token, like any decode, gives the first output.
         request.is_transferred = False
@@ -149,16 +163,15 @@ class Scheduler(ABC):
         self._batch.starting.append(request)
         self._budget -= self._query_tokens
 
-    def _add_chunk(self, request: Request) -> None:
-        remaining = request.isl + request.generated - request.computed
-        tokens = min(remaining, self._budget)
+    def _add_chunk(self, request: Request, tokens: int) -> bool:
+        """Returns whether the chunk ends its prompt."""
         self._batch.chunks.append((tokens, request.computed))
         self._batch.prompt_tokens += tokens
         self._budget -= tokens
         self._compute(request, tokens)
-        self.chunked = request if tokens < remaining else None
-        if tokens == remaining:
+        if is_last := request.computed == request.isl + request.generated:
             self._batch.starting.append(request)
+        return is_last
 
     def _compute(self, request: Request, tokens: int) -> None:
         """Blocks count as cached once they are scheduled, so the next request in this step can use them."""

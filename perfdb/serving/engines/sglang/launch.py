@@ -3,6 +3,8 @@
 from typing import Any
 
 from perfdb.serving.engines.launch import NODE_RANK, Launch, Variable, above_one, shell
+from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
 
 CACHE_DTYPES = {"fp8": "fp8_e4m3", "float16": "auto"}
@@ -17,8 +19,16 @@ def command(launch: Launch) -> list[str]:
     """Its tp_size counts the GPUs of all attention ranks, and its limits are shared among the ranks."""
     replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
     ranks, is_old = split.attention_dp_size, not settings.is_since("1.0")
+    cache_dtype = "fp8" if replica.architecture.has(CompressedAttention) else replica.kv_cache_dtype
+    # With no prefix cache, stating the limit would size the window pool for that many requests.
+    states_limit = (
+        settings.prefix_caching
+        or "max_num_seqs" in settings.given
+        or not launch.cache.state.window_token_bytes
+    )
     flags: dict[str, Any] = {
         "--model-path": launch.model_argument,
+        "--trust-remote-code": launch.needs_remote_code,
         "--tp-size": split.stage_gpus,
         "--pp-size": above_one(split.pp_size),
         "--dp-size" if is_old else "--attn-dp-size": above_one(ranks),
@@ -26,19 +36,19 @@ def command(launch: Launch) -> list[str]:
         "--ep-size": above_one(split.moe_ep_size),
         "--moe-a2a-backend": "deepep" if replica.uses_all_to_all else None,
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
-        "--kv-cache-dtype": CACHE_DTYPES.get(replica.kv_cache_dtype, replica.kv_cache_dtype),
+        "--kv-cache-dtype": CACHE_DTYPES.get(cache_dtype, cache_dtype),
         "--mem-fraction-static": launch.memory_share,
         "--max-total-tokens": settings.kv_cache_tokens,
+        "--context-length": settings.max_model_len,
         "--chunked-prefill-size": settings.max_num_batched_tokens * ranks if settings.chunked_prefill else -1,
         "--max-prefill-tokens": settings.max_num_batched_tokens,
-        "--max-running-requests": settings.max_num_seqs * ranks,
-        "--page-size": launch.block_size,
+        "--max-running-requests": settings.max_num_seqs * ranks if states_limit else None,
+        "--page-size": settings.block_size,
         "--enable-mixed-chunk": settings.mixed_chunk,
         "--disable-radix-cache": not settings.prefix_caching,
         "--disable-overlap-schedule": not settings.overlap_scheduling,
-        "--disable-decode-cuda-graph": not settings.max_graph_tokens,
-        "--cuda-graph-max-bs-decode": launch.graph_tokens,
-        "--disaggregation-mode": None if launch.role == "both" else launch.role,
+        **_graphs(settings),
+        "--disaggregation-mode": None if settings.role == "both" else settings.role,
     }
     if drafts := settings.speculative_tokens:
         flags |= {
@@ -49,7 +59,27 @@ def command(launch: Launch) -> list[str]:
             "--speculative-num-draft-tokens": drafts + 1,
         }
     notes = launch.notes(quantizes=("fp8",))
+    environment = {"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": 1} if launch.extends_context else {}
+    if replica.uses_all_to_all and settings.role == "prefill":
+        flags["--deepep-mode"] = "normal"
+    elif replica.uses_all_to_all:
+        environment["SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"] = settings.max_decode_tokens
+    if settings.role != "both":
+        notes.append("# Add a --host that the other pool reaches, and on one host a bootstrap port for each.")
     if launch.hosts > 1:
         flags |= {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--dist-init-addr": RENDEZVOUS}
         notes.append(f"# On each of {launch.hosts} hosts, with NODE_RANK from 0.")
-    return [*notes, shell(["python", "-m", "sglang.launch_server"], flags)]
+    return [*notes, shell(["python", "-m", "sglang.launch_server"], flags, environment)]
+
+
+def _graphs(settings: EngineSettings) -> dict[str, Any]:
+    """Unless their size is stated, recent releases capture graphs up to --max-running-requests."""
+    requests, prompt_tokens = settings.max_graph_requests, settings.max_graph_prompt_tokens
+    if not settings.is_since("0.5.14"):
+        return {"--cuda-graph-max-bs": requests or None, "--disable-cuda-graph": not requests}
+    return {
+        "--cuda-graph-max-bs-decode": requests or None,
+        "--disable-decode-cuda-graph": not requests,
+        "--cuda-graph-max-bs-prefill": prompt_tokens or None,
+        "--disable-prefill-cuda-graph": not prompt_tokens,
+    }

@@ -1,10 +1,15 @@
 """SGLang's scheduler: prompts go first in steps of their own, and part of each output is reserved."""
 
+from perfdb.serving.engines.scheduling.cache import Cache
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
+from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.models.parallelism import Parallelism
 
 # The defaults of SGLang's environment variables of like names.
-FIRST_RESERVE, LEAST_RESERVE = 0.7, 0.098  # of the running requests' remaining outputs
+FIRST_RESERVE = 0.7  # of the running requests' remaining outputs
+LEAST_RESERVE_SHARE = 0.14  # of that
+DATA_PARALLEL_RESERVE_SHARE = 0.3  # of both, under attention DP
 RESERVE_DECAY_STEPS = 600
 RETRACT_DECODE_STEPS = 20  # after a retraction, the reserve is the progress so far and this many tokens
 MOST_RESERVED_TOKENS = 4096  # for one request
@@ -12,21 +17,28 @@ MOST_RESERVED_TOKENS = 4096  # for one request
 
 class SglangScheduler(Scheduler):
     SEPARATES_PROMPTS = True
+    DEALS_IN_TURN = True
 
-    _reserve = FIRST_RESERVE
     _is_full = False  # a request found no room, and none is tried again until one leaves
     _promised = 0  # blocks for the outputs of the requests that this step starts
+
+    def __init__(self, settings: EngineSettings, cache: Cache, split: Parallelism) -> None:
+        super().__init__(settings, cache, split)
+        share = DATA_PARALLEL_RESERVE_SHARE if split.attention_dp_size > 1 else 1
+        self._reserve = self._first_reserve = share * FIRST_RESERVE
+        self._least_reserve = LEAST_RESERVE_SHARE * self._first_reserve
+        self._reserves_all = settings.ignore_eos and (settings.is_since("1.0") or not settings.prefix_caching)
 
     def complete(self, steps: int = 1) -> tuple[list[Request], list[Request]]:
         if self._batch.has_preempted and (running := self.decoding.joined_at):
             progress = sum(self.decoding.generated(request) + RETRACT_DECODE_STEPS for request in running)
             self._reserve = min(1, progress / sum(request.osl for request in running))
         elif self._batch.decodes:
-            decay = steps * (FIRST_RESERVE - LEAST_RESERVE) / RESERVE_DECAY_STEPS
-            self._reserve = max(LEAST_RESERVE, self._reserve - decay)
+            decay = steps * (self._first_reserve - self._least_reserve) / RESERVE_DECAY_STEPS
+            self._reserve = max(self._least_reserve, self._reserve - decay)
         started, finished = super().complete(steps)
         if not self.running and not self.waiting:
-            self._reserve = FIRST_RESERVE
+            self._reserve = self._first_reserve
         return started, finished
 
     def _fill(self) -> None:
@@ -39,7 +51,7 @@ class SglangScheduler(Scheduler):
             super()._fill()
             return
         if self.chunked:
-            self._continue_prompt(self.chunked)
+            self._continue_prompts()
         if self.waiting:
             self._admit_waiting()
         if self.decoding.joined_at and not self._batch.chunks:
@@ -52,16 +64,16 @@ class SglangScheduler(Scheduler):
         tokens = request.isl + request.generated + self._reserved_tokens(request, request.generated)
         blocks = min(cache.blocks_for(tokens) + request.fixed_blocks, self.full_blocks(request))
         spare_tokens = (cache.free - self._promised - blocks + shared_blocks) * cache.block_size
-        share = 1 if self.settings.ignore_eos else self._reserve
+        share = 1 if self._reserves_all else self._reserve
         if share * self.decoding.remaining_tokens() > spare_tokens:  # only then can the cap matter
             running, generated = self.decoding.joined_at, self.decoding.generated
             reserved = sum(self._reserved_tokens(each, generated(each)) for each in running)
             self._is_full = share * reserved > spare_tokens
         return not self._is_full
 
-    def _admit(self, request: Request) -> None:
+    def _admit(self, request: Request, tokens: int) -> None:
         self._promised += self._reserved_tokens(request, request.generated) // self.cache.block_size
-        super()._admit(request)
+        super()._admit(request, tokens)
 
     def _release(self, request: Request) -> None:
         self._is_full = False

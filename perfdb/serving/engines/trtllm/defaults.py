@@ -1,18 +1,27 @@
-"""TensorRT-LLM's defaults."""
+"""TensorRT-LLM's defaults, and what it makes of given settings."""
 
 from typing import Any
 
+from perfdb.serving.engines.cache import sparse_block_size, state_of
+from perfdb.serving.engines.settings import Asked, EngineSettings
 from perfdb.serving.models.replica import Replica
 
+GRAPH_PADDING = ((2, 1), (4, 4), (128, 8), (2**31, 64))
 
-def defaults(replica: Replica, release: str) -> dict[str, Any]:
-    """Every size of batch is taken to have a graph, as tuned deployments see to."""
+
+def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
+    """Every batch is padded to a graph, as tuned deployments and the command see to."""
     return {
         "max_num_batched_tokens": 8192,
         "max_num_seqs": 2048,
-        "block_size": 32,
+        "block_size": sparse_block_size(replica) or 32,
         "chunked_prefill": False,
         "max_graph_tokens": 8192,
         "max_graph_prompt_tokens": 0,
-        "graph_padding": (),
+        "graph_padding": GRAPH_PADDING,
     }
+
+
+def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
+    """It reuses no blocks of a recurrent model unless it is also told where to save their states."""
+    return settings.changed(prefix_caching=False) if state_of(replica).recurrent_bytes else settings

@@ -8,8 +8,6 @@ from perfdb.serving.engines.launch import Launch, above_one, shell
 from perfdb.serving.models.parallelism import Parallelism
 
 CACHE_DTYPES = {"bfloat16": "auto", "float16": "auto"}
-# The simulation gives every batch a CUDA graph. Graphs take memory, so they stop well above the mean batch.
-USUAL_GRAPH_BATCH, BATCH_HEADROOM = 128, 2
 
 
 def can_run(parallelism: Parallelism) -> bool:
@@ -20,11 +18,13 @@ def can_run(parallelism: Parallelism) -> bool:
 def command(launch: Launch) -> list[str]:
     """What has no flag goes into a file of options, as JSON, which is YAML too."""
     settings, split = launch.settings, launch.replica.parallelism
-    file = "trtllm.yaml" if launch.role == "both" else f"trtllm-{launch.role}.yaml"
+    file = "trtllm.yaml" if settings.role == "both" else f"trtllm-{settings.role}.yaml"
     flags = {
         "--tp_size": split.stage_gpus,
         "--pp_size": above_one(split.pp_size),
         "--ep_size": above_one(split.moe_ep_size),
+        "--trust_remote_code": launch.needs_remote_code,
+        "--max_seq_len": settings.max_model_len,
         "--max_num_tokens": settings.max_num_batched_tokens,
         "--max_batch_size": settings.max_num_seqs,
         "--extra_llm_api_options": file,
@@ -33,8 +33,10 @@ def command(launch: Launch) -> list[str]:
     if launch.hosts > 1:  # one process a GPU, under Slurm
         tasks = [f"--nodes={launch.hosts}", f"--ntasks={split.gpus}", "--mpi=pmix"]
         program = ["srun", *tasks, "trtllm-llmapi-launch", *program]
-    text = shlex.quote(json.dumps(_options(launch), indent=2))
-    return [*launch.notes(), f"printf '%s\\n' {text} > {file}", shell(program, flags)]
+    entries = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in _options(launch).items())
+    text = shlex.quote(f"{{\n{entries}\n}}")
+    environment = {"TLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
+    return [*launch.notes(), f"printf '%s\\n' {text} > {file}", shell(program, flags, environment)]
 
 
 def _options(launch: Launch) -> dict[str, Any]:
@@ -48,14 +50,14 @@ def _options(launch: Launch) -> dict[str, Any]:
         cache["tokens_per_block"] = launch.block_size
     if settings.kv_cache_tokens:
         cache["max_tokens"] = settings.kv_cache_tokens
-    largest = max(USUAL_GRAPH_BATCH, 2 ** (BATCH_HEADROOM * launch.pool.batch_size).bit_length())
-    graphs = {
-        "max_batch_size": min(largest, settings.max_graph_tokens, settings.max_num_seqs),
-        "enable_padding": True,
-    }
+    sizes = [
+        size for size in settings.graph_sizes(settings.max_graph_requests) if size < settings.max_num_seqs
+    ]
+    largest = min(settings.max_graph_requests, settings.max_num_seqs)
+    graphs = {"batch_sizes": sorted({*sizes, largest}), "enable_padding": True}
     options: dict[str, Any] = {
         "kv_cache_config": cache,
-        "cuda_graph_config": graphs if settings.max_graph_tokens else None,
+        "cuda_graph_config": graphs if largest else None,
         "enable_chunked_prefill": settings.chunked_prefill,
         "enable_attention_dp": replica.parallelism.attention_dp_size > 1,
         "disable_overlap_scheduler": not settings.overlap_scheduling,
@@ -69,6 +71,6 @@ def _options(launch: Launch) -> dict[str, Any]:
     elif settings.speculative_tokens:
         drafts = "num_nextn_predict_layers" if not settings.is_since("1.3") else "max_draft_len"
         options["speculative_config"] = {"decoding_type": "MTP", drafts: settings.speculative_tokens}
-    if launch.role != "both":
+    if settings.role != "both":
         options["cache_transceiver_config"] = {"backend": "DEFAULT"}
     return options

@@ -11,9 +11,9 @@ class TrtllmScheduler(Scheduler):
         still_to_take = self._promised - (self.cache.capacity - self.cache.free + self.cache.reused)
         return self.full_blocks(request) - shared_blocks <= self.cache.free - still_to_take
 
-    def _admit(self, request: Request) -> None:
+    def _admit(self, request: Request, tokens: int) -> None:
         self._promised += self.full_blocks(request)
-        super()._admit(request)
+        super()._admit(request, tokens)
 
     def _release(self, request: Request) -> None:
         self._promised -= self.full_blocks(request)

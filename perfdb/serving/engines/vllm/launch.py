@@ -1,17 +1,17 @@
-"""`vllm serve`. The flags are those in the source of vLLM 0.24.0 and 0.35.0."""
+"""`vllm serve`. `python -m benchmarks.vllm_commands` puts the commands to vLLM's own parser."""
 
 from typing import Any
 
 from perfdb.core.fields import MAX_SIZE
-from perfdb.serving.engines.launch import FIRST_HOST, NODE_RANK, Launch, above_one, shell
+from perfdb.serving.engines.cache import sparse_block_size
+from perfdb.serving.engines.launch import FIRST_HOST, NODE_RANK, Launch, Variable, above_one, shell
+from perfdb.serving.engines.vllm.defaults import has_coarse_graphs
+from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
 
 KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
-DEEPEP_MODES = {
-    "prefill": "deepep_high_throughput",
-    "decode": "deepep_low_latency",
-    "both": "deepep_low_latency",
-}
+# Each attention rank listens on the port after the last one's, so the two pools' ports lie well apart.
+SIDE_CHANNEL_PORTS = {"prefill": 5600, "decode": 5800}
 
 
 def can_run(parallelism: Parallelism) -> bool:
@@ -21,60 +21,100 @@ def can_run(parallelism: Parallelism) -> bool:
 
 def command(launch: Launch) -> list[str]:
     replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
+    deepep = "deepep_high_throughput" if settings.role == "prefill" else "deepep_low_latency"
+    saves_states = settings.prefix_caching and launch.cache.state.recurrent_bytes
+    is_text_only = bool(replica.architecture.encoder_parameters) and settings.is_since("0.24")
     flags: dict[str, Any] = {
+        "--trust-remote-code": launch.needs_remote_code,
+        "--language-model-only": is_text_only,
         "--tensor-parallel-size": split.tp_size,
         "--pipeline-parallel-size": above_one(split.pp_size),
         "--data-parallel-size": above_one(split.attention_dp_size),
         "--enable-expert-parallel": split.moe_ep_size > 1,
-        "--all2all-backend": DEEPEP_MODES[launch.role] if replica.uses_all_to_all else None,
+        "--all2all-backend": deepep if replica.uses_all_to_all else None,
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
         "--kv-cache-dtype": _cache_dtype(launch),
         "--gpu-memory-utilization": launch.memory_share,
         **_cache_size(launch),
         "--max-model-len": _longest_request(launch),
         "--max-num-batched-tokens": settings.max_num_batched_tokens,
-        "--max-num-seqs": min(settings.max_num_seqs, settings.max_num_batched_tokens),  # it refuses more
-        "--block-size": launch.block_size,
-        "--no-enable-prefix-caching": not settings.prefix_caching,
-        "--no-enable-chunked-prefill": not settings.chunked_prefill,
-        "--no-async-scheduling": not settings.overlap_scheduling,
-        "--enforce-eager": not settings.max_graph_tokens,
-        "--max-cudagraph-capture-size": launch.graph_tokens,
+        "--max-num-seqs": settings.max_num_seqs,
+        "--block-size": _block_size(launch),
+        **_switch("enable-prefix-caching", settings.prefix_caching),
+        "--mamba-cache-mode": "align" if saves_states and not settings.is_since("0.36") else None,
+        **_switch("enable-chunked-prefill", settings.chunked_prefill),
+        **_switch("async-scheduling", settings.overlap_scheduling),
+        **_graphs(launch),
     }
     if settings.speculative_tokens:
         draft = {"method": "eagle3", "model": launch.draft_model} if launch.draft_model else {"method": "mtp"}
         flags["--speculative-config"] = draft | {"num_speculative_tokens": settings.speculative_tokens}
-    if launch.role in KV_ROLES:
-        flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": KV_ROLES[launch.role]}
     notes = launch.notes(quantizes=("fp8",))
+    environment: dict[str, Any] = {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
+    if is_text_only:
+        notes.append("# Text only, as priced: without --language-model-only, the cache is smaller.")
+    if role := KV_ROLES.get(settings.role):
+        flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": role}
+        environment["VLLM_NIXL_SIDE_CHANNEL_HOST"] = Variable('"${THIS_HOST:-$(uname -n)}"')
+        environment["VLLM_NIXL_SIDE_CHANNEL_PORT"] = Variable(
+            f'"${{NIXL_PORT:-{SIDE_CHANNEL_PORTS[settings.role]}}}"'
+        )
+        notes.append("# The other pool must reach THIS_HOST. Replicas on one host need a NIXL_PORT each.")
     if launch.hosts > 1:
         flags |= {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--master-addr": FIRST_HOST}
         notes.append(
             f"# On each of {launch.hosts} hosts, with NODE_RANK from 0; add --headless on all but the first."
         )
-    return [*notes, shell(["vllm", "serve", launch.model_argument], flags)]
+    return [*notes, shell(["vllm", "serve", launch.model_argument], flags, environment)]
+
+
+def _switch(name: str, is_on: bool) -> dict[str, bool]:
+    return {f"--{name}" if is_on else f"--no-{name}": True}
+
+
+def _graphs(launch: Launch) -> dict[str, Any]:
+    settings, tokens = launch.settings, launch.settings.max_graph_tokens
+    if not tokens:  # --enforce-eager would also do without the compiler, whose fused kernels are priced
+        return {"--compilation-config": {"cudagraph_mode": "NONE"}}
+    if not has_coarse_graphs(launch.replica, settings):
+        return {"--max-cudagraph-capture-size": tokens}
+    requests = max(1, min(settings.max_num_seqs, settings.max_graph_requests))
+    sizes = {
+        "max_prefill_cudagraph_capture_tokens": tokens,
+        "max_decode_cudagraph_capture_requests": requests,
+    }
+    return {"--compilation-config": sizes}
+
+
+def _block_size(launch: Launch) -> int | None:
+    """The kernels of sparse attention take one size, which vLLM does not always find by itself."""
+    return launch.settings.block_size if sparse_block_size(launch.replica) else launch.block_size
 
 
 def _cache_size(launch: Launch) -> dict[str, int]:
-    """A stated cache is given in blocks, or in bytes if their size is the engine's to choose."""
-    tokens = launch.settings.kv_cache_tokens
-    if not tokens:
+    """A stated cache is given in blocks if they are all alike, or else in bytes. One is never used."""
+    cache = launch.cache
+    if not launch.settings.kv_cache_tokens:
         return {}
-    if launch.block_size:
-        return {"--num-gpu-blocks-override": tokens // launch.block_size + 1}  # one is never used
-    return {"--kv-cache-memory-bytes": round(launch.replica.state_bytes(tokens))}
+    if _block_size(launch) and cache.is_uniform:
+        return {"--num-gpu-blocks-override": cache.blocks + 1}
+    return {"--kv-cache-memory-bytes": round((cache.blocks + 1) * cache.block_bytes)}
 
 
-def _longest_request(launch: Launch) -> int | None:
-    """vLLM does not start unless one such request fits in the cache, and without chunks also in a step."""
-    settings, longest = launch.settings, launch.shortened_context
-    if settings.chunked_prefill:
+def _longest_request(launch: Launch) -> int | str:
+    """vLLM starts only if one such request fits in its cache. With `auto` it takes the most that do."""
+    settings = launch.settings
+    longest = launch.cache.longest_request(settings.max_model_len or MAX_SIZE)
+    if longest == settings.max_model_len:
         return longest
-    return min(settings.max_num_batched_tokens, longest or launch.context_length or MAX_SIZE)
+    is_the_context = (settings.max_model_len or 0) == launch.replica.architecture.context_length
+    return "auto" if is_the_context and settings.is_since("0.24") else max(1, longest)
 
 
-def _cache_dtype(launch: Launch) -> str | None:
-    """By default the cache is of the model's own 16 bits, unless the checkpoint declares a type."""
+def _cache_dtype(launch: Launch) -> str:
+    """`auto` is the model's own 16 bits, unless the checkpoint declares a type."""
     replica = launch.replica
+    if replica.architecture.has(CompressedAttention):
+        return "fp8"  # its kernels take no other
     is_default = replica.kv_cache_dtype in ("bfloat16", "float16") and not replica.quantization.kv_cache_dtype
-    return None if is_default else replica.kv_cache_dtype
+    return "auto" if is_default else replica.kv_cache_dtype

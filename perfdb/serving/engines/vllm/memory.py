@@ -1,24 +1,49 @@
 """How vLLM sizes its cache."""
 
-from perfdb.serving.engines.memory import CONTEXT_GIB, Footprint
+from perfdb.serving.engines.memory import CONTEXT_GIB, PLAIN_BYTES_A_LOGIT, Footprint
 
 PROFILED_BYTES_A_LOGIT = 14  # to size its cache, vLLM also draws top-k and top-p for every sequence
+GRAPH_GIB_A_LAYER = 1 / 4096  # for each size of graph
+SECOND_RUNNER_MODELS = ("llama", "mistral", "qwen3", "qwen2_moe", "deepseek_v2", "granitemoe")
 
 
 class VllmMemory(Footprint):
-    """--gpu-memory-utilization is the share for weights, workspace and cache, and from 0.21 for graphs."""
+    """--gpu-memory-utilization is the share for weights, cache, and the workspace that a trial step shows."""
+
+    @property
+    def _has_light_profile(self) -> bool:
+        """The second model runner of these releases tries only its plain sampler, and counts no graphs."""
+        is_second = self.replica.architecture.model_type in SECOND_RUNNER_MODELS
+        return is_second and self.settings.is_since("0.24") and not self.settings.is_since("0.35")
+
+    @property
+    def _counts_graphs(self) -> bool:
+        return self.settings.is_since("0.21") and not self._has_light_profile
+
+    @property
+    def graphs_gib(self) -> float:
+        sizes = len(self.settings.graph_sizes(self.settings.max_graph_tokens))
+        return GRAPH_GIB_A_LAYER * sizes * self.replica.layers / self.replica.parallelism.pp_size
+
+    @property
+    def uncounted_gib(self) -> float:
+        return CONTEXT_GIB + (0 if self._counts_graphs else self.graphs_gib)
+
+    @property
+    def low_latency_tokens(self) -> int:
+        return self.tokens
 
     def workspace_gib(self) -> float:
-        return self.activations_gib(self.settings.max_num_seqs, PROFILED_BYTES_A_LOGIT) + self.libraries_gib
+        bytes_a_logit = PLAIN_BYTES_A_LOGIT if self._has_light_profile else PROFILED_BYTES_A_LOGIT
+        graphs_gib = self.graphs_gib if self._counts_graphs else 0
+        return (
+            self.activations_gib(self.settings.max_num_seqs, bytes_a_logit) + self.libraries_gib + graphs_gib
+        )
 
     def default_cache_gib(self) -> float:
         since = self.settings.is_since
         utilization = 1.0 if since("0.35") else 0.92 if since("0.21") else 0.9
-        return min(utilization * self.memory_gib, self.memory_gib - CONTEXT_GIB) - self._counted_gib()
+        return utilization * self.memory_gib - self.weights_gib - self.workspace_gib()
 
     def flag_value(self, cache_gib: float) -> float:
-        return min(1, (self._counted_gib() + cache_gib) / self.memory_gib)
-
-    def _counted_gib(self) -> float:
-        graphs_gib = self.graphs_gib if self.settings.is_since("0.21") else 0
-        return self.weights_gib + self.workspace_gib() + graphs_gib
+        return (self.weights_gib + self.workspace_gib() + cache_gib) / self.memory_gib

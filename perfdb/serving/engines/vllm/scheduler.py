@@ -10,4 +10,4 @@ class VllmScheduler(Scheduler):
     def _has_room(self, request: Request, shared_blocks: int) -> bool:
         """All its tokens so far must fit, although it takes blocks for one chunk at a time."""
         blocks = self.cache.blocks_for(request.isl + request.generated) + request.fixed_blocks
-        return blocks - shared_blocks <= self.cache.free
+        return blocks + request.prefill_blocks - shared_blocks <= self.cache.free

@@ -44,6 +44,11 @@ class Architecture:
     draft_layers: int = 0  # that the checkpoint has for speculative decoding
     encoder_parameters: int = 0  # of images and sound; they take memory, but a text request runs none
     rotary_entries: int = 0  # in the table of cosines and sines that engines keep for every position
+    model_type: str = ""  # of the text model, as Transformers names it; engines have rules by it
+    context_length: int = 0  # in tokens; 0 if the config states none
+
+    def has(self, kind: type[Block]) -> bool:
+        return any(isinstance(block, kind) for block, _ in self.groups)
 
     @cached_property
     def experts(self) -> Experts | None:

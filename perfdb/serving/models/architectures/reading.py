@@ -38,6 +38,8 @@ def architecture_of(fields: Mapping[str, Any]) -> Architecture:
         draft_layers=text.optional("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"),
         encoder_parameters=sum(_encoder_parameters(outer.section(name), text.hidden) for name in ENCODERS),
         rotary_entries=context_length(text_fields) * _rotary_dim(text, head_dim) * family.is_rotary,
+        model_type=str(text_fields.get("model_type") or fields.get("model_type") or ""),
+        context_length=context_length({**fields, **text_fields}),
     )
 
 

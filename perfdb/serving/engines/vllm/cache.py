@@ -1,0 +1,151 @@
+"""vLLM's cache: one pool of equal blocks, which groups of like layers take for tokens, windows and states."""
+
+from collections.abc import Iterator
+
+from perfdb.serving.engines.cache import SAFE_SHARE, CacheLayout, State
+from perfdb.serving.engines.scheduling.cache import BlockCache, Cache
+from perfdb.serving.engines.scheduling.checkpoints import Checkpoint, CheckpointCache
+from perfdb.serving.engines.scheduling.request import Request
+
+NEARLY_AS_MANY = 1.5  # kinds of layer whose numbers differ by less are padded to the larger
+LARGEST_WINDOW_BLOCK = 64  # tokens; DeepSeek-V4's windows have smaller blocks than its other layers
+
+
+def recurrent_block_size(state: State, multiple: int) -> int:
+    """Returns the tokens of a block, which must have room for a recurrent layer's state."""
+    token_bytes = max(each.token_bytes + each.window_bytes for each in state.layers)
+    recurrent_bytes = max(each.recurrent_bytes for each in state.layers)
+    return (
+        multiple * max(1, int(-(-recurrent_bytes // (multiple * token_bytes)))) if token_bytes else multiple
+    )
+
+
+class VllmLayout(CacheLayout):
+    def _kept(self, state: State) -> State:
+        """Each kind of layer is padded to whole groups of one size, and a state to a whole block."""
+        self._group_size = 1
+        is_packed = any(each.token_bytes and each.window_bytes for each in state.layers)  # as DeepSeek-V4 is
+        if is_packed or not (state.window_token_bytes or state.recurrent_bytes):
+            return state
+        fewest, most = (pick(each.number for each in state.layers) for pick in (min, max))
+        size = self._group_size = most if most < NEARLY_AS_MANY * fewest else fewest
+        page_bytes = self.settings.block_size * max(
+            each.token_bytes + each.window_bytes for each in state.layers
+        )
+        return State(
+            tuple(
+                each._replace(
+                    number=-(-each.number // size) * size,
+                    recurrent_bytes=each.recurrent_bytes and max(each.recurrent_bytes, page_bytes),
+                )
+                for each in state.layers
+            )
+        )
+
+    def _request_bytes(self, length: int) -> float:
+        """A recurrent layer has a state for each draft too."""
+        state, settings = self.state, self.settings
+        windows = state.window_bytes(length, min(settings.block_size, LARGEST_WINDOW_BLOCK))
+        return (
+            length * state.token_bytes + windows + state.recurrent_bytes * (1 + settings.speculative_tokens)
+        )
+
+    def _prefill_bytes(self, length: int) -> float:
+        """A window holds a whole chunk until the next step, and a cached state is kept beside the new one."""
+        state, settings = self.state, self.settings
+        chunk = state.window_bytes(length, settings.max_num_batched_tokens) - state.window_bytes(length, 0)
+        return chunk + state.recurrent_bytes * settings.prefix_caching
+
+    def _peak_bytes_a_token(self) -> float:
+        """vLLM states its cache in the tokens of requests that have the greatest length."""
+        length = self.settings.max_model_len or self.settings.max_num_batched_tokens
+        return (self._request_bytes(length) + self._prefill_bytes(length)) / length
+
+    def _pool_bytes(self) -> float:
+        stated = self.settings.kv_cache_tokens
+        return stated * self._peak_bytes_a_token() if stated else self.room_bytes
+
+    @property
+    def tokens(self) -> int:
+        return round(self.blocks * self.block_bytes / self._peak_bytes_a_token())
+
+    def prefill_blocks(self, length: int) -> int:
+        return 0 if self.is_uniform else round(self._prefill_bytes(length) / self.block_bytes)
+
+    def most_running(self) -> int:
+        """With recurrent layers, vLLM does not start with more sequences than its pool has blocks."""
+        sequences = self.settings.max_num_seqs
+        pool_block_bytes = self._group_size * max(each.recurrent_bytes for each in self.state.layers)
+        if sequences * pool_block_bytes <= SAFE_SHARE * self.pool_bytes:
+            return sequences
+        return min(sequences, self.capacity(1))
+
+    def new_cache(self) -> Cache:
+        if self.is_uniform or not self.settings.prefix_caching:
+            return super().new_cache()
+        if self.state.recurrent_bytes or self.settings.is_since("0.36"):
+            return VllmCheckpointCache(self)
+        return WindowCache(self)
+
+
+class WindowCache(BlockCache):
+    """Blocks that leave a window stay cached, so they push other prompts' blocks out the sooner."""
+
+    def __init__(self, layout: VllmLayout) -> None:
+        super().__init__(layout.blocks, layout.settings.block_size, prefix_caching=True)
+        state = layout.state
+        all_bytes = (state.token_bytes + state.window_token_bytes) * self.block_size
+        self._passing_a_block = all_bytes / layout.block_bytes - 1
+
+    def release(self, request: Request) -> None:
+        new_blocks = (request.computed - (request.cached_tokens or 0)) / self.block_size
+        super().release(request)
+        self._park(object(), round(new_blocks * self._passing_a_block))
+
+
+class VllmCheckpointCache(CheckpointCache):
+    """States, and from 0.36 windows, are saved at a junction and at a prompt's last whole block.
+
+    A state exists only at the end of a step, so a prompt's chunks must end at those places.
+    """
+
+    def __init__(self, layout: VllmLayout) -> None:
+        settings, state = layout.settings, layout.state
+        super().__init__(layout.blocks, settings.block_size)
+        saved_bytes = state.recurrent_bytes + state.window_bytes(settings.max_num_batched_tokens, 0)
+        self._checkpoint_blocks = max(1, round(saved_bytes / layout.block_bytes))
+        self._ends_chunks = bool(state.recurrent_bytes)
+        self._saves_every_chunk = not settings.is_since("0.36")
+        self._fits_a_block = settings.block_size <= settings.max_num_batched_tokens
+        self._draft_blocks = int(settings.speculative_tokens > 0)  # a draft layer needs the last block again
+
+    def chunk(self, request: Request, start: int, tokens: int) -> int:
+        if not self._ends_chunks:
+            return tokens
+        end, size = start + tokens, self.block_size
+        if end < request.isl + request.generated and (self._fits_a_block or end // size > start // size):
+            end = max(start, end // size * size)
+        stops = (size * self._junctions[request], size * self._last_position(request))
+        return min([end, *(stop for stop in stops if stop > start)]) - start
+
+    def release(self, request: Request) -> None:
+        """Its own last state takes room too, although no other prompt can resume from it."""
+        super().release(request)
+        if request.computed >= self.block_size:
+            self._park(object(), self._checkpoint_blocks)
+
+    def _last_position(self, request: Request) -> int:
+        return (request.isl + request.generated) // self.block_size - self._draft_blocks
+
+    def _saved_positions(self, request: Request, junction: int) -> Iterator[int]:
+        computed, rest = divmod(request.computed, self.block_size)
+        yield from (each for each in (junction, self._last_position(request)) if each <= computed)
+        if self._saves_every_chunk and not rest:
+            yield computed
+
+    def _keep(self, checkpoint: Checkpoint) -> None:
+        self._park(checkpoint, self._checkpoint_blocks)
+
+    def _holds(self, checkpoint: Checkpoint) -> bool:
+        segment = self._segments.get(checkpoint)
+        return segment is not None and segment.blocks == self._checkpoint_blocks

@@ -1,0 +1,45 @@
+import pytest
+
+from perfdb import PerfDBError
+
+SERVER = {"model": "Qwen3-32B", "device": "H200", "framework": "vllm"}
+TRACE = [{"arrival_s": n, "isl": 50_000 if n % 10 == 3 else 500, "osl": 20} for n in range(40)]
+
+
+def test_a_request_beyond_the_context_is_rejected_and_the_cure_serves_it(tables):
+    run = tables.simulate(**SERVER, requests=TRACE)
+    assert (run.rejected, run.completed) == (4, 36)
+    assert run.requests.rejected.tolist() == [each["isl"] > 500 for each in TRACE]
+    (warning,) = [each for each in run.warnings if "rejected" in each]
+    assert "4 of 40" in warning and "give max_model_len 50020" in warning and "YaRN" in warning
+    assert tables.simulate(**SERVER, requests=TRACE, max_model_len=50_020).rejected == 0
+
+
+def test_the_limit_counts_the_prompt_and_the_output(tables):
+    query = SERVER | {"isl": 900, "osl": 100, "batch_size": 1}
+    assert tables.estimate(**query, max_model_len=1000).deployment["max_model_len"] == 1000
+    with pytest.raises(PerfDBError, match=r"max_model_len of 999; give max_model_len 1000$"):
+        tables.estimate(**query, max_model_len=999)
+
+
+def test_a_plan_counts_the_rejected_and_serves_the_rest(tables):
+    plan = tables.plan(**SERVER, requests=TRACE, max_ttft_p99_ms=1000, max_gpus=1)
+    assert "4 of 40 requests" in plan.answer and any("give max_model_len" in each for each in plan.warnings)
+    assert tables.simulate(requests=TRACE, **plan.options[0].query).ttft.p99_ms <= 1000
+
+
+def test_engine_version_chooses_the_rules_apart_from_the_tables(tables):
+    old, new = (
+        tables.simulate(**SERVER, requests=TRACE, engine_version=each) for each in ("0.24.0", "0.36.0")
+    )
+    assert old.deployment["version"] == new.deployment["version"]
+    assert (old.deployment["block_size"], new.deployment["block_size"]) == (16, 64)
+    assert 1.05 < new.kv_cache_tokens / old.kv_cache_tokens < 1.2
+    best = tables.plan(**SERVER, requests=TRACE, engine_version="0.36.0", max_gpus=1).options[0]
+    assert best.command.startswith("# For vLLM 0.36.0.") and best.query["engine_version"] == "0.36.0"
+
+
+def test_a_setting_that_the_engine_overrides_is_named(tables):
+    run = tables.simulate(**SERVER, requests=TRACE[:2], max_graph_tokens=1000, kv_cache_tokens=16_000)
+    assert any("max_graph_tokens 1000, so it has 992" in each for each in run.warnings)
+    assert run.kv_cache_tokens == 16_000
