@@ -10,14 +10,20 @@ from perfdb.core.capacity import Simulation
 from perfdb.core.devices import DEVICES, GPU
 from perfdb.core.names import is_dtype, match_key, standard
 from perfdb.core.records import Series
+from perfdb.formats.benchmarks.reading import result_json
+from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.simulations import summary_json
 from perfdb.formats.traces import Trace
 from perfdb.plot.simulations import LATENCIES, distribution_figure, timeline_figure
 from perfdb.plot.style import Json
-from perfdb.service.capacity.fields import EstimateFields, Fields, PlanFields, SimulateFields
+from perfdb.service.capacity.fields import CalibrateFields, EstimateFields, Fields, PlanFields, SimulateFields
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import newest_first
+from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name
+from perfdb.serving.workloads.workload import Metric
+
+LISTED = ("name", "stored_at", "model", "device", "framework", "error_before_pct", "error_after_pct")
 
 
 def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any]]) -> Json:
@@ -34,8 +40,9 @@ def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any
         "models": sorted(BUILT_IN, key=str.casefold),
         "platforms": _platforms([series for series in gemms if _platform(series) in with_attention]),
         "known_devices": [device.name for device in DEVICES if device.kind == GPU and device.memory_gib],
-        "options": types | {"calibration": [each["name"] for each in calibrations]},
-        "calibrated_at": [each["stored_at"] for each in calibrations],
+        "known_engines": list(ENGINES),
+        "options": types,
+        "calibrations": [{name: each[name] for name in LISTED} for each in calibrations],
     }
 
 
@@ -62,7 +69,7 @@ def _platforms(tables: Sequence[Series]) -> dict[str, dict[str, list[str]]]:
 def _forms() -> Json:
     return {
         call.call: {name: _field(schema) for name, schema in call.model_json_schema()["properties"].items()}
-        for call in (PlanFields, SimulateFields, EstimateFields)
+        for call in (PlanFields, SimulateFields, EstimateFields, CalibrateFields)
     }
 
 
@@ -93,20 +100,32 @@ def trace_json(trace: Trace) -> Json:
     }
 
 
+def run_json(run: Result) -> Json:
+    """`result` is what a calibration takes, as a client in Python would send it."""
+    return {
+        "result": result_json(run),
+        "count": len(run.log.requests) if run.log else run.summary and run.summary.completed,
+        "is_log": not (run.summary or run.concurrency),
+    } | {name: getattr(run, name) for name in ("name", "model", "concurrency", "requests_per_s")}
+
+
 def simulation_view(simulation: Simulation, query: Mapping[str, Any]) -> Json:
     """Charts in place of the frames, which may have a million rows."""
     drawn = [latency for latency in LATENCIES if getattr(simulation, latency)]
     percentiles = [
-        {
-            "name": figure.name,
-            "latency_ms": figure.of(simulation.requests[figure.latency].to_numpy(float)),
-            "limit_ms": limit_ms,
-        }
-        for figure, limit_ms in SimulateFields.parse(query).limits.items()
-        if figure.percentile is not None and figure.latency.removesuffix("_ms") in drawn
+        {"name": metric.name, "latency_ms": _latency_ms(simulation, metric), "limit_ms": limit_ms}
+        for metric, limit_ms in SimulateFields.parse(query).limits.items()
+        if metric.percentile is not None and getattr(simulation, metric.latency.removesuffix("_ms"))
     ]
     return summary_json(simulation) | {
         "percentiles": percentiles,
         "distributions": {latency: distribution_figure(simulation, latency) for latency in drawn},
         "timeline": timeline_figure(simulation),
     }
+
+
+def _latency_ms(simulation: Simulation, metric: Metric) -> float | None:
+    """A simulation keeps each request's latencies, but of the gaps between tokens only three percentiles."""
+    if metric.latency in simulation.requests:
+        return metric.of(simulation.requests[metric.latency].to_numpy(float))
+    return getattr(simulation.itl, f"p{metric.percentile:g}_ms", None)

@@ -7,14 +7,20 @@ import orjson
 from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 
-from perfdb.api.explorer.capacity import capacity_choices, simulation_view, trace_json, usual_spelling
+from perfdb.api.explorer.capacity import (
+    capacity_choices,
+    run_json,
+    simulation_view,
+    trace_json,
+    usual_spelling,
+)
 from perfdb.api.explorer.figures import example_shape, figure_of
 from perfdb.api.explorer.menus import MenuQuery, Menus, menus_of
 from perfdb.api.explorer.overview import overview
 from perfdb.api.inputs import Body, Db, JsonObject, UrlFields
 from perfdb.api.work.routing import Report, slow
 from perfdb.core.errors import PerfDBError, shown
-from perfdb.formats.load_files import read_trace
+from perfdb.formats.load_files import read_results, read_trace
 
 router = APIRouter(include_in_schema=False)
 
@@ -72,6 +78,13 @@ def get_shape(db: Db, fields: UrlFields) -> Response:
 def post_trace(name: str, data: Body) -> Response:
     """Reads a file of requests for the page, and stores nothing."""
     return _json(trace_json(read_trace(data, name)))
+
+
+@router.post("/explorer/results")
+@slow
+def post_results(name: str, data: Body) -> Response:
+    """Reads a file of benchmark results for the page, and stores nothing. `name` is never opened."""
+    return _json({"runs": list(map(run_json, read_results(data, name)))})
 
 
 @router.post("/explorer/simulation")

@@ -57,9 +57,9 @@ function open(url) {
 /** A group of checkboxes holds a list, joined by commas. */
 function valueOf(control) {
   if (control.type === "file") {
-    const [file] = control.files;
+    const files = [...control.files];
     control.value = ""; // or else choosing the same file again, once it is mended, would be no edit
-    return file;
+    return files;
   }
   if (control.type !== "checkbox") return control.value;
   const group = [...control.form.querySelectorAll(":checked")].filter((each) => each.name === control.name);

@@ -7,7 +7,7 @@ import { TERMS } from "./glossary.js";
 
 const NOTABLE_SHARE = 0.1; // of GPU time that is extrapolated
 const SPLITS = { tp: "tp_size", dp: "attention_dp_size", moe_tp: "moe_tp_size", ep: "moe_ep_size", pp: "pp_size" };
-const LATENCIES = { TTFT: "first token", TPOT: "next token" };
+const LATENCIES = { TTFT: "first token", TPOT: "next token", ITL: "gap" };
 
 export const gpusOf = ({ gpus, device }) => `${gpus} × ${device}`;
 

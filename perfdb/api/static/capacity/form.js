@@ -16,15 +16,17 @@ import {
 } from "../lib/controls.js";
 import { el } from "../lib/dom.js";
 import { listOf, only, stated } from "../lib/links.js";
-import { layoutOf, LOADS, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
+import { CLIENTS, layoutOf, LOADS, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
 import { limitRows } from "./limits.js";
 import { devicesOf, PASTED } from "./question.js";
-import { traceHint } from "./traces.js";
+import { runsRead, traceHint } from "./uploads.js";
 
 const SWITCH = [
   { value: "true", text: "on" },
   { value: "false", text: "off" },
 ];
+const RESULTS_HINT =
+  "Files of perfdb bench, vllm bench serve, SGLang, GuideLLM, AIPerf or inference-perf; or logs with ttft_ms and tpot_ms";
 const PRICE_HINT = "The price of one GPU for an hour. With none, the fewest GPUs win.";
 
 /** Blank fields then say what the answer took them to be, until the next edit. */
@@ -35,7 +37,7 @@ export function showDefaults(view, deployment) {
 
 export function capacityForm(view) {
   const { state, catalog } = view;
-  const { fields, hasLoad, hasPrices, load, deployment, search, more } = layoutOf(state, catalog);
+  const { fields, hasLoad, hasResults, hasPrices, load, deployment, search, calibration, more } = layoutOf(state, catalog);
   const hintOf = ({ title, description }) => description !== title && description;
   const control = (name, hasHint) =>
     controlOf({ name, ...fields[name], hint: hasHint && hintOf(fields[name]), isNeeded: load.includes(name) }, view);
@@ -55,7 +57,8 @@ export function capacityForm(view) {
     ),
     section("Model", modelControls(state, catalog, fields), paired(TYPES)),
     section(
-      hasLoad ? "Load" : "Requests",
+      hasLoad ? "Load" : hasResults ? "Results" : "Requests",
+      hasResults && resultControls(state),
       hasLoad && menu({ name: "load", apiName: "", title: "Given as" }, kinds, state.load),
       state.load === "trace" &&
         filePicker({ name: "trace", apiName: "requests", title: fields.requests.title, hint: traceHint(state.trace) }),
@@ -65,7 +68,8 @@ export function capacityForm(view) {
     section(
       hasPrices ? "Hardware to consider" : "Deployment",
       (hasPrices ? severalPlatforms : onePlatform)(state, catalog, fields),
-      paired([...deployment, ...search]),
+      paired([...search, ...deployment]),
+      calibration.map((name) => control(name)),
       toggle(BORROW, state.borrow),
     ),
     folded(
@@ -76,14 +80,30 @@ export function capacityForm(view) {
   ];
 }
 
+/** A log does not say that each of its requests waited for an earlier answer. */
+function resultControls(state) {
+  const clients = ({ name, is_log }, place) => {
+    const field = { name: CLIENTS + (place + 1), apiName: "", title: `Clients of ${name}` };
+    return is_log && box(field, state[field.name], { placeholder: "none: sent at its own times" });
+  };
+  return [
+    filePicker({ name: "results", title: "Benchmark results", hint: state.results || RESULTS_HINT }, { multiple: true }),
+    runsRead(state.results).map(clients),
+  ];
+}
+
 /** A menu where the values are known, and else a box. A blank one says what its default is. */
 function controlOf(field, { state, catalog, facts }) {
   const { name, type, default: usual } = field;
-  const stored = { ...catalog.capacity.options, version: versionsOf(state, catalog) };
+  const calibration = catalog.capacity.calibrations.map(({ name, model, device }) => ({
+    value: name,
+    text: `${name}: ${model.split("/").at(-1)} on ${device}`,
+  }));
+  const stored = { ...catalog.capacity.options, calibration, version: versionsOf(state, catalog) };
   const options = type === "boolean" ? SWITCH : (field.options ?? stored[name]);
   const used = state[name]?.trim() ? null : facts.used?.[name];
   const usedText = SWITCH.find(({ value }) => value === String(used))?.text ?? used;
-  const unknown = field.isNeeded ? "" : "automatic";
+  const unknown = field.isNeeded ? "" : name === "calibration" ? "none" : "automatic";
   const blank = usual != null ? `${usual} (default)` : used != null ? `${usedText} (auto)` : unknown;
   if (options) return menu(field, [{ value: "", text: blank }, ...options], state[name]);
   return box(field, state[name], { placeholder: blank, inputMode: type === "string" ? "text" : "decimal" });
@@ -113,13 +133,16 @@ function modelControls(state, catalog, fields) {
   ];
 }
 
-/** Those with tables; with borrowing, all that perfdb knows. Whatever the question names is among them. */
+/** Those with tables; with borrowing or a calibration, all that perfdb knows. Whatever the question names is among them. */
 function offered(state, catalog) {
-  const { platforms, known_devices } = catalog.capacity;
+  const { platforms, known_devices, known_engines } = catalog.capacity;
   const chosen = devicesOf(state, catalog);
   const engines = (devices) => devices.flatMap((device) => Object.keys(platforms[device] ?? {}));
-  const devices = [...new Set([...Object.keys(platforms), ...(isOn(state.borrow) ? known_devices : []), ...chosen])];
-  const frameworks = [...new Set([...engines(Object.keys(platforms)), ...listOf(state.framework)])];
+  const isCalibrated = state.view === "calibrate" || Boolean(state.calibration);
+  const others = isCalibrated || isOn(state.borrow) ? known_devices : [];
+  const devices = [...new Set([...Object.keys(platforms), ...others, ...chosen])];
+  const withTables = engines(Object.keys(platforms));
+  const frameworks = [...new Set([...withTables, ...(isCalibrated ? known_engines : []), ...listOf(state.framework)])];
   return {
     devices: devices.map((value) => ({ value, lacks: !Object.hasOwn(platforms, value) })),
     frameworks: frameworks.sort().map((value) => ({ value, lacks: !engines(chosen).includes(value) })),

@@ -6,6 +6,7 @@ import { fold } from "../lib/parts.js";
 export const TERMS = {
   TTFT: "Time to first token: from a request's arrival, through the queue and its prompt.",
   TPOT: "Time per output token: a request's mean time for each token after its first.",
+  ITL: "Inter-token latency: each gap between two tokens of a request. A prompt in the same step makes it long.",
   "p50, p90, p99": "The latency that 50%, 90% or 99% of requests stay within.",
   replica: "One copy of the model, on GPUs of its own.",
   aggregated: "Each replica both reads prompts (prefill) and writes tokens (decode).",
@@ -15,6 +16,8 @@ export const TERMS = {
   "ep, moe_tp": "The GPUs that share the set of experts, and those that share each expert.",
   cache: "The GPU memory that holds the keys and values of running requests.",
   preemption: "A running request is put back in the queue, because the cache is full.",
+  rejected: "A request is turned away if it is longer than max_model_len, or can never fit in the cache.",
+  calibration: "A correction of the predictions, fitted to benchmarks of a real server.",
   validated: "Real runs have confirmed this GPU, engine and mode.",
   unvalidated: "No real runs have confirmed this GPU, engine and mode.",
   extrapolated: "The share of GPU time that is predicted beyond the measured shapes.",

@@ -3,11 +3,13 @@
 import { isLimit } from "./limits.js";
 
 export const PRICE = "price."; // before a GPU's name
+export const CLIENTS = "clients."; // before a result's number
 
 export const VIEWS = {
   plan: { text: "What should I deploy?", deployment: [], search: ["max_gpus", "mode"] },
   simulate: { text: "How would my deployment do?", deployment: ["replicas", "tp_size"], search: [] },
   estimate: { text: "Where does a replica's time go?", deployment: ["batch_size", "tp_size"], search: [] },
+  calibrate: { text: "Calibrate it to my benchmarks", deployment: ["replicas", "tp_size"], search: [] },
 };
 
 const LENGTHS = ["isl", "osl"];
@@ -32,7 +34,9 @@ export const LOADS = {
 };
 
 export const TYPES = ["gemm_dtype", "kv_cache_dtype"];
-const OWN_CONTROLS = ["model", "device", "framework", "price_per_gpu_hour", "requests", "record_steps", "borrow"];
+const OWN_CONTROLS = ["model", "device", "framework", "price_per_gpu_hour", "requests", "results", "borrow"];
+const NOT_OFFERED = ["record_steps", "is_live"];
+const ENGINE = ["engine_version", "max_model_len"];
 
 export const loadsOf = (viewName) =>
   Object.keys(LOADS).filter((name) => (LOADS[name].onlyFor ?? viewName) === viewName);
@@ -41,16 +45,22 @@ export const loadsOf = (viewName) =>
 export function layoutOf(state, catalog) {
   const fields = catalog.capacity.forms[state.view];
   const hasLoad = "requests" in fields;
-  const { first: load, unused } = hasLoad ? LOADS[state.load] : { first: LENGTHS, unused: [] };
-  const { deployment, search } = VIEWS[state.view];
-  const first = [...TYPES, ...load, ...deployment, ...search];
+  const hasResults = "results" in fields;
+  const without = hasResults ? { first: ["name"], unused: ["calibration"] } : { first: LENGTHS, unused: [] };
+  const { first: load, unused } = hasLoad ? LOADS[state.load] : without;
+  const { search } = VIEWS[state.view];
+  const mayBeCalibrated = !hasResults && (catalog.capacity.calibrations.length > 0 || state.calibration);
+  const deployment = [...VIEWS[state.view].deployment, ...ENGINE].filter((name) => name in fields);
+  const calibration = mayBeCalibrated ? ["calibration"] : [];
+  const first = [...TYPES, ...load, ...deployment, ...search, ...calibration];
   const more = Object.keys(fields).filter(
-    (name) => ![...OWN_CONTROLS, ...first, ...unused].includes(name) && !isLimit(name),
+    (name) => ![...OWN_CONTROLS, ...NOT_OFFERED, ...first, ...unused].includes(name) && !isLimit(name),
   );
   const hasPrices = "price_per_gpu_hour" in fields;
   const takes = (name) =>
     ["view", "model", "config", "device", "framework", "borrow", ...first, ...more].includes(name) ||
     (hasLoad && (name === "load" || isLimit(name) || (name === "trace" && state.load === "trace"))) ||
+    (hasResults && (name === "results" || name.startsWith(CLIENTS))) ||
     (hasPrices && (name === "option" || name.startsWith(PRICE)));
-  return { fields, hasLoad, hasPrices, load, deployment, search, first, more, takes };
+  return { fields, hasLoad, hasResults, hasPrices, load, deployment, search, calibration, first, more, takes };
 }

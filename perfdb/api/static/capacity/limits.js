@@ -4,8 +4,8 @@ import { bareBox, bareMenu, group } from "../lib/controls.js";
 import { filtered } from "../lib/links.js";
 import { Refusal } from "../lib/server.js";
 
-const LIMIT = /^max_(?<latency>ttft|tpot|e2e)(?:_(?<statistic>p[\d._]*\d))?_ms$/;
-const LATENCIES = ["ttft", "tpot", "e2e"];
+const LIMIT = /^max_(?<latency>ttft|tpot|itl|e2e)(?:_(?<statistic>p[\d._]*\d))?_ms$/;
+const LATENCIES = ["ttft", "tpot", "itl", "e2e"];
 const STATISTICS = ["p99", "p90", "p50", "p95", "p99_9", ""]; // in the order that further limits take them
 const MENU = "statistic."; // before a limit's name, the name of its menu
 const ADD = "add_limit";

@@ -1,9 +1,9 @@
 // The capacity view's state: reading it from a link, filling in its defaults, and editing it.
 
 import { all, filtered, listOf, only, stated, without } from "../lib/links.js";
-import { ARRIVALS, layoutOf, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
+import { ARRIVALS, CLIENTS, layoutOf, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
 import { isLimit, limitsIn, withBlankLimits, withLimitEdited } from "./limits.js";
-import { keepTrace } from "./traces.js";
+import { keepResults, keepTrace } from "./uploads.js";
 
 export const PASTED = "pasted";
 const USUAL = { model: "meta-llama/Llama-3.1-8B", device: "H100", framework: "vllm" };
@@ -79,7 +79,7 @@ async function respelt({ state, catalog }, ask) {
 
   const chosen = [...new Set(spelt.slice(0, devices.length))];
   const stored = Object.keys(catalog.capacity.platforms);
-  const device = state.device || stored.includes(chosen[0]) ? chosen : stored.slice(0, 1);
+  const device = state.device || stored.includes(chosen[0]) || !stored.length ? chosen : stored.slice(0, 1);
   const forAll =
     state.price_per_gpu_hour && !state.price_per_gpu_hour.includes("=")
       ? all(
@@ -105,7 +105,7 @@ async function respelt({ state, catalog }, ask) {
 function completed(state, catalog, { last = {}, lastMore = {} } = {}) {
   const { fields, first, more, hasLoad, takes } = layoutOf(state, catalog);
   const { platforms } = catalog.capacity;
-  const engines = Object.keys(platforms[devicesOf(state, catalog)[0]] ?? Object.values(platforms)[0]);
+  const engines = Object.keys(platforms[devicesOf(state, catalog)[0]] ?? Object.values(platforms)[0] ?? {});
   const framework = engines.includes(USUAL.framework) ? USUAL.framework : (engines[0] ?? USUAL.framework);
   const starts = Object.fromEntries(
     first.map((name) => [name, last[name] ?? STARTS[name] ?? String(fields[name].default ?? "")]),
@@ -120,7 +120,7 @@ function completed(state, catalog, { last = {}, lastMore = {} } = {}) {
     framework,
     ...starts,
     ...prices,
-    ...only(last, ["trace"]),
+    ...only(last, ["trace", "results"]),
     ...only(lastMore, more),
     ...state,
     ...limits,
@@ -147,7 +147,9 @@ function edited(view, old, name, value) {
     return value === PASTED
       ? { ...without(old, ["model"]), config: facts.last.config ?? "" }
       : { ...without(old, ["config"]), model: value };
-  if (name === "trace") return value ? { ...old, trace: keepTrace(value) } : old;
+  if (name === "trace") return value.length ? { ...old, trace: keepTrace(value) } : old;
+  if (name === "results")
+    return value.length ? { ...filtered(old, (each) => !each.startsWith(CLIENTS)), results: keepResults(value) } : old;
   if (name === "load") return completed({ ...without(old, ARRIVALS), load: value }, catalog, facts);
   if (name !== "view") return { ...old, [name]: value };
 

@@ -3,19 +3,21 @@
 import { isOn } from "../lib/controls.js";
 import { filtered, listOf, only, stated, without } from "../lib/links.js";
 import { address, curl, quoted, Refusal } from "../lib/server.js";
-import { layoutOf, LOADS, PRICE } from "./layout.js";
+import { CLIENTS, layoutOf, LOADS, PRICE } from "./layout.js";
 import { isLimit, refusePercentiles } from "./limits.js";
 import { devicesOf } from "./question.js";
+import { namesOfResults } from "./uploads.js";
 
 // Python writes Infinity into configs, as into Mamba's time_step_limit, though JSON has no such number.
 const STRING_OR_NON_FINITE = /("(?:\\.|[^"\\])*")|-?Infinity|NaN/g;
 const KEPT_REPLIES = 24;
 const replies = new Map(); // so that coming back to the tab does not search again
 
-/** All but the trace. */
+/** All but the files. */
 export function bodyOf(state, catalog) {
   const { fields, hasPrices } = layoutOf(state, catalog);
   const body = stated(filtered(state, (name) => name in fields || isLimit(name)));
+  delete body.results; // the state has only their names
   if ("config" in state) body.model = parsed(state.config);
   if (!isOn(state.borrow)) delete body.borrow;
   const needed = LOADS[state.load]?.needs;
@@ -49,13 +51,13 @@ export function frontBodyOf(body, trace) {
 }
 
 export async function call(ask, catalog, route, body, trace) {
-  const key = JSON.stringify([route, body, trace?.id, catalog.revision, catalog.capacity.calibrated_at]);
+  const key = JSON.stringify([route, body, trace?.id, catalog.revision, catalog.capacity.calibrations]);
   if (!replies.has(key)) replies.set(key, await ask(route, { body: { ...body, requests: trace?.requests } }));
   if (replies.size > KEPT_REPLIES) replies.delete(replies.keys().next().value);
   return replies.get(key);
 }
 
-/** Only perfdb's own command reads a trace from a file. */
+/** Only perfdb's own command reads files. It has no flag for the clients of one result. */
 export function commandOf({ state, catalog }) {
   let body;
   try {
@@ -64,8 +66,11 @@ export function commandOf({ state, catalog }) {
     if (error instanceof Refusal) return null;
     throw error;
   }
-  if (state.load !== "trace") return curl(`v1/${state.view}`, { body });
-  if (!state.trace) return null;
+  const isFit = state.view === "calibrate";
+  if (!isFit && state.load !== "trace") return curl(`v1/${state.view}`, { body });
+  const results = namesOfResults(state.results);
+  const hasClients = Object.keys(stated(state)).some((name) => name.startsWith(CLIENTS));
+  if (isFit ? !results || hasClients : !state.trace) return null;
   const prices = Object.entries(body.price_per_gpu_hour ?? {}).map((pair) => pair.join("="));
   const flags = stated({
     ...body,
@@ -74,5 +79,6 @@ export function commandOf({ state, catalog }) {
     requests: state.trace,
   });
   const words = Object.entries(flags).map(([name, value]) => `--${name.replaceAll("_", "-")}=${quoted(String(value))}`);
+  if (isFit) words.push("--results", ...results.map((name) => quoted(name.replace(/^-/, "./-"))));
   return `perfdb --db ${quoted(address("."))} ${state.view} ${words.join(" ")}`;
 }

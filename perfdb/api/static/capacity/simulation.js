@@ -6,9 +6,16 @@ import { counted, engineOf, number, percent } from "../lib/format.js";
 import { badge, card, fold, hint, notes, table, tile, tiles } from "../lib/parts.js";
 import { trustOf, typesOf } from "./deployments.js";
 import { showDefaults } from "./form.js";
-import { glossary } from "./glossary.js";
+import { glossary, TERMS } from "./glossary.js";
 import { limitsOf } from "./limits.js";
 import { call } from "./requests.js";
+
+const TITLES = {
+  ttft: "Time to first token",
+  tpot: "Time for each later token",
+  itl: "Gap between tokens",
+  e2e: "End-to-end time",
+};
 
 export async function simulateAnswer(view, ask, signal, body, trace) {
   const run = await call(ask, view.catalog, "explorer/simulation", body, trace);
@@ -25,6 +32,7 @@ export async function simulateAnswer(view, ask, signal, body, trace) {
       { className: "headline" },
       el("b", {}, verdict),
       run.overloaded && badge("the queue only grows", "bad"),
+      run.rejected > 0 && badge(`${number(run.rejected)} rejected`, "bad", TERMS.rejected),
       trustOf(run),
     ),
     el("p", { className: "summary" }, [engineOf(run.deployment), typesOf(run.deployment)].join(" · ")),
@@ -36,13 +44,14 @@ export async function simulateAnswer(view, ask, signal, body, trace) {
 
 /** The share that meets the limits holds every request to them, so it does not tell this. */
 function percentileTile({ name, latency_ms, limit_ms }) {
+  if (latency_ms === null) return tile(name, "–", "", "A simulation gives the gaps' p50, p90 and p99.");
   const verdict = latency_ms <= limit_ms ? badge("met", "good") : badge("missed", "bad");
   return tile(name, number(latency_ms), "ms", [verdict, ` limit ${number(limit_ms, 6)}`]);
 }
 
 export function simulationParts(run, { state, catalog }) {
-  const latencies = Object.keys(run.distributions);
-  const titleOf = (latency) => run.distributions[latency].layout.meta.caption.title;
+  const latencies = Object.keys(TITLES).filter((latency) => run[latency]);
+  const titleOf = (latency) => TITLES[latency];
   const figure = (statistic) => (latency) => number(run[latency][`${statistic}_ms`]);
   const columns = [
     ["Latency, ms", titleOf, "name"],
@@ -60,13 +69,13 @@ export function simulationParts(run, { state, catalog }) {
         number(run.requests_per_s),
         "requests / s",
         `${counted(run.completed, "request")} in ${number(run.duration_s)} s`,
-        run.rejected > 0 && `${number(run.rejected)} never fit in the cache`,
+        run.rejected > 0 && `${number(run.rejected)} more were rejected as too long`,
       ),
       tile("Output", number(run.tokens_per_s), "tokens / s", `${number(run.tokens_per_s_per_gpu)} a GPU`),
       tile(
         "Cache at its fullest",
         percent(run.peak_cache_use),
-        "",
+        run.kv_cache_tokens && `of ${counted(run.kv_cache_tokens, "token")}`,
         `${counted(run.preemptions, "preemption")}; ${percent(run.cache_hit_rate)} of prompt tokens were cached`,
       ),
     ),
@@ -76,8 +85,8 @@ export function simulationParts(run, { state, catalog }) {
     el(
       "div",
       { className: "charts" },
-      latencies.map((latency) =>
-        chart(withLimits(run.distributions[latency], limitsOf(state, latency)), titleOf(latency)),
+      Object.entries(run.distributions).map(([latency, figure]) =>
+        chart(withLimits(figure, limitsOf(state, latency)), titleOf(latency)),
       ),
     ),
     el("h3", {}, "Latency, queue and cache over time"),

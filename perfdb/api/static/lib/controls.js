@@ -31,7 +31,7 @@ export const box = (field, value, props) => labelled(field, bareBox(field.name, 
 export const textArea = (field, value, props) =>
   labelled(field, el("textarea", { name: field.name, value, rows: 7, spellcheck: false, ...props }));
 
-export const filePicker = (field) => labelled(field, el("input", { name: field.name, type: "file" }));
+export const filePicker = (field, props) => labelled(field, el("input", { name: field.name, type: "file", ...props }));
 
 /**
  * Options are values, or objects with a value, a text and perhaps a group.

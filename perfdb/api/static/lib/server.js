@@ -20,8 +20,10 @@ export function address(route, params = {}) {
 
 /** A GET with `params`, or a POST of `body` or `file`. Aborting `signal` stops the server's work too. */
 export async function api(route, request = {}) {
-  const { params, body, file, signal, onProgress } = request;
+  const { params, body, file, signal, onProgress, token } = request;
   const headers = { Accept: `${PROGRESS}, application/json`, ...(body && { "Content-Type": "application/json" }) };
+  // A header holds bytes, and the server reads them as UTF-8.
+  if (token) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`;
   const sent = { method: body || file ? "POST" : "GET", body: file ?? JSON.stringify(body), headers, signal };
   let reply;
   try {
