@@ -33,7 +33,10 @@ def with_files_read(query: Query) -> dict[str, Any]:
         read["requests"] = _trace(read["requests"], wanted)
     if "results" in read:
         results = read["results"] if isinstance(read["results"], list | tuple) else [read["results"]]
-        read["results"] = [run for number, result in enumerate(results, 1) for run in _runs(result, number)]
+        runs = [run for number, result in enumerate(results, 1) for run in _runs(result, number)]
+        read["results"] = (
+            [_unnamed(run, query["model"]) for run in runs] if isinstance(read.get("model"), dict) else runs
+        )
     return read
 
 
@@ -80,6 +83,15 @@ def _runs(result: object, number: int) -> list[Result]:
         runs = _runs(result["requests"], number)
         return [each for run in runs for each in results_in(result | {"requests": run}, run.name)]
     return results_in(result, f"result {number}")
+
+
+def _unnamed(run: Result, model: object) -> Result:
+    """A run that names the very folder that was given is of its model, whatever that name suggests."""
+    path = Path(model).absolute() if isinstance(model, str | os.PathLike) else Path()
+    folder = path.parent if path.suffix == ".json" else path
+    return (
+        run.model_copy(update={"model": None}) if run.model and Path(run.model).name == folder.name else run
+    )
 
 
 def _contents(path: str | os.PathLike[str]) -> bytes:

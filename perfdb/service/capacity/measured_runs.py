@@ -20,7 +20,8 @@ from perfdb.serving.workloads.workload import MeasuredRun, Metric
 
 MAX_FAILED_SHARE = 0.25  # beyond this, what the server spent on failed requests would decide the fit
 MIN_LATENCY_MS, MAX_LATENCY_MS = 1e-3, 1e8  # a microsecond, and more than a day
-ABANDONED = re.compile(r"time[ds]?.?out|cancel|interrupt", re.IGNORECASE)  # the server worked on these
+STOPPED = ("cut off", "not sent")  # as `bench` marks the requests that Ctrl-C ended, which have not failed
+ABANDONED = re.compile(r"time[ds]?.?out|cancel|cut off", re.IGNORECASE)  # the server worked on these
 
 
 def measured_runs(fields: CalibrateFields) -> list[MeasuredRun]:
@@ -140,9 +141,10 @@ def _without_failures(table: pd.DataFrame, result: Result) -> tuple[pd.DataFrame
     if has_failed.all():
         raise PerfDBError(f"all the requests of {result.name} failed, the first with {shown(errors.iloc[0])}")
     served, unlogged = int((~has_failed).sum()), result.summary.failed if result.summary else 0
-    failed = int(has_failed.sum()) or unlogged
+    is_fault = has_failed & ~errors.isin(STOPPED).to_numpy()
+    failed = int(is_fault.sum()) or unlogged
     # Those after the last that succeeded, as when a run is stopped, hardly met the others.
-    among = int(has_failed[: np.flatnonzero(~has_failed)[-1]].sum()) if has_failed.any() else unlogged
+    among = int(is_fault[: np.flatnonzero(~has_failed)[-1]].sum()) if has_failed.any() else unlogged
     count = f"{failed} of the {failed + served} requests of {result.name} failed"
     if among > MAX_FAILED_SHARE * (among + served):
         raise PerfDBError(f"{count}, so its load is not known; measure a load that the server can carry")

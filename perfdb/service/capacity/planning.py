@@ -9,7 +9,13 @@ import numpy as np
 from perfdb.core.capacity import Calibration
 from perfdb.core.devices import Device
 from perfdb.core.errors import PerfDBError, listing, shown
-from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_PLAN_REQUESTS
+from perfdb.core.limits import (
+    MAX_OUTPUT_TOKENS,
+    MAX_PLAN_REQUESTS,
+    MAX_PLATFORMS,
+    MAX_SEARCH_PROMPT_STEPS,
+    SEARCH_PROMPT_STEPS_A_REQUEST,
+)
 from perfdb.core.names import match_key
 from perfdb.core.plans import Plan
 from perfdb.service.capacity.checkpoints import checkpoint_of
@@ -26,6 +32,7 @@ from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.planner import search
 from perfdb.serving.planner.problem import Lengths, Platform, Problem, demand_of
 from perfdb.serving.simulator.loop import Progress
+from perfdb.serving.simulator.work import shared_budget
 from perfdb.serving.workloads.synthetic import synthetic
 from perfdb.serving.workloads.workload import Workload
 
@@ -70,7 +77,8 @@ def plan(
         front_lengths=Lengths(fields.isl or 1, fields.osl or 1, fields.range_ratio) if has_front else None,
         resized=partial(_resized, fields) if workload.requests_per_s and not has_given_length else None,
     )
-    return search.plan(problem, progress)
+    with shared_budget(MAX_SEARCH_PROMPT_STEPS + SEARCH_PROMPT_STEPS_A_REQUEST * len(workload)):
+        return search.plan(problem, progress)
 
 
 def _platforms(
@@ -83,6 +91,8 @@ def _platforms(
     """A calibration is for its own engine. If that is not searched, building a deployment refuses it."""
     devices = {device_of(given, snapshot): given for given in fields.device}
     frameworks = dict.fromkeys(match_key("framework", name) for name in fields.framework)
+    if len(devices) * len(frameworks) > MAX_PLATFORMS:
+        raise PerfDBError(f"a plan searches at most {MAX_PLATFORMS} pairs of device and engine", "too_large")
     calibrated = calibration and calibration.deployment["framework"]
     shared = {name: value for name, value in fields if name in DeploymentFields.model_fields}
     asked = fields.model_fields_set & set(SimulateFields.model_fields) - {"requests"}

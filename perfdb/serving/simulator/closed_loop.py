@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfdb.core.errors import PerfDBError
+from perfdb.core.limits import MAX_CLOSED_LOOP_REQUESTS
 from perfdb.model.arrays import Floats
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.simulator.loop import Outcome, run
@@ -60,6 +62,12 @@ def closed_loop(
     concurrency = clients * ranks
     affordable = int(SIMULATED_REQUESTS / math.sqrt(ranks))  # every rank has work to do in each event
     rounds = min(max(affordable // concurrency, 2 if range_ratio == 1 else 3), REQUESTS_PER_CLIENT)
+    if rounds * concurrency > MAX_CLOSED_LOOP_REQUESTS:
+        raise PerfDBError(
+            f"with {running:,} requests running on each attention rank, a closed loop takes over "
+            f"{MAX_CLOSED_LOOP_REQUESTS:,} requests to simulate; lower batch_size or max_num_seqs",
+            "too_large",
+        )
     workload = synthetic(isl, osl, rounds * concurrency, concurrency=concurrency, range_ratio=range_ratio)
     opening = synthetic(isl, osl, concurrency, range_ratio=_opening_range_ratio(range_ratio, rounds))
     drifted = replace(workload, osl=np.append(opening.osl, workload.osl[concurrency:]))

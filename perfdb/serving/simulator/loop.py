@@ -9,8 +9,6 @@ from itertools import count
 
 import numpy as np
 
-from perfdb.core.errors import PerfDBError
-from perfdb.core.limits import MAX_PROMPT_STEPS
 from perfdb.model.arrays import Floats
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.scheduling.request import Request
@@ -20,6 +18,7 @@ from perfdb.serving.simulator.step_log import Record
 from perfdb.serving.simulator.timeline import Sample, Timeline
 from perfdb.serving.simulator.token_log import TokenLog
 from perfdb.serving.simulator.transfer import transfer_ms
+from perfdb.serving.simulator.work import SAMPLE_EVERY, Meter
 from perfdb.serving.workloads.gaps import Gaps
 from perfdb.serving.workloads.latencies import Latencies
 from perfdb.serving.workloads.workload import Ints, Workload
@@ -67,17 +66,7 @@ class Outcome(Latencies):
 def run(
     deployment: Deployment, workload: Workload, record: Record = None, progress: Progress | None = None
 ) -> Outcome:
-    budget = deployment.groups[0].settings.max_num_batched_tokens
-    loop = _Loop(deployment, workload, record, progress)
-    cache_tokens = loop.pools[0].layout.blocks * deployment.groups[0].settings.block_size
-    steps = int(workload.isl[workload.isl <= cache_tokens].sum()) // budget
-    if steps > MAX_PROMPT_STEPS:
-        raise PerfDBError(
-            f"the prompts take {steps:,} steps of {budget:,} tokens, which does not fit the limit of "
-            f"{MAX_PROMPT_STEPS:,}; give fewer requests, or a larger max_num_batched_tokens",
-            "too_large",
-        )
-    return loop.run()
+    return _Loop(deployment, workload, record, progress).run()
 
 
 class _Loop:
@@ -101,11 +90,12 @@ class _Loop:
         self._cached_tokens, self._preemptions, self._replica = [0] * size, [0] * size, [-1] * size
         self._to_decode: dict[int, Request] = {}  # of each request that is in the prefill pool
         self._done = 0
+        self._meter = Meter(self.pools, workload)
 
     def run(self) -> Outcome:
         for _ in range(min(self._workload.concurrency or 1, len(self._workload))):
             self._send_next(0)
-        events, timeline = self._events, self._timeline
+        events, timeline, wakings = self._events, self._timeline, 0
         while events:
             now_ms, _, index, server, pool = heapq.heappop(events)
             if now_ms >= timeline.next_ms:
@@ -117,6 +107,8 @@ class _Loop:
                 self._expect(server, pool)
                 if delivery.started or delivery.finished:
                     self._deliver(delivery, server, pool)
+                if (wakings := wakings + 1) % SAMPLE_EVERY == 0:
+                    self._meter.sample(server, self._done)
         return self._outcome()
 
     def _send_next(self, earliest_ms: float) -> None:
@@ -149,6 +141,7 @@ class _Loop:
 
     def _deliver(self, delivery: Delivery, server: Server, pool: ServerPool) -> None:
         """A disaggregated request's first token reaches its client from the replica that decodes it."""
+        pool.route.note_finished(server, len(delivery.finished))
         for request in delivery.started:
             self._first_ms[request.index] = delivery.time_ms
         for request in delivery.finished:

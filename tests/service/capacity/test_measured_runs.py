@@ -180,6 +180,12 @@ def test_a_file_of_another_model_is_refused(served, is_refused):
             assert len(runs(SUMMARY | {"model_id": served}, model=model)) == 1
 
 
+def test_the_folder_that_was_served_is_the_model_whatever_its_name(tmp_path):
+    (folder := tmp_path / "Qwen3-32B").mkdir()
+    (folder / "config.json").write_text(json.dumps(BUILT_IN["Qwen/Qwen3-32B"] | {"num_hidden_layers": 4}))
+    assert runs(SUMMARY | {"model_id": "/models/Qwen3-32B/"}, model=folder)
+
+
 def test_each_built_in_model_is_its_own():
     for name in BUILT_IN:
         assert runs(SUMMARY | {"model_id": name}, SUMMARY | {"model_id": f"{name}-tuned"}, model=name)
@@ -193,13 +199,14 @@ def test_requests_that_were_turned_away_are_not_in_the_rate():
 
 def test_a_request_that_timed_out_is_replayed_but_not_fitted(saved):
     log = pd.DataFrame({"arrival_s": np.arange(12.0), "isl": 50, "osl": 5.0, "ttft_ms": 9.0, "tpot_ms": 4.0})
-    log.loc[[2, 4, 10, 11], "error"] = ["timeout", "HTTP 429", "stopped", "stopped"]
+    log.loc[[2, 4, 10, 11], "error"] = ["timeout", "HTTP 429", "not sent", "not sent"]
     log.loc[log.error.notna(), ["ttft_ms", "tpot_ms"]] = np.nan
     log.loc[4, "osl"] = log.loc[11, "arrival_s"] = np.nan
     as_csv = saved("run.csv", log.assign(concurrency=2).to_csv(index=False))
     for run in runs(SimpleNamespace(requests=log, concurrency=2), as_csv):
         assert (run.workload.concurrency, run.sent_s.tolist()) == (2, [0, 1, 2, 3, 5, 6, 7, 8, 9])
         assert np.flatnonzero(run.warm_up).tolist() == [2]
+        assert run.workload.warnings[0].startswith("2 of the 10 requests")
 
 
 @pytest.mark.parametrize(("strategy", "duration_s"), [("linear", 2000 * np.log(5) / 8), ("exponential", 497)])

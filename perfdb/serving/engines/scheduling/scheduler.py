@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Collection
 
+from perfdb.core.errors import PerfDBError
+from perfdb.core.limits import MAX_SCANNED_REQUESTS
 from perfdb.serving.engines.scheduling.cache import Cache
 from perfdb.serving.engines.scheduling.decoding import Decoding
 from perfdb.serving.engines.scheduling.request import Batch, Request
@@ -26,6 +29,7 @@ class Scheduler(ABC):
         self.waiting: deque[Request] = deque()
         self.chunked: list[Request] = []  # partly prefilled; several only if the cache cuts chunks short
         self.running = 0
+        self.scanned = 0  # requests that `_scan` has given, since the simulator last counted them
         self._query_tokens = settings.speculative_tokens + 1
         self._most_running = min(settings.max_num_seqs, self._step_tokens // self._query_tokens)
         self._batch = Batch()
@@ -80,6 +84,17 @@ class Scheduler(ABC):
             self._continue_prompts()
         if self.waiting and not self._batch.has_preempted:
             self._admit_waiting()
+
+    def _scan(self) -> Collection[Request]:
+        """Returns the decoding requests, for a rule that goes through them all, which counts as work."""
+        self.scanned += len(self.decoding.joined_at)
+        if self.scanned > MAX_SCANNED_REQUESTS:
+            raise PerfDBError(
+                f"{self.running:,} running requests that contend for the cache are too many to simulate; "
+                "lower max_num_seqs",
+                "too_large",
+            )
+        return self.decoding.joined_at
 
     def _victim(self) -> Request:
         """The decoding request to preempt."""

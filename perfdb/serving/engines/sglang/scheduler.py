@@ -30,7 +30,7 @@ class SglangScheduler(Scheduler):
         self._reserves_all = settings.ignore_eos and (settings.is_since("1.0") or not settings.prefix_caching)
 
     def complete(self, steps: int = 1) -> tuple[list[Request], list[Request]]:
-        if self._batch.has_preempted and (running := self.decoding.joined_at):
+        if self._batch.has_preempted and (running := self._scan()):
             progress = sum(self.decoding.generated(request) + RETRACT_DECODE_STEPS for request in running)
             self._reserve = min(1, progress / sum(request.osl for request in running))
         elif self._batch.decodes:
@@ -66,7 +66,7 @@ class SglangScheduler(Scheduler):
         spare_tokens = (cache.free - self._promised - blocks + shared_blocks) * cache.block_size
         share = 1 if self._reserves_all else self._reserve
         if share * self.decoding.remaining_tokens() > spare_tokens:  # only then can the cap matter
-            running, generated = self.decoding.joined_at, self.decoding.generated
+            running, generated = self._scan(), self.decoding.generated
             reserved = sum(self._reserved_tokens(each, generated(each)) for each in running)
             self._is_full = share * reserved > spare_tokens
         return not self._is_full
@@ -81,7 +81,7 @@ class SglangScheduler(Scheduler):
 
     def _victim(self) -> Request:
         """The one with the fewest outputs, and of those the one with the longest prompt."""
-        return min(self.decoding.joined_at, key=lambda each: (self.decoding.generated(each), -each.isl))
+        return min(self._scan(), key=lambda each: (self.decoding.generated(each), -each.isl))
 
     @staticmethod
     def _reserved_tokens(request: Request, generated: int) -> int:
