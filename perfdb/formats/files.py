@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -16,14 +16,15 @@ from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.records import Run
 from perfdb.core.tables import Contents, Part
 from perfdb.formats import records, rows, tuned_tables
-from perfdb.formats.cells import Source, with_plain_header
-from perfdb.formats.delimited import decode
-from perfdb.formats.tables import WORKBOOKS, numbered, read_tables
+from perfdb.formats.cells import Source, is_blank, with_plain_header
+from perfdb.formats.delimited import decode, read_sections
+from perfdb.formats.parquet import read_parquet
 from perfdb.formats.tuned_tables import read_tuned_source
 from perfdb.formats.unpacking import check_json, check_table, ending_of, unpacked
 
 # AIConfigurator files a table as SYSTEM/[FAMILY/]BACKEND/VERSION/KIND_perf.ending.
 _TABLE = re.compile(r"(?:^|/)([^/]+)/(?:[^/]+/)?([^/]+)/(\d[^/]*)/[^/]+_perf\.[^/]+$")
+WORKBOOKS = (".xlsx", ".xlsm")
 
 
 def read_file(data: bytes, name: str, device: str | None = None) -> Contents:
@@ -144,3 +145,26 @@ def _with_path_fields(frame: pd.DataFrame, name: str, warnings: list[str]) -> pd
     if missing := {field: value for field, value in fields.items() if field not in frame}:
         warnings.append(f"{name}: {listing(missing)} taken from the path: {listing(missing.values())}")
     return frame.assign(**missing)
+
+
+def read_tables(
+    data: bytes, name: str, known: Collection[str], notices: list[str]
+) -> list[tuple[pd.DataFrame, Source]]:
+    """`data` is unpacked. `known` column names tell a header from a title or a row."""
+    if ending_of(name) == ".parquet":
+        return [(numbered(read_parquet(data, name)), Source(name, "row"))]
+    if ending_of(name) in WORKBOOKS:
+        from perfdb.formats.workbooks import read_sheets  # openpyxl is slow to load
+
+        sheets = read_sheets(data, name, known, notices)
+        return [(frame, Source(sheet, "row")) for sheet, frames in sheets.items() for frame in frames]
+    return [(frame, Source(name)) for frame in read_sections(data, name, known)]
+
+
+def numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows counted from 1, without the blank ones."""
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    blank = frame[frame.isna().any(axis=1)]
+    for place in range(0 if blank.empty else len(frame.columns)):
+        blank = blank.loc[[is_blank(cell) for cell in blank.iloc[:, place]]]
+    return frame.drop(blank.index) if len(blank) else frame

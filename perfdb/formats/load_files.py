@@ -16,9 +16,9 @@ from perfdb.formats.benchmarks.reading import is_whole_run, result_of_records, r
 from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.cells import Source, with_plain_header
 from perfdb.formats.delimited import decode
+from perfdb.formats.files import WORKBOOKS, read_tables
 from perfdb.formats.parquet import read_parquet
 from perfdb.formats.sections import HEADER_SEARCH_LINES
-from perfdb.formats.tables import WORKBOOKS, read_tables
 from perfdb.formats.traces import COLUMNS, Trace, as_log, check_count, frame_of_objects, load_of, log_of
 from perfdb.formats.unpacking import (
     check_bytes,

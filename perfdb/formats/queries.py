@@ -18,10 +18,9 @@ from perfdb.core.ragged import is_ragged
 from perfdb.formats.cells import Source, is_blank, joined
 from perfdb.formats.columns import states_latency
 from perfdb.formats.delimited import unescape_formula
-from perfdb.formats.files import parse_json
+from perfdb.formats.files import parse_json, read_tables
 from perfdb.formats.folders import read_bytes
 from perfdb.formats.sections import column_name
-from perfdb.formats.tables import read_tables
 from perfdb.formats.unpacking import unpacked
 from perfdb.ops import declared_ops, ops_named
 

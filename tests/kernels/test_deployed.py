@@ -6,7 +6,7 @@ import pytest
 
 from perfdb.core.devices import find_device
 from perfdb.kernels import deployed
-from perfdb.ops.mla.engine_splits import sglang_default, vllm_default
+from perfdb.ops.mla.published_splits import sglang_default, vllm_default
 
 
 @pytest.fixture

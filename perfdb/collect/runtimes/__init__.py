@@ -18,24 +18,29 @@ PLATFORMS = {
 }
 
 
-class Runtime(Protocol):
+class Runtime:
     device: Device
-    timings: tuple[str, ...]  # the methods that it has, its default first
+    timings: tuple[str, ...] = ()  # the methods that it has, its default first
 
     def provenance(self) -> dict[str, Any]:
-        """The driver and libraries in use."""
+        """Return the driver and libraries in use."""
+        return {}
 
     def timer(self, call: Callable[[], Any], timing: str) -> Callable[[int], list[float]]:
-        """A function that times `call` n times, in milliseconds."""
+        """Return a function that times `call` n times, in milliseconds."""
+        raise NotImplementedError(f"{self.device.name} has no timing")
 
     def conditions(self) -> dict[str, Any]:
-        """Clocks and the like, read just after timing."""
+        """Read clocks and the like, just after timing."""
+        return {}
 
     def classify(self, error: Exception) -> str | None:
-        """The failure status of an error that is particular to this platform."""
+        """Return the failure status of an error that is particular to this platform."""
+        return None
 
     def recover(self) -> bool:
-        """Clean up after a failure. False if the process can no longer use the device."""
+        """Clean up after a failure. Return False if the process can no longer use the device."""
+        return True
 
 
 @runtime_checkable

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from perfdb.collect.runtimes import Runtime
 from perfdb.collect.runtimes.cuda_chain import SustainedLoad, captured, head_start, timed
 from perfdb.collect.runtimes.nvml import Sensors
 from perfdb.core.devices import find_device
@@ -18,7 +19,7 @@ from perfdb.kernels.tensors import gpu_at
 FLUSH_BYTES = 256 * 2**20  # twice the largest L2 of any GPU so far
 
 
-class CudaRuntime:
+class CudaRuntime(Runtime):
     def __init__(self) -> None:
         if not torch.cuda.is_available():
             raise PerfDBError("torch sees no CUDA GPU", "unsupported")
@@ -32,7 +33,7 @@ class CudaRuntime:
         self._sensors = Sensors(str(found.uuid))
         self._name = self._sensors.device_name(found.name, found.multi_processor_count, found.total_memory)
         self.device = dataclasses.replace(find_device(self._name), **gpu)
-        self.timings: tuple[str, ...] = ("graph_cold", "graph_warm", "eager", CHAINED)
+        self.timings = ("graph_cold", "graph_warm", "eager", CHAINED)
         self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
         self._load = SustainedLoad()
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from perfdb.collect.runtimes import Runtime
 from perfdb.core.devices import Device
 
 
@@ -16,13 +17,10 @@ def cpu_name() -> str:
     return " ".join(found[1].split()) if found else f"{platform.processor() or platform.machine()} CPU"
 
 
-class HostRuntime:
+class HostRuntime(Runtime):
     def __init__(self) -> None:
         self.device = Device(cpu_name())
-        self.timings: tuple[str, ...] = ("eager",)
-
-    def provenance(self) -> dict[str, Any]:
-        return {}
+        self.timings = ("eager",)
 
     def timer(self, call: Callable[[], Any], timing: str) -> Callable[[int], list[float]]:
         def once() -> float:
@@ -32,12 +30,3 @@ class HostRuntime:
 
         call()
         return lambda count: [once() for _ in range(count)]
-
-    def conditions(self) -> dict[str, Any]:
-        return {}
-
-    def classify(self, error: Exception) -> str | None:
-        return None
-
-    def recover(self) -> bool:
-        return True

@@ -7,6 +7,7 @@ from typing import Any
 
 import platformdirs
 
+from perfdb.collect.runtimes import Runtime
 from perfdb.core.devices import Device
 from perfdb.kernels.rpa.blocks import INTERPRETER
 
@@ -27,13 +28,10 @@ OFFLINE = {
 COMPILER_ERRORS = ("MosaicError", "LoweringException", "VerificationError")
 
 
-class JaxRuntime:
+class JaxRuntime(Runtime):
     def provenance(self) -> dict[str, Any]:
         found = (next(iter(metadata.distributions(name=name)), None) for name in ("jax", "jaxlib", "libtpu"))
         return {package.name: package.version for package in found if package}
-
-    def conditions(self) -> dict[str, Any]:
-        return {}
 
     def classify(self, error: Exception) -> str | None:
         if "RESOURCE_EXHAUSTED" in str(error):  # of VMEM, SMEM or HBM; the message says which
@@ -53,10 +51,6 @@ class OfflineRuntime(JaxRuntime):
 
         jax.config.update("jax_platforms", "cpu")  # looking for a TPU may have imported it already
         self.device = Device(name)
-        self.timings: tuple[str, ...] = ()
-
-    def timer(self, call: object, timing: str) -> Any:
-        raise NotImplementedError(f"the {self.device.name}'s time is no TPU's")
 
     def recover(self) -> bool:
         from jax.experimental.pallas import tpu as pltpu

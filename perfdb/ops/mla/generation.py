@@ -9,9 +9,8 @@ from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Constraint, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
-from perfdb.ops.mla import decode_table
-from perfdb.ops.mla.engine_splits import SGLANG, VLLM, longest_kv_len
 from perfdb.ops.mla.latent import triton_implementation
+from perfdb.ops.mla.published_splits import RULE, SGLANG, VLLM, longest_kv_len
 from perfdb.ops.shared.batches import decodes, scattered
 from perfdb.ops.shared.benches import TOLERANCE, deployed, plain_implementation
 from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, grid, powers_of_two, up_to_tokens
@@ -131,6 +130,6 @@ OPS = (
             tolerance=TOLERANCE,
             implementations=IMPLEMENTATIONS,
         ),
-        rule=decode_table.RULE,
+        rule=RULE,
     ),
 )

@@ -11,10 +11,14 @@ from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.records import Series, notices_of
 from perfdb.core.values import parse_switch
 from perfdb.service.data.exporting import tidy
-from perfdb.service.quality.gate import FAILED, FIXED, MISSING, gate_rows, left_out
 from perfdb.service.quality.pairing import RUN, Collection, file_collection, narrowed, pair_series
 from perfdb.service.quality.shape_tables import (
+    FAILED,
+    FIXED,
+    MISSING,
     THRESHOLD,
+    gate_rows,
+    left_out,
     no_shapes,
     parse_threshold,
     shape_table,

@@ -1,8 +1,8 @@
-"""A series' rows combined by shape, and the change between two such tables."""
+"""A series' rows are combined by shape, and two such tables give a verdict on each shape."""
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.op import Op
 from perfdb.core.ranking import LEAST_NOISE, SPREAD_SHARE
-from perfdb.core.records import OK, WRONG_RESULT, Series
+from perfdb.core.records import INVALID, OK, WRONG_RESULT, Series
 from perfdb.model.arrays import Floats, Mask, Rows
 from perfdb.model.latency.changes import verdicts
 from perfdb.model.latency.coordinates import ExactIndex, coordinates_of, distinct
@@ -23,6 +23,9 @@ from perfdb.service.query.models import columns_of
 THRESHOLD = 0.03  # two processes on one GPU differ by up to about 2%
 
 Samples = tuple[pd.DataFrame, pd.DataFrame]  # a series' shapes and outcomes
+FAILED, MISSING, FIXED = "failed", "missing", "fixed"
+# If the baseline had the same, the shape is beyond the kernel or the device, and no change could pass it.
+LIMITS = ("unsupported", "out_of_memory", INVALID)
 
 
 @dataclass(frozen=True)
@@ -142,3 +145,34 @@ def threshold_warnings(threshold: float) -> list[str]:
     if threshold < 1:
         return []
     return [f"threshold is a fraction, so {threshold:g} passes any change of under {threshold:.0%}"]
+
+
+def gate_rows(baseline: ShapeTable, candidate: ShapeTable, threshold: float) -> pd.DataFrame:
+    """The rows of `changes`, and one for each failed, missing or fixed shape. `status` names a failure."""
+    failed = candidate.take(candidate.status != OK)
+    rows = failed.rows_in(baseline)
+    # Row -1, of a shape that the baseline lacks, takes what is appended.
+    before_ms, before = np.append(baseline.latency_ms, np.nan)[rows], np.append(baseline.status, "")[rows]
+    is_old_limit = (failed.status == before) & np.isin(before, LIMITS)
+    missing = baseline.measured.take(baseline.measured.rows_in(candidate) < 0)
+    was_failing = baseline.take(np.isnan(baseline.latency_ms))
+    working = candidate.take(candidate.status == OK)
+    fixed = working.take(working.rows_in(was_failing) >= 0)
+    found = [
+        changes(baseline, working, threshold),
+        failed.sizes.assign(baseline_ms=before_ms, verdict=FAILED, status=failed.status)[~is_old_limit],
+        missing.sizes.assign(baseline_ms=missing.latency_ms, verdict=MISSING),
+        fixed.sizes.assign(candidate_ms=fixed.latency_ms, verdict=FIXED),
+    ]
+    table = pd.concat([each for each in found if len(each)] or found[:1], ignore_index=True)
+    return table.reindex(columns=[*found[0].columns, "status"])
+
+
+def left_out(rows: pd.DataFrame) -> Iterator[str]:
+    """Warnings that stand for rows of `gate_rows` that a result lacks."""
+    if len(failed := rows[rows["verdict"] == FAILED]):
+        yield f"{len(failed)} shapes failed in the candidate, and are left out: {listing(failed['status'])}"
+    if count := (rows["verdict"] == MISSING).sum():
+        yield f"the candidate lacks {count} of the baseline's shapes, which are left out"
+    if count := (rows["verdict"] == FIXED).sum():
+        yield f"{count} shapes failed only in the baseline, and are left out"

@@ -1,14 +1,21 @@
-"""vLLM 0.35.0's and SGLang 1.0.1's Triton decode, with the split counts of a batch's longest sequence."""
+"""Others publish split counts for decode, as formulas or as a table.
+
+vLLM 0.35.0's and SGLang 1.0.1's Triton kernels count by a batch's longest sequence. MetaX's table has
+entries keyed by batch size (BS) and length (L).
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from perfdb.core.bench import Config, Point
-from perfdb.core.devices import Device
+from perfdb.core.devices import Device, find_device
 from perfdb.core.ragged import MAX_KV_LEN
+from perfdb.core.results import Recommendation
+from perfdb.core.rules import Entry, Rule, TableFormat
 from perfdb.kernels.gpu import cdiv
 from perfdb.ops.shared.benches import deployed
-from perfdb.ops.shared.fields import gpu_of, split_traits
+from perfdb.ops.shared.fields import BATCH_SIZE, ISL, STEP, gpu_of, grid, powers_of_two, split_traits
 
 MAX_SPLITS = 256
 # The split counts that tuning tries. They are few, since vLLM compiles a kernel for each.
@@ -65,4 +72,39 @@ SGLANG = deployed(
     default_config=sglang_default,
     configs=split_counts,
     traits=traits,
+)
+
+
+def nearest_entry(query: Mapping[str, Any], table: Sequence[Entry]) -> Recommendation | None:
+    """MetaX's lookup: the nearest batch, then the nearest length; the earliest entry wins a tie."""
+    if not table:
+        return None
+    batch = BATCH_SIZE.parse(query.get("batch_size"))
+    length = ISL.parse(query.get("isl")) + STEP.parse(query.get("step", 0))
+    entry = min(table, key=lambda e: (abs(e["BS"] - batch), abs(e["L"] - length)))
+    warnings = []
+    if (entry["BS"], entry["L"]) != (batch, length):
+        warnings.append(f"the table's nearest entry is for batch {entry['BS']} and length {entry['L']}")
+    config = {name: entry[name] for name in ("num_kv_splits", "num_stages")}
+    return Recommendation(config, "table", warnings, details={"entry": dict(entry)})
+
+
+def shapes(tuned: Sequence[Point]) -> Iterator[tuple[dict[str, Any], Point]]:
+    """Batch sizes are half an octave apart, since the best split count follows them most closely."""
+    batches = sorted([*powers_of_two(1, 4096), *(3 * size for size in powers_of_two(1, 1024))])
+    for shape in grid(batch_size=batches, isl=powers_of_two(2, 131072)):
+        yield {"BS": shape["batch_size"], "L": shape["isl"]}, shape
+
+
+RULE = Rule(
+    nearest_entry,
+    TableFormat(
+        ("BS", "L"),
+        ("num_kv_splits", "num_stages"),
+        device=find_device("MetaX").name,
+        bundled="mla_decode_tuned.json",
+        shapes=shapes,
+        fixed=(("num_stages", 2),),  # what vLLM and SGLang launch with on NVIDIA GPUs
+        column_docs=(("BS", BATCH_SIZE.doc), ("L", "Cached tokens a sequence")),
+    ),
 )
