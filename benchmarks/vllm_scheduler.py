@@ -56,12 +56,13 @@ def seeded_load(seed: int) -> Load:
     return Load(requests, draw.choice([128, 256, 1024, 2048]), draw.choice([4, 16, 64]), blocks * BLOCK_SIZE)
 
 
-def simulated(db: Connection, load: Load) -> Schedule:
+def simulated(db: Connection, version: str, load: Load) -> Schedule:
     """The bundled rows price the steps, which has no bearing on the batches."""
     run = db.simulate(
         model="Llama-3.1-8B",
         device="H100",
-        framework="torch",  # which gets vLLM's scheduler
+        framework="vllm",
+        engine_version=version,
         requests=[{"arrival_s": 0} | request for request in load.requests],
         max_num_batched_tokens=load.max_num_batched_tokens,
         max_num_seqs=load.max_num_seqs,
@@ -152,7 +153,7 @@ def main() -> None:
         model = ModelConfig(model=folder, skip_tokenizer_init=True, dtype="bfloat16", enforce_eager=True)
         for seed in range(arguments.seed, arguments.seed + arguments.loads):
             load = seeded_load(seed)
-            theirs, ours = scheduled_by_vllm(model, load), simulated(db, load)
+            theirs, ours = scheduled_by_vllm(model, load), simulated(db, vllm.__version__, load)
             steps, preemptions = steps + len(theirs.batches), preemptions + theirs.preemptions
             if ours != theirs:
                 differing += 1
