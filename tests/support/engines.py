@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 from perfdb.core.devices import find_device
 from perfdb.service.capacity.checkpoints import checkpoint_of
@@ -17,7 +18,7 @@ from perfdb.serving.workloads.synthetic import synthetic
 ONE_REQUEST = synthetic(1, 1, 1)
 
 
-def group_of(engine, model="Llama-3.1-8B", device="H100", role="both", **fields):
+def group_of(engine, model="Llama-3.1-8B", device="H100", role="both", tables=None, **fields):
     checkpoint = checkpoint_of(model, fields.pop("gemm_dtype", None))
     architecture, gpu = architecture_of(checkpoint.config), find_device(device)
     gpu = replace(gpu, memory_gib=fields.pop("memory_gib", gpu.memory_gib))
@@ -26,7 +27,8 @@ def group_of(engine, model="Llama-3.1-8B", device="H100", role="both", **fields)
     dtype, has_drafts = fields.pop("kv_cache_dtype", "bfloat16"), "speculative_tokens" in fields
     replica = Replica(architecture, checkpoint.quantization, dtype, gpu, split, has_drafts)
     settings = ENGINES[engine].settings(replica, None, Settings[None](**fields), ONE_REQUEST, role)
-    return ReplicaGroup(replica, settings, ENGINES[engine].memory(replica, settings).budget(), None)
+    memory = ENGINES[engine].memory(replica, settings).budget()
+    return ReplicaGroup(replica, settings, memory, SimpleNamespace(tables=tables))
 
 
 def command_for(engine, model="Llama-3.1-8B", path="model", **fields):

@@ -58,6 +58,9 @@ class DeviceTables:
     def has_dimensions(self, table: Table) -> bool:
         return any(self._shapes.distance(series, table) == 0 for series in self.kernels(table))
 
+    def kernel_names(self, table: Table) -> list[str]:
+        return [series.key.kernel_source for series in self.kernels(table)]
+
     def largest(self, table: Table, size: str) -> int:
         return max((int(self._shapes.of(series)[size].max()) for series in self.kernels(table)), default=0)
 

@@ -1,7 +1,7 @@
 """The kernels that a GPU runs in a step, and the tables that time them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,3 +112,18 @@ class Tables(Protocol):
 
     def warnings(self, table: Table) -> Sequence[str]:
         """Says how the rows that answer differ from those asked for."""
+
+
+@runtime_checkable
+class MeasuredTables(Tables, Protocol):
+    """These are of real kernels, which a launch command may have to name."""
+
+    def kernel_names(self, table: Table) -> list[str]:
+        """Returns the `kernel_source` of each series that answers."""
+
+
+class PricedKernel(NamedTuple):
+    """It names the rows that price the routed experts."""
+
+    name: str  # their `kernel_source`; empty if the engine picks among several by the shape
+    is_stand_in: bool  # they are of another type than the experts' weights

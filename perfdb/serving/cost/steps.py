@@ -6,16 +6,28 @@ parallelism, the time is that of one batch's way through all the stages.
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import Call, Decodes, Formula, Phase, Prompts, Table, Tables
+from perfdb.serving.cost.calls import (
+    Call,
+    Decodes,
+    Formula,
+    MeasuredTables,
+    Phase,
+    PricedKernel,
+    Prompts,
+    Table,
+    Tables,
+)
 from perfdb.serving.cost.collectives import gather_logits, pipeline_sends
 from perfdb.serving.cost.costs import Costs, price
 from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import Block
+from perfdb.serving.models.architectures.blocks.experts import Experts
 from perfdb.serving.models.replica import Replica
 
 Counted = list[tuple[Call | Formula, int]]  # each with the number of layers that make it
@@ -67,6 +79,18 @@ def price_draft(replica: Replica, tables: Tables, sequences: ArrayLike, context_
 
 def needed_tables(replica: Replica, tables: Tables) -> list[Table]:
     return _tables_of(_every_call(replica, tables))
+
+
+def experts_kernel(replica: Replica, tables: Tables) -> PricedKernel | None:
+    """Returns what prices most of the routed experts, or None if no measured kernel does."""
+    shards = [shard for shard in replica.shards if isinstance(shard.block, Experts)]
+    if not shards or not isinstance(tables, MeasuredTables):
+        return None
+    block, _, formats = max(shards, key=lambda shard: len(shard.layers))
+    table = cast(Experts, block).table(replace(_outside_layers(replica, tables), formats=formats), "decode")
+    names = set(tables.kernel_names(table))
+    is_own = dict(table.labels)["moe_dtype"] in formats["experts"].table_dtypes(replica.device)
+    return PricedKernel(names.pop() if len(names) == 1 else "", is_stand_in=not is_own)
 
 
 def stand_in_warnings(replica: Replica, tables: Tables) -> set[str]:

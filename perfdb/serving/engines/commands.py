@@ -1,5 +1,6 @@
 """The shell commands that start a simulated deployment."""
 
+from perfdb.serving.cost.steps import experts_kernel
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.launch import Launch
 from perfdb.serving.engines.registry import engine_of
@@ -25,7 +26,8 @@ def command_of(deployment: Deployment, model: str, requantized: str | None) -> s
         elif group.count > 1:
             router = f"a {deployment.router} router"
             lines.append(f"# {group.count} of these, each with its own GPUs and port, behind {router}.")
+        kernel = None if group.borrowed else experts_kernel(group.replica, group.step_model.tables)
         lines += engine.command(
-            Launch(group.replica, group.settings, group.memory, group.cache, model, requantized)
+            Launch(group.replica, group.settings, group.memory, group.cache, model, requantized, kernel)
         )
     return "\n".join(lines)

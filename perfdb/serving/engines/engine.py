@@ -1,12 +1,13 @@
 """The description of an engine, which is all that the rest of perfdb knows of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.plans import Role
 from perfdb.core.versions import release_number
+from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import CacheLayout
 from perfdb.serving.engines.launch import Launch
 from perfdb.serving.engines.memory import Footprint
@@ -39,6 +40,7 @@ class Engine:
     can_run: Callable[[Parallelism], bool]  # whether its flags can split a model so
     command: Callable[[Launch], list[str]]
     fp8_dtype: str = "fp8"  # the format in which it serves a 16-bit checkpoint as fp8
+    deepep_modes: Mapping[Role, DeepEpMode] = field(default_factory=dict)  # where that is not `auto`
 
     def settings(
         self,

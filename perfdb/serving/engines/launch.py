@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from perfdb.serving.cost.calls import PricedKernel
 from perfdb.serving.engines.cache import CacheLayout
 from perfdb.serving.engines.memory import MemoryBudget
 from perfdb.serving.engines.settings import EngineSettings
@@ -36,6 +37,14 @@ class Launch:
     cache: CacheLayout  # for requests of up to max_model_len
     model: str  # a Hugging Face id, or a folder
     requantized: str | None  # the weights' type, where that is not the checkpoint's own
+    experts_kernel: PricedKernel | None
+
+    def moe_backend(self, backends: Mapping[str, str]) -> str | None:
+        """Returns the backend that runs the priced kernel, given backends by a word of their kernels."""
+        kernel = self.experts_kernel
+        if kernel is None or kernel.is_stand_in:
+            return None
+        return next((backend for word, backend in backends.items() if word in kernel.name), None)
 
     @property
     def model_argument(self) -> str:

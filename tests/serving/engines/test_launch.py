@@ -59,6 +59,9 @@ def test_every_setting_shows_in_the_command(engine):
         ("vllm", {"max_graph_tokens": 4096}, "--max-cudagraph-capture-size 4096"),
         ("vllm", {"chunked_prefill": False}, "--max-model-len 8192"),
         ("vllm", {"kv_cache_tokens": 16_000, "block_size": 64}, "--num-gpu-blocks-override 251"),
+        ("vllm", {"model": "Qwen3.5-27B"}, "--mamba-ssm-cache-dtype float32"),
+        ("sglang", {"model": "Qwen3.5-27B"}, "--mamba-ssm-dtype float32"),
+        ("sglang", {"model": "DeepSeek-V4-Flash", "tp_size": 8}, "--moe-runner-backend marlin"),
         ("sglang", WIDE, "--tp-size 16 --dp-size 16 --enable-dp-attention --ep-size 16"),
         ("sglang", WIDE | {"engine_version": "1.0.1"}, "--tp-size 16 --attn-dp-size 16 --ep-size 16"),
         (

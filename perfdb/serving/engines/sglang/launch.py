@@ -4,10 +4,12 @@ from typing import Any
 
 from perfdb.serving.engines.launch import NODE_RANK, Launch, Variable, above_one, shell
 from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.engines.sglang.memory import mxfp4_backend
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
 
 CACHE_DTYPES = {"fp8": "fp8_e4m3", "float16": "auto"}
+MOE_BACKENDS = {name: name for name in ("flashinfer_trtllm", "flashinfer_cutlass", "triton")}
 RENDEZVOUS = Variable('"$FIRST_HOST:20000"')  # any free port will do
 
 
@@ -35,8 +37,10 @@ def command(launch: Launch) -> list[str]:
         "--enable-dp-attention": is_old and ranks > 1,
         "--ep-size": above_one(split.moe_ep_size),
         "--moe-a2a-backend": "deepep" if replica.uses_all_to_all else None,
+        "--moe-runner-backend": _moe_backend(launch),
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
         "--kv-cache-dtype": CACHE_DTYPES.get(cache_dtype, cache_dtype),
+        "--mamba-ssm-dtype": replica.architecture.state_dtype,
         "--mem-fraction-static": launch.memory_share,
         "--max-total-tokens": settings.kv_cache_tokens,
         "--context-length": settings.max_model_len,
@@ -70,6 +74,16 @@ def command(launch: Launch) -> list[str]:
         flags |= {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--dist-init-addr": RENDEZVOUS}
         notes.append(f"# On each of {launch.hosts} hosts, with NODE_RANK from 0.")
     return [*notes, shell(["python", "-m", "sglang.launch_server"], flags, environment)]
+
+
+def _moe_backend(launch: Launch) -> str | None:
+    """DeepEP brings its own kernels, and gpt-oss's MXFP4 experts get theirs by default."""
+    replica = launch.replica
+    if not replica.architecture.experts or replica.uses_all_to_all:
+        return None
+    if "mxfp4" in replica.main_dtype("experts"):
+        return mxfp4_backend(replica)
+    return launch.moe_backend(MOE_BACKENDS)
 
 
 def _graphs(settings: EngineSettings) -> dict[str, Any]:

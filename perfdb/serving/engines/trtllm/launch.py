@@ -7,6 +7,8 @@ from typing import Any
 from perfdb.serving.engines.launch import Launch, above_one, shell
 from perfdb.serving.models.parallelism import Parallelism
 
+# Its AUTO is CUTLASS for most models. NVIDIA's MXFP4 rows name no backend, and are left to AUTO.
+MOE_BACKENDS = {"min_latency": "TRTLLM", "trtllm_gen": "TRTLLM", "deepgemm": "DEEPGEMM", "cutlass": "CUTLASS"}
 CACHE_DTYPES = {"bfloat16": "auto", "float16": "auto"}
 
 
@@ -48,6 +50,8 @@ def _options(launch: Launch) -> dict[str, Any]:
     }
     if launch.block_size:
         cache["tokens_per_block"] = launch.block_size
+    if replica.architecture.state_dtype:
+        cache["mamba_ssm_cache_dtype"] = replica.architecture.state_dtype
     if settings.kv_cache_tokens:
         cache["max_tokens"] = settings.kv_cache_tokens
     sizes = [
@@ -62,6 +66,8 @@ def _options(launch: Launch) -> dict[str, Any]:
         "enable_attention_dp": replica.parallelism.attention_dp_size > 1,
         "disable_overlap_scheduler": not settings.overlap_scheduling,
     }
+    if backend := launch.moe_backend(MOE_BACKENDS):
+        options["moe_config"] = {"backend": backend}
     if launch.draft_model:
         options["speculative_config"] = {
             "decoding_type": "Eagle",

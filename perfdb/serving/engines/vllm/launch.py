@@ -3,12 +3,20 @@
 from typing import Any
 
 from perfdb.core.fields import MAX_SIZE
+from perfdb.core.plans import Role
+from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import sparse_block_size
 from perfdb.serving.engines.launch import FIRST_HOST, NODE_RANK, Launch, Variable, above_one, shell
 from perfdb.serving.engines.vllm.defaults import has_coarse_graphs
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
 
+# One server runs one kind of DeepEP's kernels, for its prompts and its decodes alike.
+DEEPEP_MODES: dict[Role, DeepEpMode] = {
+    "both": "low_latency",
+    "prefill": "high_throughput",
+    "decode": "low_latency",
+}
 KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 # Each attention rank listens on the port after the last one's, so the two pools' ports lie well apart.
 SIDE_CHANNEL_PORTS = {"prefill": 5600, "decode": 5800}
@@ -21,7 +29,6 @@ def can_run(parallelism: Parallelism) -> bool:
 
 def command(launch: Launch) -> list[str]:
     replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
-    deepep = "deepep_high_throughput" if settings.role == "prefill" else "deepep_low_latency"
     saves_states = settings.prefix_caching and launch.cache.state.recurrent_bytes
     is_text_only = bool(replica.architecture.encoder_parameters) and settings.is_since("0.24")
     flags: dict[str, Any] = {
@@ -31,9 +38,11 @@ def command(launch: Launch) -> list[str]:
         "--pipeline-parallel-size": above_one(split.pp_size),
         "--data-parallel-size": above_one(split.attention_dp_size),
         "--enable-expert-parallel": split.moe_ep_size > 1,
-        "--all2all-backend": deepep if replica.uses_all_to_all else None,
+        "--all2all-backend": f"deepep_{DEEPEP_MODES[settings.role]}" if replica.uses_all_to_all else None,
+        "--moe-backend": _moe_backend(launch),
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
         "--kv-cache-dtype": _cache_dtype(launch),
+        "--mamba-ssm-cache-dtype": replica.architecture.state_dtype,
         "--gpu-memory-utilization": launch.memory_share,
         **_cache_size(launch),
         "--max-model-len": _longest_request(launch),
@@ -70,6 +79,13 @@ def command(launch: Launch) -> list[str]:
 
 def _switch(name: str, is_on: bool) -> dict[str, bool]:
     return {f"--{name}" if is_on else f"--no-{name}": True}
+
+
+def _moe_backend(launch: Launch) -> str | None:
+    """Its tables time the backend that it picks. Where those of FP8 were set aside, that one is avoided."""
+    kernel = launch.experts_kernel
+    is_set_aside = kernel and kernel.is_stand_in and launch.replica.main_dtype("experts") == "fp8"
+    return "triton" if is_set_aside else None
 
 
 def _graphs(launch: Launch) -> dict[str, Any]:

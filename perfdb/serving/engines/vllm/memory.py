@@ -3,6 +3,7 @@
 from perfdb.serving.engines.memory import CONTEXT_GIB, PLAIN_BYTES_A_LOGIT, Footprint
 
 PROFILED_BYTES_A_LOGIT = 14  # to size its cache, vLLM also draws top-k and top-p for every sequence
+SORTING_BYTES_A_LOGIT = 38  # before 0.17 that sorted every row; from two logs of gpt-oss-120b on an H100
 GRAPH_GIB_A_LAYER = 1 / 4096  # for each size of graph
 SECOND_RUNNER_MODELS = ("llama", "mistral", "qwen3", "qwen2_moe", "deepseek_v2", "granitemoe")
 
@@ -34,7 +35,8 @@ class VllmMemory(Footprint):
         return self.tokens
 
     def workspace_gib(self) -> float:
-        bytes_a_logit = PLAIN_BYTES_A_LOGIT if self._has_light_profile else PROFILED_BYTES_A_LOGIT
+        profiled_bytes = PROFILED_BYTES_A_LOGIT if self.settings.is_since("0.17") else SORTING_BYTES_A_LOGIT
+        bytes_a_logit = PLAIN_BYTES_A_LOGIT if self._has_light_profile else profiled_bytes
         graphs_gib = self.graphs_gib if self._counts_graphs else 0
         return (
             self.activations_gib(self.settings.max_num_seqs, bytes_a_logit) + self.libraries_gib + graphs_gib
