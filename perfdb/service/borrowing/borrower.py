@@ -38,7 +38,7 @@ class Borrower:
 
     def __init__(self, snapshot: Snapshot, models: Models, transfer: Transfer) -> None:
         self.transfer, self._models, self._sound = transfer, models, SoundModels(snapshot, models)
-        self._corrections: dict[tuple[object, ...], Correction] = {}
+        self._corrections: dict[int, tuple[object, Correction]] = {}  # by series id, with the models it saw
 
     def answer(
         self, own_models: ModelSource, shapes: Shapes, count: int
@@ -100,12 +100,14 @@ class Borrower:
     def _correction(self, own: Answers) -> Correction:
         """A server refits models in the background, and a correction holds only for those that it saw."""
         seen = (own.model, *(self._sound.of(lender.main) for lender in self.screened.lenders))
-        if seen not in self._corrections:
+        held = self._corrections.get(own.series.id)
+        if held is None or held[0] != seen:
             extent = self._extent(own.series)
             rows = own.model.predict(extent.sample, extent.sample_size)
             latency_ms = np.where(rows.spike_ms > 0, rows.spike_ms, rows.latency_ms)
-            self._corrections[seen] = Correction(self._prior(extent.sample, extent.sample_size), latency_ms)
-        return self._corrections[seen]
+            correction = Correction(self._prior(extent.sample, extent.sample_size), latency_ms)
+            held = self._corrections[own.series.id] = seen, correction
+        return held[1]
 
     def _predictions(self, lender: Lender, columns: Columns, count: int) -> LenderPredictions:
         shapes = {size.name: np.full(count, columns[size.name], float) for size in self.transfer.op.sizes}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -10,13 +11,16 @@ import pandas as pd
 from perfdb.core.names import STEP_TIMINGS
 from perfdb.core.records import Series
 from perfdb.core.versions import newness
+from perfdb.model.arrays import Floats
 from perfdb.ops import declared_ops, op_of
+from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import matching, newest_first, values_of
 from perfdb.serving.cost.calls import Table
 
 # Of FP8 experts over 16-bit ones. In NVIDIA's tables one series is at 2.2, and the next slowest at 1.3.
 FAR_SLOWER = 1.5
+CACHED_SERIES, CACHED_SUMMARIES = 512, 4096
 
 
 class MeasuredShapes:
@@ -24,36 +28,38 @@ class MeasuredShapes:
 
     def __init__(self, models: Models) -> None:
         self._models = models
-        self._frames: dict[int, pd.DataFrame] = {}
-        self._distinct: dict[tuple[int, tuple[str, ...]], pd.DataFrame] = {}
-        self._ratios: dict[tuple[int, int], float | None] = {}
-
-    def of(self, series: Series) -> pd.DataFrame:
-        """Returns a series' rows, with a column for each size and one for `latency`."""
-        if series.id not in self._frames:
-            columns, latency_ms = self._models.rows_of(series)
-            sizes = {size.name: columns[size.name] for size in op_of(series).sizes}
-            self._frames[series.id] = pd.DataFrame({**sizes, "latency": latency_ms}, dtype=np.float32)
-        return self._frames[series.id]
+        self.of = lru_cache(CACHED_SERIES)(self._read)
+        self.ratio = lru_cache(CACHED_SUMMARIES)(self._ratio)
+        self._distinct = lru_cache(CACHED_SUMMARIES)(self._find_distinct)
 
     def distance(self, series: Series, table: Table) -> float:
         """Returns the octaves from the table's dimensions to the nearest that the series has."""
         if not table.dimensions:
             return 0
         names, wanted = zip(*table.dimensions, strict=True)
-        if (series.id, names) not in self._distinct:
-            self._distinct[series.id, names] = self.of(series)[list(names)].drop_duplicates().astype(float)
-        octaves = np.log2((1 + self._distinct[series.id, names].to_numpy()) / (1 + np.array(wanted)))
+        octaves = np.log2((1 + self._distinct(series, names)) / (1 + np.array(wanted)))
         return float(np.abs(octaves).sum(axis=1).min())
 
-    def ratio(self, first: Series, second: Series) -> float | None:
+    def _read(self, series: Series) -> pd.DataFrame:
+        """Returns a series' rows, with a column for each size and one for `latency`."""
+        columns, latency_ms = self._models.rows_of(series)
+        sizes = {size.name: columns[size.name] for size in op_of(series).sizes}
+        return pd.DataFrame({**sizes, "latency": latency_ms}, dtype=np.float32)
+
+    def _find_distinct(self, series: Series, names: tuple[str, ...]) -> Floats:
+        return self.of(series)[list(names)].drop_duplicates().to_numpy(np.float64)
+
+    def _ratio(self, first: Series, second: Series) -> float | None:
         """Returns the median of one series' latency over another's, or None if they share no shape."""
-        if (first.id, second.id) not in self._ratios:
-            rows = self.of(first)
-            shared = rows.merge(self.of(second), on=list(rows.columns.drop("latency")))
-            ratios = shared["latency_x"] / shared["latency_y"]
-            self._ratios[first.id, second.id] = float(ratios.median()) if len(shared) else None
-        return self._ratios[first.id, second.id]
+        rows = self.of(first)
+        shared = rows.merge(self.of(second), on=list(rows.columns.drop("latency")))
+        return float((shared["latency_x"] / shared["latency_y"]).median()) if len(shared) else None
+
+
+@cached_with_owner(1)
+def measured_shapes(models: Models) -> MeasuredShapes:
+    """All tables share one, or each description of a device would hold megabytes of rows of its own."""
+    return MeasuredShapes(models)
 
 
 def candidates(stored: Sequence[Series], table: Table) -> list[Series]:

@@ -15,10 +15,10 @@ from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import lendable
 from perfdb.service.capacity.missing_tables import Scope, refusal, table_name
 from perfdb.service.capacity.table_choice import (
-    MeasuredShapes,
     candidates,
     choose,
     is_far_slower,
+    measured_shapes,
     releases_of,
 )
 from perfdb.service.query.answers import Answers, Borrowed, answer_all
@@ -48,7 +48,7 @@ class DeviceTables:
                 self._by_op[series.key.op_name].append(series)
         self.releases = releases_of(scope.of_engine(self._by_op["gemm"]))
         self.release = scope.release or next(iter(self.releases), None)
-        self._shapes = MeasuredShapes(models)
+        self._shapes = measured_shapes(models)
         self.kernels = lru_cache(MAX_CHOICES)(self._choose)
         self.used: dict[int, Series] = {}
 

@@ -22,6 +22,13 @@ def test_an_old_snapshot_is_freed_without_the_collector(db):
         gc.enable()
 
 
+def test_a_new_description_of_a_device_reads_no_rows_again(bundled, monkeypatch):
+    query = {"model": "Llama-3.1-8B", "framework": "torch", "isl": 100, "osl": 5, "batch_size": 2}
+    bundled.estimate(**query, device="H100")
+    monkeypatch.setattr(bundled.models, "rows_of", None)
+    assert bundled.estimate(**query, device={"name": "H100", "memory_gib": 71}).ttft_ms > 0
+
+
 def test_a_process_frees_the_cycles_that_a_job_leaves(sqlite_url, monkeypatch):
     monkeypatch.setenv("PERFDB_URL", sqlite_url)
     with closing(InProcesses()) as runner:

@@ -22,7 +22,7 @@ POSITIVE = "a positive number, from 1e-06 to 1e+09"
         *(("isl", value, WHOLE) for value in (0, "-1", 1.5, True, "many", 2**31, 10**400, [1], math.inf)),
         *(("requests_per_s", value, POSITIVE) for value in (0, "nan", "inf", True, "fast", 10**400, [1])),
         ("max_ttft_p99.9_ms", -1, POSITIVE),
-        ("block_size", 4097, "a whole number from 1 to 4096"),
+        ("tp_size", 4097, "a whole number from 1 to 4096"),
         ("range_ratio", 1.5, "a positive number, from 1e-06 to 1"),
         ("prefix_caching", "maybe", "true or false"),
         ("mode", "both", "one of aggregated, disaggregated"),
