@@ -59,14 +59,22 @@ def connect(url: str | None = None, *, token: str | None = None) -> "Connection"
 def compare_files(
     baseline_path: str | os.PathLike[str], candidate_path: str | os.PathLike[str], /, **query: Any
 ) -> "pd.DataFrame":
-    """A connection's `compare`, on two collector files or other files of rows, with no database.
+    """A connection's `compare`, on two files of rows or two saved results of `bench`, with no database.
 
     Any field is a filter. `baseline` and `candidate` pick a version or a run, where a file holds several.
     """
     from perfdb.service.quality import comparing
     from perfdb.service.query.frames import warned
 
-    return warned(comparing.compare_files([baseline_path, candidate_path], query))
+    paths = [baseline_path, candidate_path]
+    try:
+        return warned(comparing.compare_files(paths, query))
+    except PerfDBError:
+        from perfdb.service.quality import comparing_results
+
+        if not any(map(comparing_results.is_result, paths)):
+            raise
+    return warned(comparing_results.compare_results(paths, query))
 
 
 def __getattr__(name: str) -> object:

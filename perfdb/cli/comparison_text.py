@@ -29,7 +29,8 @@ def fails(rows: Sequence[Row]) -> bool:
 def summary(rows: Sequence[Row]) -> str:
     counts, speedups = Counter(row["verdict"] for row in rows), [r["speedup"] for r in rows if r["speedup"]]
     verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
-    mean = f"; speed-up {geometric_mean(speedups):.3f} over {len(speedups)} shapes" if speedups else ""
+    kind = "metrics" if "metric" in rows[0] else "shapes"
+    mean = f"; speed-up {geometric_mean(speedups):.3f} over {len(speedups)} {kind}" if speedups else ""
     return f"{'FAIL' if fails(rows) else 'PASS'}: {verdicts}{mean}"
 
 

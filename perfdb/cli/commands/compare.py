@@ -33,9 +33,10 @@ def compare(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print it for a pull request.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two collector files, two runs by their ids, or two series.
+    """Compare two collector files, two results of bench, two runs by their ids, or two series.
 
-    Exits with 3 if a shape is slower in the candidate, failed in it, or is missing from it.
+    Exits with 3 if a shape is slower in the candidate, failed in it, or is missing from it;
+    or if a latency of a result is slower, or more of its requests failed.
     """
     from perfdb.formats.writing import json_rows
     from perfdb.service.query.frames import warnings_in
