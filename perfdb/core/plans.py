@@ -79,6 +79,7 @@ class Option:
     query: dict[str, Any]  # the fields for `simulate`, but for files
     command: str | None  # a POSIX shell's, for one replica of each pool
     borrowed: bool  # some of its tables are other GPUs'
+    bench_command: str | None = None  # sends it the plan's load once it runs, and checks the limits
 
     @property
     def layout(self) -> str:
@@ -117,11 +118,10 @@ class Plan(Readable):
         table = (
             pd.DataFrame(map(cells_of, self.options)).to_html(index=False, na_rep="") if self.options else ""
         )
-        command = self.options[0].command if self.options else None
+        commands = [self.options[0].command, self.options[0].bench_command] if self.options else []
+        command = "\n\n".join(filter(None, commands))
         warnings = "".join(f"<li>{escape(warning)}</li>" for warning in self.warnings)
-        return (
-            f"<p><b>{escape(self.answer)}</b></p>{table}<pre>{escape(command or '')}</pre><ul>{warnings}</ul>"
-        )
+        return f"<p><b>{escape(self.answer)}</b></p>{table}<pre>{escape(command)}</pre><ul>{warnings}</ul>"
 
 
 def cells_of(option: Option) -> dict[str, str]:

@@ -220,6 +220,11 @@ def test_one_of_several_models_must_be_picked(serve):
         client._model_card("third", None)
 
 
+def test_a_prompt_beyond_any_context_is_not_made(serve):
+    with pytest.raises(PerfDBError, match="at most 16,777,216 are sent"):
+        serve()[1].run(load([10**9]))
+
+
 def test_no_redirect_is_followed(serve):
     with InferenceServer() as elsewhere:
         with pytest.raises(PerfDBError, match=f"HTTP 307: it redirects to {elsewhere.url}/v1/completions"):
