@@ -143,7 +143,7 @@ def test_the_command_saves_files_that_calibrate_and_compare_read_and_none_has_th
         *("--isl=50", "--osl=3", "--concurrency=2", "--prefix-len=32", "--max-e2e-ms=60000"),
         *(f"--{flag}={tmp_path / name}" for flag, name in files.items()),
     )
-    assert status == 0 and sorted(os.listdir(tmp_path)) == sorted(files.values())
+    assert status == 0 and {path.name for path in tmp_path.iterdir()} == set(files.values())
     assert KEY not in "".join([output, notes, *(path.read_text() for path in tmp_path.iterdir())])
     (tmp_path / "a.json").write_text(output)
     for result in with_files_read({"results": [tmp_path / "a.csv", tmp_path / "a.json"]})["results"]:
