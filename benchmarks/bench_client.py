@@ -12,7 +12,7 @@ import sys
 import perfdb
 
 STEP_MS = 20
-STREAMS = (100, 400, 500, 800)
+STREAMS = (100, 500, 800)
 ISL, OSL = 128, 250
 TARGET_TOKENS_PER_S = 20_000
 
@@ -27,7 +27,8 @@ def measure(url: str, streams: int) -> None:
     print(
         f"{streams} streams: {run.tokens_per_s:,.0f} tokens/s on {cpu_s / run.duration_s:.0%} of a core, "
         f"TPOT {run.tpot.mean_ms:.2f} ms, p99 gap {run.itl.p99_ms:.1f} ms, {run.failed} failed"
-        + ", and the client was the limit" * run.client_limited
+        + ", and the client was the limit"
+        * run.client_limited
     )
 
 

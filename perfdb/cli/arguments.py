@@ -18,7 +18,9 @@ from perfdb.core.names import BORROW
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 ListAll = Annotated[bool, typer.Option("--all", help="Print every row and column, uncut.")]
-Threshold = Annotated[float | None, typer.Option(help="The least change that counts. Default: 0.03, or 0.05 for bench.")]
+Threshold = Annotated[
+    float | None, typer.Option(help="The least change that counts. Default: 0.03, or 0.05 for bench.")
+]
 
 OP_FIELDS_HELP = (
     "Fields are flags with dashes: --op-name generation_mla --device H100 --batch-size 8. "

@@ -45,7 +45,16 @@ ARRIVAL_UNITS_S = {"arrival_s": 1, "arrival_ms": 0.001, "arrived_at": 1} | dict.
 MEASURED = ("ttft_ms", "tpot_ms")
 COLUMNS = dict.fromkeys(["arrival_s", *(name for d in DIALECTS for name in (d.isl, d.osl)), *ARRIVAL_UNITS_S])
 # These tell of a run that was measured, and are no part of its load.
-OF_A_RUN = (*MEASURED, "e2e_ms", "longest_gap_ms", "cached_tokens", "warm_up", "error", "concurrency", "paced")
+OF_A_RUN = (
+    *MEASURED,
+    "e2e_ms",
+    "longest_gap_ms",
+    "cached_tokens",
+    "warm_up",
+    "error",
+    "concurrency",
+    "paced",
+)
 OPTIONAL = ("prefix_id", "prefix_len", "hash_ids", *OF_A_RUN)
 NO_ERROR = ("nan", "none", "null", "<na>", "false", "0", "0.0")
 

@@ -84,8 +84,7 @@ def test_the_prediction_is_the_simulation_of_the_load_and_other_settings_are_nam
     simulated = tables.simulate(requests=TRACE, **DEPLOYMENT)
     assert (run.predicted.ttft, run.predicted.itl, run.gpus) == (simulated.ttft, simulated.itl, 1)
     assert (
-        "other settings than the server's" in run.warnings[-1]
-        and "block_size=32 and not" in run.warnings[-1]
+        "other settings than the server's" in run.warnings[-1] and "block_size=32 and not" in run.warnings[-1]
     )
 
 
