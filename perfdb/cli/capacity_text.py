@@ -98,6 +98,7 @@ def print_plan(found: Plan) -> None:
     if found.options and found.options[0].command:
         print(f"\n{found.options[0].command}")
     if found.options:
+        print(f"\nOnce it runs, check it with:\n{found.options[0].bench_command}")
         print("\nThe answer and the runners-up, with 90% intervals for a real run:")
     for rank, option in enumerate(found.options, 1):
         cells = cells_of(option)

@@ -73,9 +73,12 @@ def plan(context: typer.Context, as_json: AsJson = False) -> None:
     A limit may name any percentile: --max-ttft-p99-ms 800.
     --device and --framework may each list several: H100,H200.
     """
+    from perfdb.service.capacity.bench_command import with_bench_commands
+
+    query = fields_of(context)
     with perfdb.connect(context.obj) as db, progress_if_slow("planning") as progress:
-        found = db.plan(progress=progress, **fields_of(context))
-    _show(found, as_json, capacity_text.print_plan)
+        found = db.plan(progress=progress, **query)
+    _show(found, as_json, lambda plan: capacity_text.print_plan(with_bench_commands(plan, query)))
 
 
 @app.command(**takes_fields(f"{FIELDS}:CalibrateFields"))

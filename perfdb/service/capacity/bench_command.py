@@ -1,8 +1,6 @@
 """The `bench` command that checks a plan's option, once it is running."""
 
-import json
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from perfdb.core.plans import Option, Plan
 from perfdb.service.capacity.fields import BenchFields, Query
 from perfdb.service.query.frames import stated
+from perfdb.serving.engines.launch import shell
 
 DEFAULT_PORT = 8000
 PORTS = {"sglang": 30000}  # of the engines that have another
@@ -17,7 +16,7 @@ UNNAMED = {"requests": "PATH_TO_TRACE", "model": "PATH_TO_CHECKPOINT"}  # for wh
 
 
 def with_bench_commands(plan: Plan, query: Query) -> Plan:
-    """Adds each option's. They name the trace and the checkpoint if the plan's query has their paths."""
+    """Adds each option's. A service sees no paths, so only the command line can name a trace and a checkpoint."""
     given = stated(query)
     limits = {name: float(given[name]) for name in given if BenchFields.takes(name) and name.endswith("_ms")}
     paths = {
@@ -36,11 +35,11 @@ def with_bench_commands(plan: Plan, query: Query) -> Plan:
 
 def _command(option: Option, fields: Mapping[str, Any]) -> str:
     url = f"http://127.0.0.1:{PORTS.get(option.framework, DEFAULT_PORT)}"
-    flags = [word for name in sorted(fields) for word in (f"--{name.replace('_', '-')}", _text(fields[name]))]
-    return shlex.join(["perfdb", "bench", url, *flags])
+    flags = {f"--{name.replace('_', '-')}": _value(fields[name]) for name in sorted(fields)}
+    return shell(["perfdb", "bench", url], flags, {})
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return str(value).removesuffix(".0")
-    return json.dumps(value) if isinstance(value, Mapping | bool) else str(value)
+def _value(value: Any) -> Any:
+    if isinstance(value, bool | float):
+        return str(value).lower().removesuffix(".0")
+    return value

@@ -18,6 +18,7 @@ from perfdb.core.limits import (
 )
 from perfdb.core.names import match_key
 from perfdb.core.plans import Plan
+from perfdb.service.capacity.bench_command import with_bench_commands
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.devices import device_of
@@ -78,7 +79,7 @@ def plan(
         resized=partial(_resized, fields) if workload.requests_per_s and not has_given_length else None,
     )
     with shared_budget(MAX_SEARCH_PROMPT_STEPS + SEARCH_PROMPT_STEPS_A_REQUEST * len(workload)):
-        return search.plan(problem, progress)
+        return with_bench_commands(search.plan(problem, progress), query)
 
 
 def _platforms(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -163,6 +164,20 @@ def test_a_missed_limit_exits_3_and_the_password_is_sent_but_not_shown(cli, serv
     )
     assert status == 3 and "MISSES 0.5 ms" in output and "  predicted" in output and "  its error" in output
     assert "hunter2" not in output + notes
+
+
+def test_a_plan_prints_the_command_that_checks_it(cli, server, tables_url, tmp_path):
+    TRACE.iloc[:2].to_csv(trace := tmp_path / "my trace.csv", index=False)
+    load = [f"--requests={trace}", "--max-ttft-p99.9-ms=60000", "--max-gpus=1"]
+    output = cli(
+        "--db", tables_url, "plan", *load, *(f"--{name}={each}" for name, each in DEPLOYMENT.items())
+    )[1]
+    lines = output.replace("\\\n", "").splitlines()
+    [command] = [shlex.split(line) for line in lines if line.startswith("perfdb bench")]
+    assert command[2] == "http://127.0.0.1:8000"
+    status, output, _ = cli("--db", tables_url, "bench", server.url, *command[3:])
+    assert status == 0 and "within 60000 ms" in output and "  predicted" in output
+    assert [len(request.prompt) for request in server.requests[-2:]] == [80, 100]
 
 
 def test_ctrl_c_in_a_terminal_saves_what_was_measured(server, tmp_path):
