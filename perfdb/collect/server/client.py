@@ -17,6 +17,7 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.serving.workloads.workload import Workload
 
 DEFAULT_TIMEOUT_S = 600.0  # of one request, from sending it to its last token
+ENGINES = ("vllm", "sglang")  # as each names itself as the owner of its models
 MODELS_TIMEOUT_S = 30.0
 OPTIONAL_PAGE_TIMEOUT_S = 3.0
 TOKENIZER_TIMEOUT_S = 10.0
@@ -95,7 +96,7 @@ class ServerClient:
         page = self._page("/server_info?config_format=json", wait_s) or self._page("/get_server_info")
         info = about.json_object(page)
         found = {
-            "framework": owner if owner in ("vllm", "sglang") else None,
+            "framework": owner if owner in ENGINES else None,
             "engine_version": about.json_object(self._page("/version")).get("version"),
             "max_model_len": self.max_model_len,
         }
@@ -108,7 +109,8 @@ class ServerClient:
 
     def warm_up(self, longest_isl: int = WARM_UP_ISL[-1], concurrency: int | None = None) -> None:
         """Finds what the server's requests may hold, and sends it prompts of several sizes."""
-        self._vocabulary = vocabulary.IDS if self._token_ids else vocabulary.learnt(self._post)
+        has_tokenizer = self._card.get("owned_by") in ENGINES and not self._token_ids
+        self._vocabulary = vocabulary.learnt(self._post) if has_tokenizer else vocabulary.IDS
         counted = self._probe().prompt_tokens
         if self.sends_text and counted not in (None, WARM_UP_ISL[0]):  # it treats a prompt in some other way
             self._vocabulary = vocabulary.IDS
@@ -223,7 +225,7 @@ class ServerClient:
             return PerfDBError(f"{failure}; put the server's API key in {API_KEY_VARIABLE}", "unauthorized")
         if answer.cause in REFUSED and path == "/v1/completions":
             return PerfDBError(
-                f"{failure}; the server must stream, and offer /tokenize or take token ids", "unsupported"
+                f"{failure}; the server must stream, and take token ids as a prompt", "unsupported"
             )
         return PerfDBError(failure, "unavailable")
 

@@ -68,7 +68,8 @@ class Sender:
         """Returns the page, or why there is none."""
         try:
             with _as_request_errors(timeout_s):
-                async with asyncio.timeout(timeout_s), self._open(path, body) as response:
+                # A server that lacks the page may leave the body unread, which spoils the connection.
+                async with asyncio.timeout(timeout_s), self._open(path, body, Connection="close") as response:
                     await _check_status(response)
                     return await _start_of(response)
         except RequestError as error:
@@ -144,10 +145,12 @@ class Sender:
                 async with asyncio.timeout(DRAIN_S):
                     await response.content.wait_eof()
 
-    def _open(self, path: str, body: bytes | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    def _open(
+        self, path: str, body: bytes | None, **headers: str
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """Follows no redirect, which could take the credentials elsewhere."""
-        method = "GET" if body is None else "POST"
-        return self.session.request(method, self._endpoint.url + path, data=body, allow_redirects=False)
+        method, url = "GET" if body is None else "POST", self._endpoint.url + path
+        return self.session.request(method, url, data=body, headers=headers, allow_redirects=False)
 
     async def _watch(self) -> None:
         while True:
@@ -188,7 +191,7 @@ def _as_request_errors(timeout_s: float) -> Iterator[None]:
     except aiohttp.ClientConnectorError as error:
         is_ours = error.errno in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)
         cause = recording.OUT_OF_SOCKETS if is_ours else recording.NO_CONNECTION
-        raise RequestError(cause, str(error.os_error)) from None
+        raise RequestError(cause, str(error.__cause__ or error)) from None
     except TimeoutError:
         raise RequestError(recording.TIMEOUT, f"not finished in {timeout_s:g} s") from None
     except (aiohttp.ClientResponseError, aiohttp.http.HttpProcessingError) as error:

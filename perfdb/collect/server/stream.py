@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from perfdb.collect.server.recording import BAD_STREAM, DISCONNECTED, NO_TOKENS, STREAM_ERROR
+from perfdb.core.fields import MAX_SIZE
 from perfdb.model.arrays import Floats
 
 MAX_EVENT_BYTES = 2**24
@@ -86,13 +87,10 @@ class Stream:
     def _note(self, event: dict[str, Any], now_s: float) -> None:
         count = UNKNOWN
         if (usage := event.get("usage")) and usage.get("completion_tokens") is not None:
-            count = int(usage["completion_tokens"])
-            if not 0 <= count <= self._osl + MAX_EXCESS_TOKENS:
-                raise ValueError(count)
-            self._count = count
-            self.prompt_tokens = int(usage.get("prompt_tokens") or 0) or self.prompt_tokens
+            self._count = count = _count(usage["completion_tokens"], self._osl + MAX_EXCESS_TOKENS)
+            self.prompt_tokens = _count(usage.get("prompt_tokens") or 0) or self.prompt_tokens
             if details := usage.get("prompt_tokens_details"):
-                self.cached_tokens = int(details.get("cached_tokens") or 0)
+                self.cached_tokens = _count(details.get("cached_tokens") or 0)
         if choices := event.get("choices"):
             self._finish_reason = choices[0].get("finish_reason") or self._finish_reason
             self._has_text.append(bool(choices[0].get("text")))
@@ -102,6 +100,12 @@ class Stream:
                 raise RequestError(STREAM_ERROR, f"the server finished it with {self._finish_reason}")
         elif event.get("error") or event.get("object") == "error":
             raise RequestError(STREAM_ERROR, message_of(event))
+
+
+def _count(value: int, most: int = MAX_SIZE) -> int:
+    if not 0 <= value <= most:
+        raise ValueError(value)
+    return int(value)
 
 
 def message_of(body: Any) -> str:

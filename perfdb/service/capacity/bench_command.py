@@ -16,7 +16,7 @@ UNNAMED = {"requests": "PATH_TO_TRACE", "model": "PATH_TO_CHECKPOINT"}  # for wh
 
 
 def with_bench_commands(plan: Plan, query: Query) -> Plan:
-    """Adds each option's. A service sees no paths, so only the command line can name a trace and a checkpoint."""
+    """Adds each option's. Only the command line's query has the paths of a trace and a checkpoint."""
     given = stated(query)
     limits = {name: float(given[name]) for name in given if BenchFields.takes(name) and name.endswith("_ms")}
     paths = {
