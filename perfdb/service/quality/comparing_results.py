@@ -56,14 +56,14 @@ def compare_results(sides: Sequence[object], fields: Mapping[str, Any]) -> pd.Da
     threshold = parse_threshold(query.pop("threshold", THRESHOLD))
     if unknown := query.keys() - {"gate"}:
         raise PerfDBError(f"two results are compared whole; leave out {listing(map(shown, unknown))}")
-    results = [_result(side, f"the {name}") for side, name in zip(sides, SIDES, strict=True)]
-    before, after = (result.log.requests for result in results if result.log)
-    if differences := list(_load_differences(*results, before, after)):
+    baseline, candidate = (_result(side, f"the {name}") for side, name in zip(sides, SIDES, strict=True))
+    before, after = (result.log.requests for result in (baseline, candidate) if result.log)
+    if differences := list(_load_differences(baseline, candidate, before, after)):
         raise PerfDBError(f"the two results are not of the same load: {listing(differences, separator='; ')}")
     served = before["ttft_ms"].notna() & after["ttft_ms"].notna()
     for log in (before, after):
         served &= ~log["warm_up"] if "warm_up" in log else True
-    order = before[served].sort_values(list(before.filter(["arrival_s"])), kind="stable").index
+    order = before.get("arrival_s", 0 * before["isl"])[served].sort_values(kind="stable").index
     rows = []
     for metric in METRICS:
         if metric.latency in before and metric.latency in after:
