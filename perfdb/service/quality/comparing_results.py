@@ -16,8 +16,7 @@ from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.folders import read_start
 from perfdb.formats.load_files import read_results
 from perfdb.model.arrays import Floats
-from perfdb.service.quality.gate import FAILED
-from perfdb.service.quality.shape_tables import parse_threshold, threshold_warnings
+from perfdb.service.quality.shape_tables import FAILED, parse_threshold, threshold_warnings
 from perfdb.service.quality.sides import SIDES
 from perfdb.service.query.frames import stated, with_warnings
 from perfdb.serving.workloads.workload import Metric
