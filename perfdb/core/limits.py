@@ -21,7 +21,9 @@ MAX_OUTPUT_TOKENS = 500_000_000  # of all its requests: a simulation's work grow
 MAX_HASH_IDS = 1_000_000  # of all its requests; each takes some 400 bytes in a simulation
 MAX_PROMPT_HASH_IDS = 100_000  # of one request
 MAX_PROMPT_STEPS = 2_000_000  # its prompt tokens over the token budget: these steps cannot be jumped over
-MAX_BATCHES = 8_000_000  # that a simulation's attention ranks form; a million requests on one rank take half
+MAX_BATCHES = (
+    8_000_000  # that a simulation's attention ranks form; a million requests on one rank take a third
+)
 MAX_CALL_BATCHES = 30_000_000  # in all the simulations of a plan or a calibration
 MAX_REPLAY_BATCHES = 1_000_000  # in each of a calibration's, which are some dozens
 MAX_SCANNED_REQUESTS = 5_000_000  # by one scheduler within a few dozen steps

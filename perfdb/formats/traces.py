@@ -56,14 +56,14 @@ OF_A_RUN = (
     "paced",
 )
 OPTIONAL = ("prefix_id", "prefix_len", "hash_ids", *OF_A_RUN)
-NO_ERROR = ("nan", "none", "null", "<na>", "false", "0", "0.0")
+NO_ERROR = ("nan", "none", "null", "<na>", "na", "n/a", "#n/a", "-", "false", "0", "0.0")
 
 _HASH_ID_GAP = re.compile(r"[\s,;\[\]()]+")
 _IDS = TypeAdapter(tuple[int, ...])
 
 
 class Trace(NamedTuple):
-    """Checked requests under perfdb's names.
+    """It holds checked requests under perfdb's names.
 
     The columns are isl and osl, and any of arrival_s, prefix_id (codes; -1 for none) with prefix_len,
     and hash_ids. The log of a run may also have those of OF_A_RUN, where a blank error means none.

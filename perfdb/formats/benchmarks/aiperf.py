@@ -55,7 +55,7 @@ def results_of(document: Json, name: str) -> list[dict[str, Any]]:
 
 
 def result_of(records: Sequence[Json], name: str) -> dict[str, Any]:
-    first_ns = min(record["metadata"]["request_start_ns"] for record in records)
+    first_ns = min(int(record["metadata"]["request_start_ns"]) for record in records)
     result = result_of_records([_request(record, first_ns) for record in records], name)
     has_turns = any(record["metadata"].get("turn_index") for record in records)
     return result | {"unknown_sharing": "the turns of conversations" if has_turns else None}
@@ -68,14 +68,14 @@ def _request(record: Json, first_ns: int) -> dict[str, Any]:
         return metrics[metric]["value"] if metric in metrics else None
 
     return {
-        "arrival_s": (about["request_start_ns"] - first_ns) / 1e9,
-        "end_s": (about.get("request_end_ns", first_ns) - first_ns) / 1e9,
+        "arrival_s": (int(about["request_start_ns"]) - first_ns) / 1e9,
+        "end_s": (int(about.get("request_end_ns", first_ns)) - first_ns) / 1e9,
         "input_tokens": value("input_sequence_length") or 0,
         "output_tokens": value("output_sequence_length") or 0,
         "cached_tokens": value("usage_prompt_cache_read_tokens"),
         "warm_up": about.get("benchmark_phase") == "warmup",
         "error": "cancelled" if about.get("was_cancelled") else error and str(error),
-        **{name: value(own) * _unit_ms(metrics[own]) for name, own in LATENCIES.items() if value(own)},
+        **{name: float(value(own)) * _unit_ms(metrics[own]) for name, own in LATENCIES.items() if value(own)},
     }
 
 
@@ -143,7 +143,12 @@ def _sharing(dataset: Json, completed: int) -> dict[str, Any]:
         return {"unknown_sharing": "the turns of conversations"}
     if "trace" in str(dataset.get("format")):
         return {"unknown_sharing": f"the prefixes of a {dataset['format']}"}
-    if (dataset.get("entries") or completed) < completed:
+    marked = (dataset.get("cache_bust") or (dataset.get("prompts") or {}).get("cache_bust") or {}).get(
+        "target"
+    )
+    if marked == "system_prefix":  # every prompt then starts with a mark of its own
+        return {}
+    if (dataset.get("entries") or completed) < completed and marked != "first_turn_prefix":
         return {"unknown_sharing": f"prompts that repeat, from {dataset['entries']} dataset entries"}
     if prefixes.get("pool_size"):
         return {"prefix_len": prefixes.get("length"), "num_prefixes": prefixes["pool_size"]}

@@ -51,7 +51,8 @@ def result_of(records: Sequence[Json], name: str) -> dict[str, Any]:
 def _lengths(tokens: Json) -> Json:
     has_spread = "p10" in tokens and "p90" in tokens
     return lengths_of(
-        tokens["mean"], (tokens["p90"] - tokens["p10"]) / DEVIATIONS_P10_TO_P90 if has_spread else None
+        tokens["mean"],
+        (float(tokens["p90"]) - float(tokens["p10"])) / DEVIATIONS_P10_TO_P90 if has_spread else None,
     )
 
 

@@ -87,7 +87,10 @@ def statistics_ms(statistics: Json | None, unit_ms: float = 1) -> dict[str, floa
 
 def lengths_of(mean: float, deviation: float | None) -> Json:
     """Gives the uniform lengths that have this mean and standard deviation, as nearly as they can."""
-    return {"mean": mean, "spread": None if deviation is None else min(1, 3**0.5 * deviation / max(1, mean))}
+    return {
+        "mean": mean,
+        "spread": None if deviation is None else min(1, 3**0.5 * float(deviation) / max(1, float(mean))),
+    }
 
 
 def log_in_order(table: pd.DataFrame, name: str) -> Trace:

@@ -48,9 +48,9 @@ def check_size(workloads: Sequence[Workload]) -> None:
 
 def _synthetic(fields: LoadFields) -> Workload:
     if not (fields.isl and fields.osl):
-        raise PerfDBError("give a trace as requests, or isl and osl for a made-up load")
+        raise PerfDBError("give a trace as requests, or isl and osl for a synthetic load")
     if not (fields.requests_per_s or fields.concurrency):
-        raise PerfDBError("a made-up load needs requests_per_s, or concurrency for a closed loop")
+        raise PerfDBError("a synthetic load needs requests_per_s, or concurrency for a closed loop")
     if (fields.prefix_len or 0) > fields.isl:
         raise PerfDBError(f"prefix_len is {fields.prefix_len}; it is part of isl, so at most {fields.isl}")
     usual = REQUESTS_PER_CLIENT * fields.concurrency if fields.concurrency else DEFAULT_REQUESTS
@@ -71,7 +71,7 @@ def _synthetic(fields: LoadFields) -> Workload:
 def _replayed(fields: LoadFields) -> Workload:
     """`requests_per_s` rescales a trace's own times, and `concurrency` sets them aside."""
     if unused := list(fields.model_dump(include=SYNTHETIC_ONLY, exclude_defaults=True)):
-        raise PerfDBError(f"{listing(unused)} is for a made-up load; leave it out, or leave out requests")
+        raise PerfDBError(f"{listing(unused)} is for a synthetic load; leave it out, or leave out requests")
     trace = as_trace(fields.requests, "requests")
     workload = replace(workload_of_trace(trace), concurrency=fields.concurrency)
     if fields.num_requests:

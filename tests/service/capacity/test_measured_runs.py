@@ -282,6 +282,8 @@ def test_aiperf_s_and_inference_perf_s_summaries_are_read():
         )
         assert (len(run.workload), run.workload.requests_per_s) == (40, pytest.approx(5))
     assert found[0].workload.isl.std() == pytest.approx(50, rel=0.2) and shared_tokens(found[0]) == [64] * 40
+    busted = {"entries": 2, "cache_bust": {"target": "system_prefix"}}
+    assert runs(aiperf_summary(phases=phases, datasets=[busted]))[0].workload.prefixes is None
     closed = STAGE | {"load_summary": {"requested_rate": 40, "concurrency": 8}}
     for run in runs(closed, aiperf_summary(loadgen={"concurrency": 8})):
         assert (run.workload.concurrency, run.workload.arrival_s.any()) == (8, False)
