@@ -108,7 +108,7 @@ class Database(Connection):
     def compare(self, /, **query: Any) -> pd.DataFrame:
         from perfdb.service.quality.comparing import compare
 
-        return warned(compare(self.store, self.catalog.now(), query))
+        return warned(compare(self.store, self.catalog.now(), self.models, query))
 
     def rank(self, /, *, progress: Progress | None = None, **query: Any) -> pd.DataFrame:
         from perfdb.service.quality.ranking import rank

@@ -25,6 +25,10 @@ L40S_WITHDRAWAL = (
 PROVENANCES = (
     Provenance(_L40S_MLA | {"op_name": "context_mla"}, L40S_WITHDRAWAL, is_withdrawn=True),
     Provenance(_L40S_MLA | {"op_name": "generation_mla"}, L40S_WITHDRAWAL, is_withdrawn=True),
+    Provenance(
+        {"framework": "sglang-jax", "op_name": "ragged_paged_attention", "kernel_source": "rpa_sgl"},
+        "sglang-jax published these timings, of its own Pallas kernel; perfdb has not repeated them",
+    ),
 )
 NOTICES = tuple(dict.fromkeys(each.notice for each in PROVENANCES))
 

@@ -86,6 +86,7 @@ class Series:
     declarations: tuple[str, ...] = ()  # of users' code, as JSON, from its runs; the last stored is last
     measured_at: str = ""  # when its latest run started, or else was stored
     position: int = 0  # of the last run that gave it rows, in the order of storing
+    is_collected: bool = False  # perfdb measured some of its rows, where others were imported as a table
 
 
 def notices_of(series: Iterable[Series]) -> list[str]:

@@ -186,4 +186,5 @@ def _series(row: Any, layouts: list[Any], collections: list[dict[str, Any]]) -> 
         declarations=tuple(reversed(dict.fromkeys(declared))),
         measured_at=max(times),
         position=max(layout.position for layout in layouts),
+        is_collected=bool(collections),
     )

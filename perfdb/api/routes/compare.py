@@ -28,7 +28,7 @@ def get_comparison(
     gate: Annotated[bool, Query(description="Add the shapes that failed or are missing")] = False,
 ) -> Table:
     """Two series or two runs, shape by shape."""
-    return Table.of(compare(db.store, db.catalog.now(), query))
+    return Table.of(compare(db.store, db.catalog.now(), db.models, query))
 
 
 @router.get("/rank", openapi_extra=query_in_url(op_name="context_mla", num_heads=16, batch_size=4, isl=3000))

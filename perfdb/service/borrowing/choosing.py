@@ -24,11 +24,11 @@ from perfdb.service.borrowing.lenders import (
 from perfdb.service.capacity.devices import described_device, device_of
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.outliers import small_series_warning, without_outliers
 from perfdb.service.query.resolve import (
     Choice,
     matching,
     narrow,
-    passed_over,
     series_of_op,
     values_of,
     with_defaults,
@@ -133,7 +133,7 @@ def _without_rows(
     fitting = narrow(others, required)
     if "timing" in wanted:
         fitting = [s for s in fitting if _is_timed_alike(s, wanted["timing"])] or narrow(fitting, wanted)
-    chosen, warnings = with_defaults(fitting)
+    chosen, warnings = with_defaults(without_outliers(fitting))
     unmet = [name for name in wanted if not matching(fitting, name, wanted[name])]
     if unmet and _has_rows(of_op, required | {"device": device.name}):
         raise lack  # more likely a slip than a wish for rows that nobody has
@@ -141,10 +141,9 @@ def _without_rows(
     largest = max(chosen, key=lambda series: series.rows)
     transfer = _transfer_for(snapshot, device, largest, wanted)
     assert transfer  # `largest` lends, if no other does
-    if overlooked := passed_over(
-        max((each.main for each in transfer.lenders), key=lambda series: series.rows), fitting
-    ):
-        warnings += (overlooked.warning,)
+    main = max((each.main for each in transfer.lenders), key=lambda series: series.rows)
+    if warning := small_series_warning(main, fitting):
+        warnings += (warning,)
     return replace(transfer, warnings=warnings)
 
 

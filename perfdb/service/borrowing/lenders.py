@@ -23,6 +23,7 @@ from perfdb.model.latency.roofline import arithmetic_of, has_hardware
 from perfdb.ops import op_of
 from perfdb.service.capacity.devices import described_device
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.outliers import without_outliers
 from perfdb.service.query.resolve import Choice, by_version, matching, values_of
 
 SOFTWARE_FIELDS = ("version", "kernel_source", "timing")  # a lender that differs in these still lends
@@ -64,6 +65,7 @@ def by_device(series: Sequence[Series]) -> list[list[Series]]:
 
 def choice_of(op: Op, series: Sequence[Series], wanted: Mapping[str, str]) -> Choice:
     """Choose among one device's series with the same labels, preferring the wanted software."""
+    series = without_outliers(series)
     series = matching(series, "timing", wanted["timing"]) or series
     series = matching(series, "timing", min(values_of(series, "timing"), key=TIMINGS.index))
     if "kernel_source" in wanted:

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfdb.core.names import BORROW_HINT
 from perfdb.core.op import Op
-from perfdb.core.records import Series
+from perfdb.core.records import Series, notices_of
 from perfdb.model.arrays import Floats
 from perfdb.ops import op_of
 from perfdb.service.borrowing.lenders import lendable
@@ -25,7 +25,8 @@ from perfdb.service.query.answers import Answers, Borrowed, answer_all
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models, SoundModels
-from perfdb.service.query.resolve import Choice, matching, passed_over
+from perfdb.service.query.outliers import small_series_warning, without_outliers
+from perfdb.service.query.resolve import Choice, matching
 from perfdb.serving.cost.calls import Amount, Table, Timings
 from perfdb.serving.cost.steps import needed_tables
 from perfdb.serving.models.replica import Replica
@@ -46,7 +47,7 @@ class DeviceTables:
         for series in matching(snapshot.series, "device", scope.device.name):
             if series.rows:
                 self._by_op[series.key.op_name].append(series)
-        self.releases = releases_of(scope.of_engine(self._by_op["gemm"]))
+        self.releases = releases_of(without_outliers(scope.of_engine(self._by_op["gemm"])))
         self.release = scope.release or next(iter(self.releases), None)
         self._shapes = measured_shapes(models)
         self.kernels = lru_cache(MAX_CHOICES)(self._choose)
@@ -86,13 +87,14 @@ class DeviceTables:
         kernels = self.kernels(table)
         return [
             *self._stand_ins(table),
-            *self._tiny_series_warnings(table),
+            *self._small_series_warnings(table),
             *(
                 f"{self._scope.framework} {self.release} has no rows of {table_name(table)} for this model; "
                 f"those of {version} stand in"
                 for version in self.other_releases(table)
             ),
             *filter(None, map(self._models.warning, kernels)),
+            *notices_of(kernels),
         ]
 
     def other_releases(self, table: Table) -> list[str]:
@@ -113,13 +115,15 @@ class DeviceTables:
             if table.owner == "any_engine" and not self._scope.of_engine([series])
         ]
 
-    def _tiny_series_warnings(self, table: Table) -> list[str]:
+    def _small_series_warnings(self, table: Table) -> list[str]:
         """A small series that was chosen for having the model's very dimensions needs no warning."""
         largest = max(self.kernels(table), key=lambda series: series.rows)
         if table.dimensions and self.has_dimensions(table):
             return []
-        found = passed_over(largest, candidates(self._scope.of_engine(self._by_op[table.op_name]), table))
-        return [found.warning] if found else []
+        warning = small_series_warning(
+            largest, candidates(self._scope.of_engine(self._by_op[table.op_name]), table)
+        )
+        return [warning] if warning else []
 
     @staticmethod
     def _sizes(op: Op, shapes: Mapping[str, Floats]) -> tuple[dict[str, Floats], int]:
@@ -148,13 +152,13 @@ class DeviceTables:
         if table.owner == "release":
             stored = [series for series in stored if series.key.version == self.release]
         if table.owner != "library" and (own := candidates(self._scope.of_engine(stored), table)):
-            chosen = choose(own, table, self.release, self._shapes)
+            chosen = choose(without_outliers(own), table, self.release, self._shapes)
             if table.baseline and any(is_far_slower(each, table, stored, self._shapes) for each in chosen):
                 return []
             return chosen
         if table.owner in ("release", "engine"):
             return []
-        return choose(candidates(stored, table), table, None, self._shapes)
+        return choose(without_outliers(candidates(stored, table)), table, None, self._shapes)
 
 
 def device_tables(snapshot: Snapshot, models: Models, *scope: Any) -> DeviceTables:

@@ -27,9 +27,11 @@ from perfdb.service.quality.shape_tables import (
 )
 from perfdb.service.quality.sides import SIDES, side_fields
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.fallbacks import sound_choice
 from perfdb.service.query.filter_values import SizeFilter, filter_texts
 from perfdb.service.query.filters import unmatched_sizes
 from perfdb.service.query.frames import stated, with_warnings
+from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import ambiguous
 from perfdb.store.store import Store
 
@@ -48,13 +50,13 @@ class Options(NamedTuple):
         return cls(threshold, parse_switch("gate", query.pop("gate", False)))
 
 
-def compare(store: Store, snapshot: Snapshot, fields: Mapping[str, Any]) -> pd.DataFrame:
+def compare(store: Store, snapshot: Snapshot, models: Models, fields: Mapping[str, Any]) -> pd.DataFrame:
     """The query's other fields hold for both sides, and its sizes are filters."""
     query = stated(fields)
     options = Options.taken_from(query)
     sides = [side_fields(name, query.pop(name, None)) for name in SIDES]
     if not any(RUN in side for side in sides):
-        return _compare_series(store, snapshot, query, sides, options)
+        return _compare_series(store, snapshot, models, query, sides, options)
     if not all(RUN in side for side in sides):
         raise PerfDBError("a run is compared with another run; name one on both sides")
     if sides[0] == sides[1]:
@@ -74,10 +76,15 @@ def compare_files(paths: Sequence[PathLike], fields: Mapping[str, Any]) -> pd.Da
 
 
 def _compare_series(
-    store: Store, snapshot: Snapshot, query: dict[str, Any], sides: list[dict[str, Any]], options: Options
+    store: Store,
+    snapshot: Snapshot,
+    models: Models,
+    query: dict[str, Any],
+    sides: list[dict[str, Any]],
+    options: Options,
 ) -> pd.DataFrame:
-    op, baseline = _series(snapshot, query | sides[0], with_failures=False)
-    other_op, candidate = _series(snapshot, query | sides[1], with_failures=options.gate)
+    op, baseline, warnings = _series(snapshot, models, query | sides[0], with_failures=False)
+    other_op, candidate, more = _series(snapshot, models, query | sides[1], with_failures=options.gate)
     if op.name != other_op.name:
         raise PerfDBError(f"{op.name} and {other_op.name} are different ops, and share no shapes")
     if baseline == candidate:
@@ -96,10 +103,9 @@ def _compare_series(
     is_successor = all(
         baseline.key.match_keys[n] == candidate.key.match_keys[n] for n in ("device", "framework")
     )
+    warnings += more + threshold_warnings(options.threshold) + notices_of([baseline, candidate])
     kept = ((FAILED, FIXED, MISSING) if is_successor else (FAILED, FIXED)) if options.gate else ()
-    return _result(
-        rows, kept, sizes, threshold_warnings(options.threshold) + notices_of([baseline, candidate])
-    )
+    return _result(rows, kept, sizes, warnings)
 
 
 def _refuse_sizes_in(sides: list[dict[str, Any]], size_names: Container[str]) -> None:
@@ -107,12 +113,17 @@ def _refuse_sizes_in(sides: list[dict[str, Any]], size_names: Container[str]) ->
         raise PerfDBError(f"{named[0]} is a size, which filters both sides; give it outside them")
 
 
-def _series(snapshot: Snapshot, query: Mapping[str, Any], with_failures: bool) -> tuple[Op, Series]:
+def _series(
+    snapshot: Snapshot, models: Models, query: Mapping[str, Any], with_failures: bool
+) -> tuple[Op, Series, list[str]]:
+    """A side's op and series, and the warnings of any series passed over for it."""
     choice = snapshot.choice(query, with_failures=with_failures)
+    choice = choice if with_failures else sound_choice(snapshot, models, choice)  # a gate judges the newest
     choice.op.refuse_unknown(query)
     if len(choice.versions[0]) > 1:
         raise ambiguous(choice.versions[0], ["kernel_source"])
-    return choice.op, choice.versions[0][0]
+    [series] = choice.versions[0]
+    return choice.op, series, choice.passed_over_for(series)
 
 
 def _run_collection(store: Store, run: str) -> Collection:

@@ -17,8 +17,9 @@ from perfdb.core.values import parse_switch
 from perfdb.formats.files import parse_json
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.filters import filter_series, values_named, whole_series, with_rows
-from perfdb.service.query.frames import stated, with_warnings
+from perfdb.service.query.frames import CONTRADICTED, stated, with_warnings
 from perfdb.service.query.models import Models
+from perfdb.service.query.outliers import OUTLIER_ROWS, is_outlier
 from perfdb.service.query.predict import predict
 from perfdb.service.query.resolve import ABSENT, matching, values_of, with_size
 
@@ -58,6 +59,7 @@ def rank(
     if not predictions:
         raise refusals[0][1]
     warnings += [f"{_place(entrant.fields)} is left out: {error}" for entrant, error in refusals]
+    predictions = _without_contradicted(predictions, filters, warnings)
     return with_warnings(_table(predictions), list(dict.fromkeys(warnings)))
 
 
@@ -72,7 +74,41 @@ def _fitting(snapshot: Snapshot, filters: Mapping[str, Any]) -> tuple[list[Serie
     found, _, warnings = with_rows(snapshot, whole_series(snapshot, filters))
     if len(op_names := values_of(found, "op_name")) > 1:
         raise PerfDBError(f"a ranking is of one op_name, and these fit: {listing(op_names, 30)}", "ambiguous")
-    return _at_default_dtypes(found, filters, warnings), warnings
+    return _at_default_dtypes(_without_outliers(found, filters, warnings), filters, warnings), warnings
+
+
+def _without_outliers(found: list[Series], filters: Mapping[str, Any], warnings: list[str]) -> list[Series]:
+    """Each series is held against those of its device and engine, and of its value of any field named."""
+    groups = defaultdict(list)
+    for series in found:
+        groups[*(series.key.match_keys.get(name) for name in ("device", "framework", *filters))].append(
+            series
+        )
+    unfit = [s for group in groups.values() for s in group if not s.is_collected and is_outlier(s, group)]
+    if unfit:
+        places = listing((_place(series.key.fields) for series in unfit), 5)
+        warnings.append(f"series of fewer than {OUTLIER_ROWS} rows are left out unless named: of {places}")
+    return [series for series in found if series not in unfit]
+
+
+def _without_contradicted(
+    predictions: list[Prediction], filters: Mapping[str, Any], warnings: list[str]
+) -> list[Prediction]:
+    """An answer that is contradicted at this shape gives way to a sound version's on its device."""
+
+    def is_contradicted(prediction: Prediction) -> bool:
+        return any(warning.startswith(CONTRADICTED) for warning in prediction.warnings)
+
+    def place(prediction: Prediction) -> frozenset[tuple[str, str]]:
+        is_open = {"version", "kernel_source", "timing"}.difference(filters).__contains__
+        return frozenset(
+            (name, match_key(name, v)) for name, v in prediction.series.items() if not is_open(name)
+        )
+
+    sound = {place(each) for each in predictions if not is_contradicted(each)}
+    unfit = [each for each in predictions if is_contradicted(each) and place(each) in sound]
+    warnings += [f"{_place(each.series)} is left out unless named: {CONTRADICTED}" for each in unfit]
+    return [each for each in predictions if each not in unfit]
 
 
 def _with_borrowers(snapshot: Snapshot, filters: Mapping[str, Any]) -> tuple[list[Entrant], list[str]]:
@@ -135,10 +171,10 @@ def _entrants(found: Sequence[Series], filters: Mapping[str, Any]) -> list[Entra
     groups = defaultdict(list)
     for series in found:
         groups[_engine_and_labels(series), *(series.key.match_keys[name] for name in apart)].append(series)
-    entrants = []
+    entrants, left_open = [], {"kernel_source"} if "timing" in filters else {"kernel_source", "timing"}
     for group in groups.values():
         timed = matching(group, "timing", min(values_of(group, "timing"), key=TIMINGS.index))
-        fields = {name: value for name, value in timed[0].key.fields.items() if name != "kernel_source"}
+        fields = {name: value for name, value in timed[0].key.fields.items() if name not in left_open}
         entrants.append(Entrant(fields, values_of(timed, "kernel_source")))
     return entrants
 

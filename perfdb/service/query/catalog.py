@@ -13,6 +13,7 @@ from perfdb.core.rules import Entry
 from perfdb.core.tables import TunedTable
 from perfdb.ops import ops_named
 from perfdb.service.query.caching import cached_with_owner
+from perfdb.service.query.outliers import ROWS, TRIALS
 from perfdb.service.query.resolve import Choice, choose, series_of_op
 from perfdb.store.store import Store
 
@@ -84,7 +85,7 @@ class Snapshot:
                 raise PerfDBError(f"the query needs an op_name; ops with rows: {held}")
             fields["op_name"] = usable[0].key.op_name
         if candidates := series_of_op(usable, fields["op_name"], fields):
-            return choose(candidates, fields)
+            return choose(candidates, fields, None if with_failures else TRIALS if with_trials else ROWS)
         measurable = [op.name for op in ops_named(fields["op_name"]) if op.bench]
         cure = f"measure some with `perfdb collect {measurable[0]}`, or " if measurable else ""
         raise PerfDBError(

@@ -72,13 +72,17 @@ class Models:
 
     def holds(self, snapshot: Snapshot, choice: Choice) -> bool:
         """Whether each of its series would answer without touching the database or fitting."""
-        if choice.borrows:
+        if choice.borrows or choice.small:
             return False
         for series in chain.from_iterable(choice.versions):
             held = self._held.get(series.id)
             if held is None or (held.revision < series.revision and not self.refit_in_background):
                 return False
-        return all(self.contradictions.holds(snapshot, series) for series in chain(*choice.versions))
+            if not self.contradictions.holds(snapshot, series):
+                return False
+            if len(choice.candidates) > 1 and self.contradictions.of(snapshot, series):
+                return False  # another series may answer in its place
+        return True
 
     def rows_of(self, series: Series) -> tuple[Columns, Floats]:
         return usable_rows(self._store, series)

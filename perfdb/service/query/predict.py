@@ -1,7 +1,8 @@
 """Predictions for one query, a list of them, or a frame."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,6 +16,7 @@ from perfdb.model.arrays import Rows
 from perfdb.service.query.answers import Answers, Borrowed, Refused, Shapes, answer
 from perfdb.service.query.batches import Batch
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.fallbacks import Parts, sound_answers
 from perfdb.service.query.frames import GRAVEST, NUMBER_COLUMNS, plain_queries, stated, with_columns
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
 
 Query = Mapping[str, Any]
 Result = Prediction | PerfDBError
-Parts = Iterator[Answers | Borrowed | Refused]  # of the answer to many shapes
 
 
 def predict(snapshot: Snapshot, models: Models, query: Query, ignore_unknown: bool = False) -> Prediction:
@@ -90,6 +91,14 @@ def _shape(choice: Choice, given: Query, ignore_unknown: bool) -> dict[str, int]
 
 
 def _answer(snapshot: Snapshot, models: Models, choice: Choice, shapes: Shapes, count: int) -> Parts:
+    return sound_answers(
+        snapshot, models, partial(_answer_as_chosen, snapshot, models), choice, shapes, count
+    )
+
+
+def _answer_as_chosen(
+    snapshot: Snapshot, models: Models, choice: Choice, shapes: Shapes, count: int
+) -> Parts:
     if not choice.borrows:
         return answer(models, choice, shapes, count)
     from perfdb.service.borrowing.borrower import borrower_of

@@ -1,9 +1,8 @@
 """Which series a query means."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
@@ -13,38 +12,10 @@ from perfdb.core.records import Series
 from perfdb.core.versions import newness
 from perfdb.ops import op_of, ops_filed_as, ops_named
 from perfdb.ops.stored import pooling_warnings
+from perfdb.service.query import outliers
+from perfdb.service.query.outliers import ROWS, Count
 
-TINY_ROWS, MUCH_LARGER = 200, 10
 ABSENT = "none"  # what a series that lacks an optional label matches
-
-
-class PassedOver(NamedTuple):
-    warning: str
-    is_other_kernel: bool  # and no more; an engine may well run a kernel at only a few shapes
-
-
-def passed_over(series: Series, candidates: Sequence[Series]) -> PassedOver | None:
-    """Warn if a default picked a tiny series over a much larger one, as one mislabelled row can make it do.
-
-    `candidates` are all that fit what the query stated. The most alike of the larger ones is named.
-    """
-    larger = [other for other in candidates if other.rows >= MUCH_LARGER * series.rows]
-    if not (0 < series.rows < TINY_ROWS and larger):
-        return None
-    other = min(larger, key=lambda other: (len(_differing(series, other)), -other.rows))
-    fields = _differing(series, other)
-    ours, theirs = (", ".join(f"{f}={s.key.fields.get(f, 'none')}" for f in fields) for s in (series, other))
-    rows = f"{series.rows} row{'s' * (series.rows > 1)}"
-    return PassedOver(
-        f"by default a {series.key.op_name} series of only {rows} answers ({ours}); "
-        f"one with {theirs} has {other.rows} rows",
-        fields == ["kernel_source"],
-    )
-
-
-def _differing(a: Series, b: Series) -> list[str]:
-    ours, theirs = a.key.match_keys, b.key.match_keys
-    return [field for field in ours | theirs if ours.get(field) != theirs.get(field)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +26,13 @@ class Choice:
     op: Op
     versions: tuple[tuple[Series, ...], ...]
     warnings: tuple[str, ...]
-    passed_over: Mapping[int, PassedOver] = dataclasses.field(default_factory=dict)  # by a tiny series' id
+    candidates: tuple[Series, ...] = ()  # all that fit what the query stated
+    small: frozenset[int] = frozenset()  # the ids of those chosen that are small beside another candidate
+    passed_over: tuple[tuple[Series, str], ...] = ()  # what the defaults would have picked, and why not
+
+    def passed_over_for(self, series: Series) -> list[str]:
+        """The warnings of the series that were passed over, for an answer from this one."""
+        return [outliers.passed_over_warning(other, series, cause) for other, cause in self.passed_over]
 
 
 def series_of_op(
@@ -111,18 +88,26 @@ def values_of(candidates: Sequence[Series], field: str) -> list[str]:
     return list({s.key.match_keys.get(field): s.key.fields.get(field, ABSENT) for s in candidates}.values())
 
 
-def choose(candidates: Sequence[Series], given: Mapping[str, Any]) -> Choice:
-    """Narrow an op's series by the fields given, and then by the defaults for those omitted."""
+def choose(candidates: Sequence[Series], given: Mapping[str, Any], count: Count | None = ROWS) -> Choice:
+    """Narrow an op's series by the fields given, and then by the defaults for those omitted.
+
+    No default picks an outlier by `count`, unless perfdb collected it: its user wants those very shapes.
+    """
     fitting = narrow(candidates, given)
     _require_one(fitting, ["device"])  # no default may pick the hardware
     chosen, warnings = with_defaults(fitting)
+    unfit = [s for s in fitting if count and not s.is_collected and outliers.is_outlier(s, fitting, count)]
+    passed_over = tuple((s, outliers.few_rows(count(s))) for s in unfit if count and s in chosen)
+    if passed_over:
+        chosen, warnings = with_defaults([series for series in fitting if series not in unfit])
     versions = by_version(chosen)
     if any(series.declarations for series in versions[0]):  # a user's older code never answers for the newer
-        versions, chosen = versions[:1], versions[0]
+        versions, chosen, fitting = versions[:1], versions[0], versions[0]
         warnings += tuple(warning for series in chosen for warning in pooling_warnings(series))
     sizes = tuple(dict.fromkeys(name for series in chosen for name in series.size_names))
-    tiny = {series.id: found for series in chosen if (found := passed_over(series, fitting))}
-    return Choice(op_of(replace(chosen[0], size_names=sizes)), versions, warnings, tiny)
+    small = frozenset(series.id for series in chosen if outliers.is_small(series, fitting))
+    op = op_of(replace(chosen[0], size_names=sizes))
+    return Choice(op, versions, warnings, tuple(fitting), small, passed_over)
 
 
 def with_defaults(candidates: Sequence[Series]) -> tuple[Sequence[Series], tuple[str, ...]]:

@@ -17,6 +17,7 @@ from perfdb.model.siblings.contradictions import Contradiction
 from perfdb.service.query.answers import Answers, Borrowed
 from perfdb.service.query.failures import Failures
 from perfdb.service.query.frames import CONTRADICTED, FAILED
+from perfdb.service.query.outliers import differing_fields, larger_series, small_series_warning
 
 WIDESPREAD = 0.05  # of a series' shapes; if so many have rows that disagree, every answer rests on some
 OUTDATED = "the series has new rows, which this answer does not yet reflect"
@@ -28,7 +29,8 @@ UNLEARNED_SPREAD = (
 
 def warnings_of(answers: Answers, contradiction: Contradiction, failures: Failures) -> list[list[str]]:
     """A list for each of the shapes."""
-    of_all = [*answers.choice.warnings, *([OUTDATED] if answers.is_outdated else [])]
+    of_all = [*answers.choice.warnings, *answers.choice.passed_over_for(answers.series)]
+    of_all += [OUTDATED] * answers.is_outdated
     found = [of_all.copy() for _ in range(len(answers.rows))]
     of_device = _of_device(answers, answers.choice.op, find_device(answers.series.key.device))
     of_shapes = _of_defaults(answers), _of_rows(answers), of_device, _of_siblings(answers, contradiction)
@@ -43,7 +45,7 @@ def warnings_of(answers: Answers, contradiction: Contradiction, failures: Failur
 def doubted_rows(answers: Answers, contradiction: Contradiction, failures: Failures) -> dict[str, list[int]]:
     """The shapes that `warnings_of` would give each of the gravest warnings; much quicker."""
     return {
-        CONTRADICTED: _where(_ratios_to_siblings(answers, contradiction) != 1),
+        CONTRADICTED: _where(ratios_to_siblings(answers, contradiction) != 1),
         FAILED: list(failures.among(answers.columns, answers.estimates)),
     } | {notice: list(range(len(answers.rows))) for notice in answers.series.key.notices}
 
@@ -64,7 +66,7 @@ def _of_failures(answers: Answers, failures: Failures) -> Iterator[tuple[int, st
         yield row, f"{FAILED} ({status}), so this latency is only what other shapes suggest"
 
 
-def _ratios_to_siblings(answers: Answers, contradiction: Contradiction) -> Floats:
+def ratios_to_siblings(answers: Answers, contradiction: Contradiction) -> Floats:
     count = len(answers.rows)
     return (
         contradiction.ratios_at(answers.model.op, answers.columns, count) if contradiction else np.ones(count)
@@ -72,9 +74,12 @@ def _ratios_to_siblings(answers: Answers, contradiction: Contradiction) -> Float
 
 
 def _of_defaults(answers: Answers) -> Iterator[tuple[int, str]]:
-    if found := answers.choice.passed_over.get(answers.series.id):
-        for row in _where((answers.estimates.source == EXTRAPOLATED) | (not found.is_other_kernel)):
-            yield row, found.warning
+    """An engine may well run a kernel at only a few shapes, so such a one is named only beyond them."""
+    series, candidates = answers.series, answers.choice.candidates
+    if series.id in answers.choice.small and (warning := small_series_warning(series, candidates)):
+        is_kernel = differing_fields(series, larger_series(series, candidates)) == ["kernel_source"]
+        for row in _where((answers.estimates.source == EXTRAPOLATED) | (not is_kernel)):
+            yield row, warning
 
 
 def _of_rows(answers: Answers) -> Iterator[tuple[int, str]]:
@@ -96,7 +101,7 @@ def _of_rows(answers: Answers) -> Iterator[tuple[int, str]]:
 def _of_siblings(answers: Answers, contradiction: Contradiction) -> Iterator[tuple[int, str]]:
     if not contradiction:
         return
-    ratios = _ratios_to_siblings(answers, contradiction)
+    ratios = ratios_to_siblings(answers, contradiction)
     for row in _where(ratios != 1):
         expected_ms = answers.estimates.latency_ms[row] / ratios[row]
         likelier = f"about {expected_ms:.3g} ms is likelier"

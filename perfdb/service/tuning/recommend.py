@@ -25,6 +25,7 @@ SERIES_IN_MEMORY = 16
 
 class Recommender:
     def __init__(self, store: Store, models: Models) -> None:
+        self._models = models
         self._tuned = lru_cache(SERIES_IN_MEMORY)(lambda op, series: TunedSeries(store, models, op, series))
 
     def recommend(self, snapshot: Snapshot, fields: Mapping[str, Any]) -> Recommendation:
@@ -46,6 +47,8 @@ class Recommender:
             found = _from_rule(snapshot, op, query) or _default(snapshot, op, query)
             if tuned:
                 found.warnings.insert(0, "the shape is too far from those that were tuned for trials to tell")
+        if found.series and (choice := _choice(snapshot, query, with_trials=True)):
+            found.warnings.extend(choice.passed_over_for(tuned[0].series))
         if tuned:
             found.warnings[:0] = tuned[0].failure_warnings(op.parse_shape(query), found.config)
         if op.rule and op.rule.explain:
@@ -53,7 +56,7 @@ class Recommender:
         return found
 
     def tuned_series(self, snapshot: Snapshot, query: Mapping[str, Any]) -> list[TunedSeries]:
-        """Those with trials that the query could mean, newest first."""
+        """Those with trials that the query could mean, newest first, and contradicted ones last."""
         if "device" not in query:
             return []
         if (choice := _choice(snapshot, query, with_trials=True)) is None:
@@ -61,8 +64,12 @@ class Recommender:
         if len(choice.versions[0]) > 1:
             raise ambiguous(choice.versions[0], ["kernel_source"])
         kernel = choice.versions[0][0].key.kernel_source
-        every = (series for kernels in choice.versions for series in kernels)
-        return [self._tuned(choice.op, series) for series in every if series.key.kernel_source == kernel]
+        found = [
+            series for kernels in choice.versions for series in kernels if series.key.kernel_source == kernel
+        ]
+        if len(found) > 1:
+            found.sort(key=lambda series: bool(self._models.contradictions.of(snapshot, series)))
+        return [self._tuned(choice.op, series) for series in found]
 
     def own_series(self, snapshot: Snapshot, query: Mapping[str, Any]) -> TunedSeries | None:
         """The series of a user's own code that the query means, with trials if any has them.

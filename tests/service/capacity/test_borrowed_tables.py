@@ -71,11 +71,11 @@ def test_a_few_own_rows_correct_a_borrowed_table(copy):
     assert 1.25 < gemm_ms() / before_ms < 1.6
 
 
-def test_an_estimate_tells_of_a_stray_row_that_takes_a_tables_place(copy):
-    copy.import_frame(pd.DataFrame([dict(made_up.rows("gemm").iloc[0]) | {"timing": "graph_chained"}]))
-    assert says(
-        copy.estimate(**QUERY, device="H200"), "gemm series of only 1 row answers (timing=graph_chained)"
-    )
+def test_an_outlier_never_takes_a_tables_place_in_an_estimate(copy):
+    before_ms = copy.estimate(**QUERY, device="H200").tpot_ms
+    row = dict(made_up.rows("gemm").iloc[0])
+    copy.import_frame(pd.DataFrame([row | {"timing": "graph_chained"}, row | {"version": "99"}]))
+    assert copy.estimate(**QUERY, device="H200").tpot_ms == before_ms
 
 
 def test_what_borrows_is_never_validated(tables):

@@ -119,7 +119,8 @@ def test_a_regression_says_if_its_table_is_contradicted(db):
 
 
 def test_a_sibling_in_seconds_accuses_nobody(db):
-    assert set(findings(db, table("a"), table("b", times(0.001)))["framework"]) == {"b"}
+    db.confirm(*db.import_frame(table("b", times(0.001))).runs)
+    assert set(findings(db, table("a"))["framework"]) == {"b"}
 
 
 def test_predict_gives_the_measurement_and_warns_once_a_sibling_arrives(db, sqlite_url, monkeypatch):

@@ -30,7 +30,7 @@ def test_one_shape_cannot_be_evaluated(db):
 def test_audit_lists_each_kind_of_suspect_row(db):
     slow_repeat = ROWS.query("batch_size == 4 and isl == 8192").assign(latency=2.5)
     in_seconds = ROWS.query("batch_size == 2 and isl == 32768").assign(latency=0.0075, kernel_source="other")
-    db.import_frame(pd.concat([ROWS, slow_repeat, in_seconds]))
+    db.confirm(*db.import_frame(pd.concat([ROWS, slow_repeat, in_seconds])).runs)
     found = {reason: rows for reason, rows in db.audit().groupby("reason")}  # noqa: C416
     spikes = found["spike"].set_index(["batch_size", "isl"])
     assert sorted(spikes.index) == [(1, 16), (1, 32), (2, 1024), (4, 128), (256, 32)]
