@@ -21,14 +21,13 @@ _L40S_MLA = {
 L40S_WITHDRAWAL = (
     "NVIDIA has withdrawn these L40S rows as outdated or corrupted. Do not size hardware on them."
 )
+SGLANG_JAX = "sglang-jax published these timings of its own kernel; perfdb's own TPU kernel is untimed"
 # data/README.md says more of each.
 PROVENANCES = (
     Provenance(_L40S_MLA | {"op_name": "context_mla"}, L40S_WITHDRAWAL, is_withdrawn=True),
     Provenance(_L40S_MLA | {"op_name": "generation_mla"}, L40S_WITHDRAWAL, is_withdrawn=True),
-    Provenance(
-        {"framework": "sglang-jax", "op_name": "ragged_paged_attention", "kernel_source": "rpa_sgl"},
-        "sglang-jax published these timings, of its own Pallas kernel; perfdb has not repeated them",
-    ),
+    Provenance({"framework": "sglang-jax", "version": "git-87cd71a83"}, SGLANG_JAX),
+    Provenance({"framework": "sglang-jax", "version": "git-da29e8bdc"}, SGLANG_JAX),
 )
 NOTICES = tuple(dict.fromkeys(each.notice for each in PROVENANCES))
 

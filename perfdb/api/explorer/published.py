@@ -17,6 +17,7 @@ from perfdb.service.query.resolve import ABSENT, matching
 Labels = tuple[tuple[str, str], ...]
 
 PUBLISHED = "published"
+RENAMED = {"framework": "tuned_for"}  # in the menus, every table's framework is PUBLISHED
 ANY_DEVICE = "any, by the published rule"
 
 
@@ -42,9 +43,8 @@ def published(snapshot: Snapshot) -> Iterator[Published]:
     for table in newest.values():
         op = declared_ops().get(table.op_name)
         if op and op.rule and (layout := op.rule.table):
-            own = [
-                (name, value) for name, value in sorted(table.key.items()) if name not in layout.key_columns
-            ]
+            key = {RENAMED.get(name, name): value for name, value in table.key.items()}
+            own = [(name, value) for name, value in sorted(key.items()) if name not in layout.key_columns]
             for entry in table.entries:
                 types = [(name, str(entry[name])) for name in layout.text_columns if name in entry]
                 parts.setdefault((op, table.device, (*own, *types)), []).append(entry)

@@ -145,6 +145,21 @@ def test_a_trace_is_uploaded_and_held_to_a_percentile(explorer, page, stored, cl
     expect(limit.locator(".badge")).to_have_text("missed")
 
 
+def test_a_simulation_shows_gaps_the_cache_s_size_and_rejected_requests(explorer, page, stored):
+    fields = {"range_ratio": 0.5, "max_model_len": 180, "max_itl_p99_ms": 1, "max_itl_p95_ms": 1}
+    explorer.visit("capacity", **SIMULATE, **fields)
+    run = stored.simulate(**SERVER, **fields, requests_per_s=20, num_requests=40)
+    gaps = page.locator(".tiles > div", has_text="p99 ITL")
+    assert float(gaps.locator("b").inner_text()) == pytest.approx(run.itl.p99_ms, rel=0.01)
+    expect(page.locator(".tiles > div", has_text="p95 ITL")).to_contain_text(
+        "gives the gaps' p50, p90 and p99"
+    )
+    expect(page.locator("tr", has_text="Gap between tokens")).to_contain_text(gaps.locator("b").inner_text())
+    expect(page.locator(".headline")).to_contain_text(f"{run.rejected} rejected")
+    expect(explorer.answer).to_contain_text(f"of {run.kv_cache_tokens:,} tokens")
+    expect(explorer.control("engine_version")).to_be_visible()
+
+
 def test_a_refused_trace_can_be_mended_and_chosen_again(explorer, page, without_extras, tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("arrival_s,isl,osl\n0,1,x\n")

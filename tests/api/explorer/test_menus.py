@@ -53,15 +53,20 @@ def test_a_type_or_a_link_s_value_is_never_swapped(stored, change, changed, stuc
 
 
 def test_an_engine_s_files_of_one_type_make_one_heat_map(db):
-    def add(name, tile):
+    def add(name, tile, folder=""):
         config = {"BLOCK_SIZE_M": tile, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}
-        db.import_bytes(json.dumps({"1": config, "64": config}).encode(), f"E=8,{name}.json")
+        db.import_bytes(json.dumps({"1": config, "64": config}).encode(), f"{folder}E=8,{name}.json")
 
     add("N=512,device_name=NVIDIA_H200", 16)
     add("N=1024,device_name=NVIDIA_H200", 32)
     add("N=512,device_name=NVIDIA_H200,dtype=fp8_w8a8", 128)
-    for dtype, tiles in ((ABSENT, [16, 32]), ("fp8_w8a8", [128])):
-        fields = menus(db, {"op_name": "moe", "dtype": dtype}, of="configs").fields
+    add("N=512,device_name=NVIDIA_H200", 64, "sglang/configs/triton_3_4_0/")
+    for dtype, engine, tiles in (
+        (ABSENT, "vllm", [16, 32]),
+        ("fp8_w8a8", "vllm", [128]),
+        (ABSENT, "sglang", [64]),
+    ):
+        fields = menus(db, {"op_name": "moe", "dtype": dtype, "tuned_for": engine}, of="configs").fields
         cells = figure_of(db, "configs", fields | {"x": "num_tokens", "y": "N"})["layout"]["meta"]["cells"]
         assert [line[0]["config"]["BLOCK_SIZE_M"] for line in cells] == tiles
 

@@ -90,6 +90,7 @@ def test_the_decodes_are_filed_as_uniform_lengths_would_be():
         assert set(per_sequence[name]) == {uniform[name]}
 
 
+@pytest.mark.filterwarnings("ignore::perfdb.PerfDBWarning")
 def test_rows_stored_before_the_op_had_a_spread_are_the_same_rows(sqlite_url, monkeypatch):
     with monkeypatch.context() as earlier_release:
         without_spread = replace(OP, fields=FIELDS, constraints=(), ragged=None)
@@ -106,7 +107,8 @@ def test_rows_stored_before_the_op_had_a_spread_are_the_same_rows(sqlite_url, mo
 
 def test_each_of_sglang_jax_s_timings_is_an_answer_of_the_default_database(bundled):
     rows = pd.concat([PREFILLS, DECODES], ignore_index=True)
-    found = bundled.predict_frame(rows)
+    with pytest.warns(perfdb.PerfDBWarning, match="own TPU kernel is untimed"):
+        found = bundled.predict_frame(rows)
     assert len(found) == 95 and set(found["source"]) == {"measured"}
     assert found["latency_ms"].tolist() == pytest.approx(rows["latency"].tolist())
     with pytest.raises(PerfDBError, match="those that exist have sglang-jax"):
