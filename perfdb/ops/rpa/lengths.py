@@ -1,7 +1,7 @@
 """Lists of lengths for ragged paged attention, whose one call holds both decodes and prefills."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +12,8 @@ from perfdb.core.lengths import PREFIX_LENS, SEQ_LENS
 from perfdb.core.ragged import MAX_KV_LEN, MEAN_KEYS, SPREAD_NAMES, Ragged, Sequences, is_ragged
 from perfdb.kernels.rpa.workload import Workload
 
-BISECTIONS = 16  # of the logarithm of a length, which they find to 0.03%
+BISECTIONS = 16  # of the logarithm of a count of tokens, which they find to 0.03%
+FEWEST = 0.01  # tokens; a short prompt does less work than one token at the end of a long sequence
 
 
 @dataclass(frozen=True)
@@ -69,21 +70,27 @@ class MixedBatches(Ragged):
         )
 
     def equal_batch(self, shape: Mapping[str, Any]) -> dict[str, Any]:
-        """The length is that at which the prefills see as many keys, and the decodes' number follows.
+        """Decodes and prefills each see as many keys as they did, since a decode's costs far more time.
 
-        One length for both would not do, since a decode's key costs far more time than a prefill's.
+        The longer kind sets the length, and the other kind has fewer tokens to make up for it.
         """
-        given = Workload.of(shape)
-        new = shape["max_num_tokens"] - given.decodes
-        pairs = shape[MEAN_KEYS.name] * shape["max_num_tokens"]
+        given, window = Workload.of(shape), shape["sliding_window"]
+        new, mean_keys = shape["max_num_tokens"] - given.decodes, shape[MEAN_KEYS.name]
         # With no prefills the decodes' keys are known exactly, whatever the window.
-        decode_keys = np.where(new > 0, self._mean_keys(1, given.kv_len - 1, shape), shape[MEAN_KEYS.name])
-        length = np.where(decode_keys < self._limit(shape), decode_keys, given.kv_len)
+        decode_keys = np.where(new > 0, given.window(window), mean_keys)
+        length = (given.decodes > 0) * np.where(decode_keys < self._limit(shape), decode_keys, given.kv_len)
         if np.any(new):
-            length = np.where(
-                new > 0, self._length_of(shape, new, pairs - given.decodes * decode_keys), length
+            pairs = mean_keys * shape["max_num_tokens"] - given.decodes * decode_keys
+            longest = shape[MAX_KV_LEN.name] + new  # several chunks become one, which ends later
+            of_prefills = (new > 0) * _solve(lambda each: _pairs(new, each, window), pairs, longest)
+            fewer = _solve(
+                lambda each: _pairs(each, np.maximum(length, 1), window), pairs, np.maximum(new, 1)
             )
-        decodes = given.decodes * decode_keys / self._mean_keys(1, np.maximum(length, 1) - 1, shape)
+            new, length = (
+                np.where(of_prefills < length, np.minimum(new, fewer), new),
+                np.maximum(of_prefills, length),
+            )
+        decodes = given.decodes * decode_keys / np.clip(length, 1, self._limit(shape))
         equal = {"max_num_tokens": new + decodes, "num_decodes": decodes, "kv_len": length}
         changed = {name: np.where(is_ragged(shape), equal[name], shape[name]) for name in equal}
         return {**shape, **changed, **dict.fromkeys(SPREAD_NAMES, 0)}
@@ -99,12 +106,18 @@ class MixedBatches(Ragged):
         sequences = ((decodes, 1), (prompts, length), (chunk > 0, np.maximum(chunk, 1)))
         return sum(count * self._smooth_tiles(new, length - new, equal) for count, new in sequences)
 
-    def _length_of(self, shape: Mapping[str, Any], new: Any, pairs: Any) -> Any:
-        """The length at which so many tokens of prefill make so many pairs of a query and a key."""
-        high = 1.0 + shape[MAX_KV_LEN.name] + new  # several chunks become one, which ends later
-        low = np.ones_like(high)
-        for _ in range(BISECTIONS):
-            length = np.sqrt(low * high)
-            is_short = Workload(0, new // length, new % length, length).pairs(shape["sliding_window"]) < pairs
-            low, high = np.where(is_short, length, low), np.where(is_short, high, length)
-        return high
+
+def _pairs(new: Any, length: Any, window: Any) -> Any:
+    """The pairs of a query and a key that so many tokens of prefill make, in sequences of that length."""
+    return Workload(0, new // length, new % length, length).pairs(window)
+
+
+def _solve(rising: Callable[[Any], Any], target: Any, most: Any) -> Any:
+    """The least value from FEWEST to `most` at which a rising function reaches the target, for each shape."""
+    high = np.maximum(most, 1.0)
+    low = np.full_like(high, FEWEST)
+    for _ in range(BISECTIONS):
+        middle = np.sqrt(low * high)
+        is_short = rising(middle) < target
+        low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+    return high

@@ -127,3 +127,14 @@ def test_fresh_decodes_are_answered_from_the_decodes_and_not_from_the_prefills(b
             )
             with_less_room = bundled.predict(**query, seq_lens=lengths)
             assert with_less_room.latency_ms == pytest.approx(found.latency_ms, rel=0.02)
+
+
+@pytest.mark.parametrize("prompt", [2, 16, 300])
+def test_a_short_prompt_adds_little_to_many_decodes(bundled, prompt):
+    query = (
+        {"op_name": NAME, "device": "v7", "pages_per_seq": 320, "num_decodes": 128}
+        | HEADS
+        | {"page_size": 128}
+    )
+    alone, mixed = (bundled.predict(**query, seq_lens=[1536] * 128 + more) for more in ([], [prompt]))
+    assert mixed.latency_ms == pytest.approx(alone.latency_ms, rel=0.1)

@@ -1,4 +1,4 @@
-// Fitting a calibration to the user's results. It writes to the database, so only its button starts it, and no link or edit.
+// Fitting a calibration to the user's results. It writes, so only its button starts it, and never a link or an edit.
 
 import { el } from "../lib/dom.js";
 import { counted, engineOf, number } from "../lib/format.js";
@@ -28,7 +28,8 @@ export async function calibrateAnswer(view, ask, signal, body) {
   const fit = () =>
     task.start(async (ask) => {
       const fitted = await ask("v1/calibrations", { body: { ...body, results }, token }).catch((error) => {
-        if (error.code === "unauthorized") throw new Refusal("The server did not accept this token. Nothing was stored.");
+        if (error.code === "unauthorized")
+          throw new Refusal("The server did not accept this token. Nothing was stored.");
         throw error.code === "unavailable" ? error : new Refusal(`${error.message}. Nothing was stored.`);
       });
       view.catalog.capacity = (await ask("explorer/catalog")).capacity;

@@ -37,7 +37,10 @@ export function showDefaults(view, deployment) {
 
 export function capacityForm(view) {
   const { state, catalog } = view;
-  const { fields, hasLoad, hasResults, hasPrices, load, deployment, search, calibration, more } = layoutOf(state, catalog);
+  const { fields, hasLoad, hasResults, hasPrices, load, deployment, search, calibration, more } = layoutOf(
+    state,
+    catalog,
+  );
   const hintOf = ({ title, description }) => description !== title && description;
   const control = (name, hasHint) =>
     controlOf({ name, ...fields[name], hint: hasHint && hintOf(fields[name]), isNeeded: load.includes(name) }, view);
@@ -87,7 +90,10 @@ function resultControls(state) {
     return is_log && box(field, state[field.name], { placeholder: "none: sent at its own times" });
   };
   return [
-    filePicker({ name: "results", title: "Benchmark results", hint: state.results || RESULTS_HINT }, { multiple: true }),
+    filePicker(
+      { name: "results", title: "Benchmark results", hint: state.results || RESULTS_HINT },
+      { multiple: true },
+    ),
     runsRead(state.results).map(clients),
   ];
 }

@@ -58,7 +58,8 @@ async function followed(view, figureAt, own, sizes) {
     });
     if (figure?.layout.meta.has_rows) return [figure, asked];
   }
-  if (Object.keys(chosen).length) view.note(`Nothing was measured at ${settingsText(chosen)}, so the sizes changed too.`);
+  if (Object.keys(chosen).length)
+    view.note(`Nothing was measured at ${settingsText(chosen)}, so the sizes changed too.`);
   return [await figureAt(open), open];
 }
 
