@@ -16,7 +16,7 @@ from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.estimating import fitting_deployment
 from perfdb.service.capacity.fields import EstimateFields, SimulateFields
 from perfdb.service.capacity.workloads import workload_of
-from perfdb.serving.calibration.fit import METRICS
+from perfdb.serving.calibration.evidence import METRICS
 from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import Overheads
 from perfdb.serving.deployment import Deployment

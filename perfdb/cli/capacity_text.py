@@ -78,18 +78,16 @@ def print_calibration(found: Calibration) -> None:
             f"to {found.error_after_pct:.1f}%. Give its name as --calibration to estimate, simulate or plan."
         )
     )
-    constants = [
-        {"constant": name, "default": rounded(found.default_constants[name]), "fitted": rounded(value)}
-        for name, value in found.constants.items()
-    ]
     print()
+    _print_deployment({"prior": found.prior} | found.settings)
+    constants = [
+        {"constant": name, "default": rounded(default), "fitted": rounded(found.constants[name])}
+        for name, default in found.default_constants.items()
+        if found.constants[name] != default
+    ]
     show_rows(constants, as_json=False)
-    for result in dict.fromkeys(each.result for each in found.comparisons):
-        print(f"\n{_wrapped(result)}")
-        figures = [asdict(each) for each in found.comparisons if each.result == result]
-        show_rows(
-            [{name: value for name, value in row.items() if name != "result"} for row in figures], False
-        )
+    print()
+    show_rows([asdict(each) for each in found.comparisons], as_json=False)
     _warn(found.warnings)
 
 

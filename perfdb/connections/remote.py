@@ -201,6 +201,9 @@ class RemoteCapacity:
     def calibrate(self, query: Mapping[str, Any], progress: Progress | None) -> Calibration:
         return Calibration.from_json(self._post("/v1/calibrations", query, progress))
 
+    def describe(self, query: Mapping[str, Any]) -> Mapping[str, Any]:
+        return dict(self._post("/v1/calibrations/check", query, None))
+
     def calibrations(self) -> list[dict[str, Any]]:
         return list(self._call("GET", "/v1/calibrations")["calibrations"])
 

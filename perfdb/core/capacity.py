@@ -9,6 +9,8 @@ from perfdb.core.results import Readable, result_of
 if TYPE_CHECKING:
     import pandas as pd
 
+Prior = Literal["tables", "borrowed", "roofline"]  # what gives the times of kernels
+
 
 @dataclass(frozen=True)
 class Part:
@@ -157,8 +159,17 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """Factors on a part of a step's time, by its size. The runs had steps from `measured[0]` to `[1]`."""
+
+    sizes: list[int]
+    factors: list[float]
+    measured: list[int]  # empty if they had none
+
+
+@dataclass(frozen=True)
 class Calibration(Readable):
-    """Constants fitted to measured runs. Errors are means over `comparisons`, in percent."""
+    """A correction fitted to measured runs. Errors are means over `comparisons`, in percent."""
 
     name: str
     constants: dict[str, float]
@@ -170,8 +181,13 @@ class Calibration(Readable):
     comparisons: list[Comparison]
     deployment: dict[str, str | int | float | bool]
     warnings: list[str]
+    prior: Prior = "tables"
+    curves: dict[str, Curve] = field(default_factory=dict)
+    settings: dict[str, str | int | float | bool] = field(default_factory=dict)  # a query's defaults under it
+    caveats: list[str] = field(default_factory=list)  # the warnings that go with every answer
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
         comparisons = [result_of(Comparison, each) for each in body["comparisons"]]
-        return result_of(cls, {**body, "comparisons": comparisons})
+        curves = {name: result_of(Curve, each) for name, each in body["curves"].items()}
+        return result_of(cls, {**body, "comparisons": comparisons, "curves": curves})

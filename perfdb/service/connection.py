@@ -16,13 +16,14 @@ from perfdb.service.signatures import LazyModule, takes
 
 if TYPE_CHECKING:
     from perfdb.collect.own.finding import Measurable
-    from perfdb.service.capacity import benching, devices, files, keywords
+    from perfdb.service.capacity import benching, devices, files, keywords, profiling
     from perfdb.service.measuring.sinks import Sink
 else:  # the serving code loads only for those who call it
     benching = LazyModule("perfdb.service.capacity.benching")
     devices = LazyModule("perfdb.service.capacity.devices")
     files = LazyModule("perfdb.service.capacity.files")
     keywords = LazyModule("perfdb.service.capacity.keywords")
+    profiling = LazyModule("perfdb.service.capacity.profiling")
 
 RUN_COLUMNS = (
     *("run", "stored_at", "rows", "active", "unconfirmed", "superseded"),
@@ -50,6 +51,8 @@ class Capacity(Protocol):
     def plan(self, query: Mapping[str, Any], progress: Progress | None) -> Plan: ...
 
     def calibrate(self, query: Mapping[str, Any], progress: Progress | None) -> Calibration: ...
+
+    def describe(self, query: Mapping[str, Any]) -> Mapping[str, Any]: ...
 
     def calibrations(self) -> list[dict[str, Any]]: ...
 
@@ -330,9 +333,18 @@ class Connection(ABC):
         """
         return self.capacity.plan(files.with_model_path(query), progress)
 
+    @takes(lambda: keywords.Profile)
+    def profile(self, /, *, progress: Progress | None = None, **query: Any) -> Calibration:
+        """Measure an idle OpenAI-compatible server from this machine, and store a calibration of it.
+
+        It takes at most three minutes, and needs no kernel table. The settings that the server tells are
+        read, and those that are given win. Queries with `calibration=name` have them as their defaults.
+        """
+        return profiling.profile(query, self.capacity.describe, self.capacity.calibrate, progress)
+
     @takes(lambda: keywords.Calibrate)
     def calibrate(self, /, *, progress: Progress | None = None, **query: Any) -> Calibration:
-        """Fit an engine's constants to measured runs, and store them for `calibration=name`.
+        """Fit the cost of a step to measured runs, and store it for `calibration=name`.
 
         Each result is a file of `vllm bench serve`, SGLang's benchmark or GuideLLM, or requests as `simulate`
         takes them, with their measured ttft_ms and tpot_ms. Requests whose warm_up is true are replayed but

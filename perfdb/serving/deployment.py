@@ -1,16 +1,18 @@
 """The description of a deployment: what is simulated, and what a plan's command launches."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from perfdb.core.capacity import Prior
 from perfdb.core.fields import MAX_SIZE
 from perfdb.core.plans import Mode
 from perfdb.serving.cost.correction import Correction
-from perfdb.serving.cost.overheads import Accuracy, Overheads, usual_accuracy
+from perfdb.serving.cost.overheads import Accuracy, Overheads
+from perfdb.serving.cost.roofline import RooflineTables
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.engines.cache import CacheLayout
-from perfdb.serving.engines.disaggregated import DISAGGREGATED_ACCURACY
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.memory import MemoryBudget
 from perfdb.serving.engines.registry import engine_of
@@ -21,11 +23,13 @@ from perfdb.serving.models.replica import Replica
 Router = Literal["round_robin", "least_loaded", "cache_aware"]
 
 
-class MeasuredAccuracy(NamedTuple):
-    """On a calibration's runs. It says nothing of the other mode."""
+class Measured(NamedTuple):
+    """What a calibration's runs showed of these very kernels. It says nothing of the other mode."""
 
     mode: Mode
     accuracy: Accuracy
+    sizes: Mapping[str, Sequence[int]]  # the least and the greatest that they had, by the name of a curve
+    launches_alike: bool  # the same steps ran under CUDA graphs
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class Deployment:
     prefill: ReplicaGroup | None
     router: Router
     calibration: str | None = None  # the name of the one that corrected the step models
-    measured: MeasuredAccuracy | None = None  # if its runs were of these very kernels
+    measured: Measured | None = None
     warnings: tuple[str, ...] = ()
 
     @property
@@ -118,10 +122,10 @@ class Deployment:
         return self.measured is not None and self.measured.mode == self.mode
 
     @property
-    def accuracy(self) -> Accuracy:
-        if self.measured and self.is_calibrated:
-            return self.measured.accuracy
-        return DISAGGREGATED_ACCURACY if self.prefill else usual_accuracy()
+    def prior(self) -> Prior:
+        if isinstance(self.main.step_model.tables, RooflineTables):
+            return "roofline"
+        return "borrowed" if self.is_borrowed else "tables"
 
     @property
     def is_borrowed(self) -> bool:

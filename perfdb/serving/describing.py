@@ -1,12 +1,11 @@
 """A deployment as the fields that would give it again, and what to tell of its simulation."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.model.latency.model import EXTRAPOLATED
+from perfdb.serving.accuracy import DISAGGREGATED_WARNING, unmeasured
 from perfdb.serving.deployment import Deployment, ReplicaGroup
-from perfdb.serving.engines.disaggregated import DISAGGREGATED_WARNING
 from perfdb.serving.engines.settings import Settings
 from perfdb.serving.simulator.breakdown import MeanStep
 from perfdb.serving.workloads.workload import Workload
@@ -15,21 +14,7 @@ Description = dict[str, str | int | float | bool]
 
 EXTEND_CONTEXT = "extend the checkpoint's context to that, as with YaRN"
 MULTI_HOST = "traffic between hosts is priced by formula, and the few real runs that have it were slower"
-POOR_FIT = (
-    "the runs are unlike this deployment: check its types, parallelism, limits, prefix caching and "
-    "speculative decoding, and that latencies are in ms"
-)
 NOTABLE_SHARE = 0.05  # of a step; less than this that is extrapolated gets no warning
-# With the model, these choose the kernels. A calibration's scales may not carry over to others.
-KERNEL_FIELDS = (
-    "device",
-    "borrow",
-    "gemm_dtype",
-    "kv_cache_dtype",
-    "tp_size",
-    "attention_dp_size",
-    "pp_size",
-)
 
 
 def description(deployment: Deployment) -> Description:
@@ -64,14 +49,6 @@ def description(deployment: Deployment) -> Description:
 def calibrated_description(deployment: Deployment) -> Description:
     """All models that come as configs have one name, so their sizes tell them apart."""
     return description(deployment) | {"parameters": deployment.main.replica.architecture.parameters}
-
-
-def differences(fitted_on: Mapping[str, Any], deployment: Deployment) -> str:
-    """The fields in which the deployment's kernels are not those that a calibration was fitted on."""
-    own = calibrated_description(deployment)
-    model_key = "parameters" if "parameters" in fitted_on else "model"
-    changed = ["model"] if fitted_on.get(model_key) != own[model_key] else []
-    return listing(changed + [name for name in KERNEL_FIELDS if fitted_on.get(name) != own.get(name)])
 
 
 def does_not_fit(group: ReplicaGroup, length: int) -> PerfDBError:
@@ -136,6 +113,9 @@ def _pricing_warnings(deployment: Deployment, steps: list[MeanStep]) -> Iterator
         yield f"the calibration's runs were {deployment.measured.mode}, so the intervals are not narrowed"
     for step in steps:
         yield from step.costs.warnings
+        for each in unmeasured(deployment, step):
+            if each.octaves >= 1:
+                yield f"{each.text}, so the intervals are wider"
         beyond = [part for part in step.costs.parts if part.source[0] == EXTRAPOLATED]
         if (share := sum(part.latency_ms[0] for part in beyond) / step.costs.gpu_ms[0]) > NOTABLE_SHARE:
             names = listing(part.name for part in beyond)

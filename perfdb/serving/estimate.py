@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from perfdb.core.capacity import Estimate, Memory, Part
-from perfdb.serving.accuracy import accuracy_with_tables
+from perfdb.serving.accuracy import accuracy_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.describing import description, pricing_warnings
@@ -37,7 +37,7 @@ def estimate_of(
     if math.isnan(tpot_ms):  # what a second token would take
         tpot_ms = Steady(group).token_ms(found.running, load.isl + 1)
     steps = mean_steps(found.outcome.pools)
-    accuracy = accuracy_with_tables(deployment, steps)
+    accuracy = accuracy_of(deployment, steps)
     capacity = running_capacity(deployment, load.isl, load.osl, load.range_ratio)
 
     def queued_ms(share_of_cache: float) -> float:

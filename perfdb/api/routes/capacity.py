@@ -14,7 +14,15 @@ from perfdb.api.work.routing import Report, slow
 from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.plans import Plan
 from perfdb.formats.simulations import FRAMES, simulation_bytes
-from perfdb.service.capacity.fields import CalibrateFields, EstimateFields, Fields, PlanFields, SimulateFields
+from perfdb.service.capacity.fields import (
+    CalibrateFields,
+    EstimateFields,
+    Fields,
+    LiveFields,
+    PlanFields,
+    SimulateFields,
+)
+from perfdb.serving.describing import Description
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 
 router = APIRouter(prefix="/v1", tags=["capacity"])
@@ -70,6 +78,17 @@ def post_plan(db: Db, query: JsonObject, progress: Report) -> Plan:
 @slow
 def post_calibrations(db: Db, query: JsonObject, progress: Report) -> Calibration:
     return db.capacity.calibrate(query, progress)
+
+
+@router.post(
+    "/calibrations/check",
+    openapi_extra=_body(LiveFields, SERVER | {"name": "example"}),
+    dependencies=[Depends(require_token)],
+)
+@slow
+def post_calibrations_check(db: Db, query: JsonObject) -> Description:
+    """Gives the deployment that a calibration would be of, before it is measured. Nothing is stored."""
+    return db.capacity.describe(query)
 
 
 @router.get("/calibrations")

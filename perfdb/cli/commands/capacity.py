@@ -1,4 +1,4 @@
-"""estimate, simulate, plan, calibrate and calibrations."""
+"""estimate, simulate, plan, profile, calibrate and calibrations."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -83,13 +83,25 @@ def plan(context: typer.Context, as_json: AsJson = False) -> None:
 
 @app.command(**takes_fields(f"{FIELDS}:CalibrateFields"))
 def calibrate(context: typer.Context, as_json: AsJson = False) -> None:
-    """Fit an engine's constants to your own benchmark results, and store them by name.
+    """Fit the cost of a step to your own benchmark results, and store it by name.
 
     --results takes one or more files of `vllm bench serve`, SGLang's benchmark or GuideLLM, or traces with
     measured ttft_ms and tpot_ms. The other fields describe the deployment that was measured.
     """
     with perfdb.connect(context.obj) as db, progress_if_slow("calibrating") as progress:
         found = db.calibrate(progress=progress, **fields_of(context))
+    _show(found, as_json, capacity_text.print_calibration)
+
+
+@app.command(**takes_fields("perfdb.service.capacity.fields:ProfileFields"), options_metavar="URL [OPTIONS]")
+def profile(context: typer.Context, as_json: AsJson = False) -> None:
+    """Measure an idle OpenAI-compatible server for at most three minutes, and store a calibration of it.
+
+    It needs no kernel table. Settings that the server tells are read, and those that you give win.
+    The API key is that in OPENAI_API_KEY.
+    """
+    with perfdb.connect(context.obj) as db, progress_if_slow("profiling") as progress:
+        found = db.profile(progress=progress, **fields_of(context))
     _show(found, as_json, capacity_text.print_calibration)
 
 

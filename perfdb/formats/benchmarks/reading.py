@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.fields import parse_text
 from perfdb.formats.benchmarks import aiperf, guidellm, inference_perf, serve
 from perfdb.formats.benchmarks.result import Json, Result
 from perfdb.formats.traces import Trace, as_log, check_count
@@ -62,8 +63,9 @@ def result_json(result: Result) -> Json:
 
 
 def _with_clients(given: Json, name: str) -> Result:
-    """Reads `{"requests": ..., "concurrency": 16}`."""
+    """Reads `{"requests": ..., "concurrency": 16}`, which may have a `name`."""
     requests, concurrency = given["requests"], given.get("concurrency")
+    name = parse_text("name", given["name"]) if given.get("name") else name
     with _refusing(name, "benchmark"):
         if isinstance(requests, Trace):
             fields: dict[str, Any] = {"log": requests}

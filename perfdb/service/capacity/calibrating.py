@@ -1,25 +1,32 @@
-"""Fitting a few of an engine's constants to the user's own benchmark results."""
+"""From measured runs and the fields of their deployment to a calibration."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from perfdb.core.capacity import Calibration, Comparison
-from perfdb.core.errors import PerfDBError
+from perfdb.core.capacity import Calibration
+from perfdb.core.errors import PerfDBError, listing
+from perfdb.core.results import Progress
 from perfdb.model.arrays import Floats
 from perfdb.service.capacity.deployments import deployment_of
-from perfdb.service.capacity.fields import CalibrateFields, Query
+from perfdb.service.capacity.fields import CalibrateFields, LiveFields, Query
 from perfdb.service.capacity.measured_runs import measured_runs
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
-from perfdb.serving.calibration.fit import MEAN_TTFT, MEDIAN_TPOT, METRICS, SPREADS, calibrated
-from perfdb.serving.describing import POOR_FIT, calibrated_description, does_not_fit
-from perfdb.serving.simulator.loop import Progress
-from perfdb.serving.workloads.workload import MeasuredRun, Metric
+from perfdb.serving.calibration.calibration import calibration_of, check_units
+from perfdb.serving.calibration.evidence import metrics_of
+from perfdb.serving.calibration.fit import fit
+from perfdb.serving.calibration.inference import inferred_settings
+from perfdb.serving.cost.steps import needed_tables
+from perfdb.serving.deployment import Deployment
+from perfdb.serving.describing import Description, description, does_not_fit
+from perfdb.serving.workloads.synthetic import synthetic
+from perfdb.serving.workloads.workload import MeasuredRun
 
-MOST_REQUESTS = 8000  # of all results after their warm-ups; a fit replays them some thirty times
-POOR_FIT_PCT = 15
-SUSPECT_FACTOR = 1.4  # kernels this much faster or slower than their tables are likely other kernels
+SHORT_REQUEST = 512  # tokens; a cache that also keeps states of a fixed size holds the fewest in such ones
+MAX_FITTED_REQUESTS = 8000  # of all results after their warm-ups; a fit replays them some fifteen times
 
 
 def calibrate(
@@ -28,50 +35,65 @@ def calibrate(
     """It starts from the engine's own constants, and stores nothing."""
     fields = CalibrateFields.parse(query)
     whole_runs = measured_runs(fields)
-    runs = [_shortened(run, MOST_REQUESTS // len(whole_runs)) for run in whole_runs]
-    deployments = [deployment_of(snapshot, models, _fields_of(run, fields), run.workload) for run in runs]
+    runs = [_shortened(run, MAX_FITTED_REQUESTS // len(whole_runs)) for run in whole_runs]
+    on_roofline = not _has_tables(deployment_of(snapshot, models, fields, runs[0].workload))
+
+    def build(settings: Mapping[str, Any]) -> list[Deployment]:
+        changed = fields.model_copy(update=settings)
+        return [
+            deployment_of(snapshot, models, _fields_of(run, changed), run.workload, on_roofline=on_roofline)
+            for run in runs
+        ]
+
+    deployments = build({})
     for deployment, run in zip(deployments, runs, strict=True):
-        if not any(run.measured(metric) > 0 for metric in (*METRICS, MEAN_TTFT, MEDIAN_TPOT)):
+        if not metrics_of(run):
             raise PerfDBError(f"{run.name} has no measured ttft_ms or tpot_ms after its warm-up")
         longest = int((run.workload.isl + run.workload.osl).max())
         for group in deployment.groups:
             if not group.capacity(longest):
                 raise does_not_fit(group, longest)
-
-    fit = calibrated(deployments, runs, progress)
-    comparisons = [
-        Comparison(runs[target.run].name, _named(target.metric), target.measured_ms, before_ms, after_ms)
-        for target, before_ms, after_ms in zip(
-            fit.targets, fit.before_ms.tolist(), fit.after_ms.tolist(), strict=True
-        )
-        if target.is_whole
-    ]
-    if not comparisons:
-        raise PerfDBError("the results have only a tpot_ms, and no request of theirs has a second token")
-    constants = {name: getattr(fit.overheads, name) for name in SPREADS}
-    error_after_pct = float(
-        np.mean([100 * abs(each.after_ms / each.measured_ms - 1) for each in comparisons])
-    )
+    check_units(deployments, runs)
+    fitted = fit(deployments, runs, progress)
     warnings = [warning for run in runs for warning in run.workload.warnings]
+    found: dict[str, Any] = {}
+    if fields.is_live:
+        found, fitted = inferred_settings(build, runs, fitted, fields.stated_settings())
+    if found:
+        deployments, fields = build(found), fields.model_copy(update=found)
+        stated = listing(f"{name}={value}" for name, value in found.items())
+        warnings.append(f"the server does not tell all its settings; it behaves as with {stated}")
+    settings = _settings(fields, deployments[0])
+    calibration = calibration_of(fields.name, deployments, runs, settings, fields.is_live, fitted)
     warnings += [
         f"only the first {len(run.workload)} requests of {run.name} were fitted"
         for run, whole in zip(runs, whole_runs, strict=True)
         if run is not whole
     ]
-    return Calibration(
-        name=fields.name,
-        constants=constants,
-        default_constants={name: getattr(deployments[0].overheads, name) for name in SPREADS},
-        error_before_pct=float(
-            np.mean([100 * abs(each.before_ms / each.measured_ms - 1) for each in comparisons])
-        ),
-        error_after_pct=error_after_pct,
-        ttft_range=list(fit.accuracy.ttft),
-        tpot_range=list(fit.accuracy.tpot),
-        comparisons=comparisons,
-        deployment=calibrated_description(deployments[0]),
-        warnings=[*warnings, POOR_FIT] if _is_poor(constants, error_after_pct) else warnings,
-    )
+    return replace(calibration, warnings=[*calibration.warnings, *warnings])
+
+
+def describe(snapshot: Snapshot, models: Models, query: Query) -> Description:
+    """Returns the deployment that a query of `calibrate` with no results means, with its cache's size."""
+    fields = LiveFields.parse(query)
+    deployment = deployment_of(snapshot, models, fields, synthetic(1, 1, 1), on_roofline=True)
+    if not (requests := deployment.main.capacity(SHORT_REQUEST)):
+        raise does_not_fit(deployment.main, SHORT_REQUEST)
+    return description(deployment) | {"kv_cache_tokens": requests * SHORT_REQUEST}
+
+
+def _has_tables(deployment: Deployment) -> bool:
+    priced = ((group.replica, group.step_model.tables) for group in deployment.groups)
+    return all(tables.has(table) for replica, tables in priced for table in needed_tables(replica, tables))
+
+
+def _settings(fields: CalibrateFields, deployment: Deployment) -> dict[str, Any]:
+    """Returns what a query under the calibration need not state again. A profile stands for its server."""
+    settings = fields.stated_settings() if fields.is_live else {}
+    settings |= fields.model_dump(include={"engine_version", "version"}, exclude_none=True)
+    if fields.is_live and fields.kv_cache_dtype:
+        settings["kv_cache_dtype"] = fields.kv_cache_dtype
+    return settings | ({"borrow": True} if deployment.is_borrowed else {})
 
 
 def _fields_of(run: MeasuredRun, fields: CalibrateFields) -> CalibrateFields:
@@ -86,7 +108,9 @@ def _shortened(run: MeasuredRun, most: int) -> MeasuredRun:
     """Its first requests. A summary is of the whole run, so that is kept unless it is far longer."""
     order = np.argsort(run.workload.arrival_s, kind="stable")
     count = int(
-        np.searchsorted(np.cumsum(~run.warm_up[order]), max(most, MOST_REQUESTS * bool(run.summary)), "right")
+        np.searchsorted(
+            np.cumsum(~run.warm_up[order]), max(most, MAX_FITTED_REQUESTS * bool(run.summary)), "right"
+        )
     )
     if count == len(order):
         return run
@@ -101,17 +125,5 @@ def _shortened(run: MeasuredRun, most: int) -> MeasuredRun:
         warm_up=run.warm_up[rows],
         ttft_ms=taken(run.ttft_ms),
         tpot_ms=taken(run.tpot_ms),
+        sent_s=taken(run.sent_s),
     )
-
-
-def _named(metric: Metric) -> str:
-    return (
-        metric.latency
-        if metric.percentile is None
-        else metric.latency.replace("_", f"_p{metric.percentile:g}_")
-    )
-
-
-def _is_poor(constants: dict[str, float], error_pct: float) -> bool:
-    scales = [value for name, value in constants.items() if name.endswith("scale")]
-    return error_pct >= POOR_FIT_PCT or not all(1 / SUSPECT_FACTOR < each < SUSPECT_FACTOR for each in scales)

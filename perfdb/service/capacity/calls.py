@@ -7,7 +7,7 @@ from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.plans import Plan
-from perfdb.service.capacity.calibrating import calibrate
+from perfdb.service.capacity.calibrating import calibrate, describe
 from perfdb.service.capacity.estimating import estimate
 from perfdb.service.capacity.fields import Query
 from perfdb.service.capacity.planning import plan
@@ -15,6 +15,7 @@ from perfdb.service.capacity.simulating import simulate
 from perfdb.service.query.catalog import Catalog
 from perfdb.service.query.frames import stated
 from perfdb.service.query.models import Models
+from perfdb.serving.describing import Description
 from perfdb.serving.simulator.loop import Progress
 from perfdb.store.store import Store
 
@@ -37,12 +38,13 @@ class CapacityCalls:
         return plan(self.catalog.now(), self.models, query, self._calibration(query), progress)
 
     def calibrate(self, query: Query, progress: Progress | None = None) -> Calibration:
-        if "calibration" in stated(query):
-            raise PerfDBError("a fit starts from the engine's own constants; leave out calibration")
         fitted = calibrate(self.catalog.now(), self.models, query, progress)
         with self.store.write() as writer:
             writer.put_calibration(fitted.name, asdict(fitted))
         return fitted
+
+    def describe(self, query: Query) -> Description:
+        return describe(self.catalog.now(), self.models, query)
 
     def calibrations(self) -> list[dict[str, Any]]:
         with self.store.read() as reader:

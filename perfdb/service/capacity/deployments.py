@@ -3,27 +3,29 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
 
 from perfdb.core.capacity import Calibration
-from perfdb.core.errors import PerfDBError, shown
+from perfdb.core.errors import PerfDBError
 from perfdb.core.names import DEFAULT_DTYPE, match_key
-from perfdb.core.plans import Mode, Role
+from perfdb.core.plans import Role
 from perfdb.service.capacity.borrowed_tables import BorrowedTables
 from perfdb.service.capacity.checkpoints import checkpoint_of, checkpoint_warnings
 from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import DeploymentFields
 from perfdb.service.capacity.missing_tables import Scope
-from perfdb.service.capacity.tables import DeviceTables, device_tables, kept_tables
+from perfdb.service.capacity.tables import device_tables, kept_tables
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.calibration.applying import calibrated
+from perfdb.serving.cost.calls import Tables
 from perfdb.serving.cost.correction import Correction
-from perfdb.serving.cost.overheads import Accuracy, ErrorRange, overheads_of
+from perfdb.serving.cost.overheads import overheads_of
+from perfdb.serving.cost.roofline import RooflineTables
 from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.cost.step_model import StepModel
-from perfdb.serving.deployment import Deployment, MeasuredAccuracy, ReplicaGroup
-from perfdb.serving.describing import POOR_FIT, context_warnings, differences, setting_warnings
+from perfdb.serving.deployment import Deployment, ReplicaGroup
+from perfdb.serving.describing import context_warnings, setting_warnings
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.registry import ENGINES, engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
@@ -33,6 +35,13 @@ from perfdb.serving.models.replica import Replica
 from perfdb.serving.models.splits import default_parallelism, parallelism_fault
 from perfdb.serving.workloads.workload import Workload
 
+RELEASE_FIELDS = ("borrow", "engine_version")
+# A cache that was measured under other values of these has another size.
+MEMORY_FIELDS = {
+    *Parallelism._fields,
+    *("gemm_dtype", "moe_dtype", "kv_cache_dtype", "memory_fraction", "speculative_tokens"),
+    *("max_num_batched_tokens", "max_num_seqs", "max_graph_tokens"),
+}
 CACHED_COSTS = 256  # replicas; a plan searches some dozens
 
 
@@ -42,22 +51,30 @@ def deployment_of(
     fields: DeploymentFields,
     workload: Workload,
     calibration: Calibration | None = None,
+    on_roofline: bool = False,
 ) -> Deployment:
     """Nothing is priced yet. Of the workload, only the longest request and `is_benchmark` matter."""
     framework = match_key("framework", fields.framework)
     engine = engine_of(framework)
     checkpoint, device = _checkpoint(fields, engine), device_of(fields.device, snapshot)
+    is_calibrated_device = calibration is not None and calibration.deployment["device"] == device.name
+    if calibration and is_calibrated_device:
+        on_roofline = calibration.prior == "roofline"
+        fields = _with_measured_settings(fields, calibration, checkpoint)
     scope = Scope(device, framework, fields.version)
     cache_dtype = fields.kv_cache_dtype or checkpoint.quantization.kv_cache_dtype or DEFAULT_DTYPE
     whole = Replica(
         architecture_of(checkpoint.config), checkpoint.quantization, cache_dtype, device, Parallelism()
     )
 
+    releases: list[str | None] = []
+
     def group(role: Role, count: int) -> ReplicaGroup:
         split = _parallelism(whole, fields, "prefill_" if role == "prefill" else "")
         replica = replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens))
-        tables, borrowed = _tables(snapshot, models, scope, replica, bool(fields.borrow))
-        version = tables.release if framework == engine.name else None
+        tables, release, borrowed = _tables(snapshot, models, scope, replica, fields.borrow, on_roofline)
+        releases.append(release)
+        version = release if framework == engine.name else None
         settings = engine.settings(replica, version, fields, workload, role)
         memory = engine.memory(replica, settings).budget()
         cost = _step_cost(snapshot, replica, tables, settings.speculative_tokens)
@@ -70,7 +87,7 @@ def deployment_of(
     deployment = Deployment(
         checkpoint.name,
         framework,
-        cast(DeviceTables, main.step_model.tables).release,
+        None if on_roofline else releases[0],
         main,
         prefill,
         fields.router,
@@ -82,17 +99,35 @@ def deployment_of(
         *checkpoint_warnings(checkpoint, main.replica),
     ]
     deployment = replace(deployment, warnings=tuple(warnings))
-    return _calibrated(deployment, calibration) if calibration else deployment
+    return calibrated(deployment, calibration) if calibration else deployment
+
+
+def _with_measured_settings(
+    fields: DeploymentFields, calibration: Calibration, checkpoint: Checkpoint
+) -> DeploymentFields:
+    """The measured server's settings fill in what the query leaves open, as far as they still apply."""
+    fitted_on, settings = calibration.deployment, dict(calibration.settings)
+    given = {name: value for name, value in fields if value is not None}
+    if fitted_on.get("parameters") != architecture_of(checkpoint.config).parameters:
+        settings = {name: settings[name] for name in RELEASE_FIELDS if name in settings}
+    if (fields.engine_version or fields.version) not in (None, fitted_on.get("engine_version")):
+        settings = {name: settings[name] for name in ("borrow",) if name in settings}
+    sizes = {"tp_size": 1, "attention_dp_size": 1, "pp_size": 1} | given
+    if any(sizes[name] != fitted_on.get(name, 1) for name in sizes.keys() & MEMORY_FIELDS):
+        settings.pop("kv_cache_tokens", None)
+    return fields.model_copy(update={name: value for name, value in settings.items() if name not in given})
 
 
 def _tables(
-    snapshot: Snapshot, models: Models, scope: Scope, replica: Replica, borrow: bool
-) -> tuple[DeviceTables, str]:
-    """With what is borrowed, in words."""
+    snapshot: Snapshot, models: Models, scope: Scope, replica: Replica, borrow: bool | None, on_roofline: bool
+) -> tuple[Tables, str | None, str]:
+    """Returns the tables, their release, and a sentence on what is borrowed."""
+    if on_roofline:
+        return RooflineTables(scope.device), scope.version, ""
     own = device_tables(snapshot, models, *scope)
     if borrow and (wider := kept_tables(snapshot, BorrowedTables, models, scope)).improves_on(own, replica):
-        return wider, wider.summary(replica)
-    return own, ""
+        return wider, wider.release, wider.summary(replica)
+    return own, own.release, ""
 
 
 def _checkpoint(fields: DeploymentFields, engine: Engine) -> Checkpoint:
@@ -135,29 +170,7 @@ def _warnings(deployment: Deployment, calibration: Calibration | None) -> Iterat
         )
 
 
-def _calibrated(deployment: Deployment, calibration: Calibration) -> Deployment:
-    """Its narrower intervals hold only for the deployment that it was fitted on."""
-    name, fitted_on = shown(calibration.name), calibration.deployment
-    if fitted_on["framework"] != deployment.framework:
-        raise PerfDBError(f"calibration {name} is of {fitted_on['framework']}, not of {deployment.framework}")
-    known = {
-        key: value for key, value in calibration.constants.items() if key in deployment.overheads._fields
-    }
-    deployment = deployment.corrected(Correction(deployment.overheads._replace(**known)))
-    deployment = replace(deployment, calibration=calibration.name)
-    if POOR_FIT in calibration.warnings:
-        deployment = replace(
-            deployment, warnings=(*deployment.warnings, f"in calibration {name}, {POOR_FIT}")
-        )
-    if changed := differences(fitted_on, deployment):
-        warning = f"calibration {name} was fitted with another {changed}, so the intervals are not narrowed"
-        return replace(deployment, warnings=(*deployment.warnings, warning))
-    accuracy = Accuracy(ErrorRange(*calibration.ttft_range), ErrorRange(*calibration.tpot_range))
-    mode: Mode = "disaggregated" if "prefill_replicas" in fitted_on else "aggregated"
-    return replace(deployment, measured=MeasuredAccuracy(mode, accuracy))
-
-
 @cached_with_owner(CACHED_COSTS)
-def _step_cost(snapshot: Snapshot, replica: Replica, tables: DeviceTables, drafts: int) -> StepCost:
+def _step_cost(snapshot: Snapshot, replica: Replica, tables: Tables, drafts: int) -> StepCost:
     """Kept for as long as the snapshot, as the tables are."""
     return StepCost(replica, tables, drafts)

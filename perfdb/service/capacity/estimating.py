@@ -11,6 +11,7 @@ from perfdb.service.capacity.fields import DeploymentFields, EstimateFields, Que
 from perfdb.service.capacity.tables import DeviceTables
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
+from perfdb.serving.cost.costs import NO_SERIES
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.describing import does_not_fit
 from perfdb.serving.estimate import ClosedLoad, estimate_of
@@ -67,8 +68,9 @@ def _parts(step: MeanStep) -> Iterator[Part]:
     scale = repeats * (gpu_ms - sync_ms - gap_ms) / float(step.costs.gpu_ms[0])
     for part in step.costs.parts:
         if latency_ms := scale * float(part.latency_ms[0]):
-            source: Any = PREDICTION_SOURCES[part.source[0]] if part.op_name else "formula"
-            series = dict(tables.used[part.series_id[0]].key.fields) if part.op_name else None
+            has_series = part.series_id[0] != NO_SERIES
+            source: Any = PREDICTION_SOURCES[part.source[0]] if has_series else "formula"
+            series = dict(tables.used[part.series_id[0]].key.fields) if has_series else None
             yield Part(step.phase, part.name, part.op_name, latency_ms, source, series)
     waits_ms = {
         "waiting_for_gpus": sync_ms,

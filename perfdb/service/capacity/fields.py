@@ -36,6 +36,7 @@ from perfdb.serving.workloads.workload import Metric
 
 Query = Mapping[str, Any]
 
+MAX_PROFILE_S = 180.0
 MAX_RESULTS = 64  # in one calibration
 MAX_PROCESSES = 64  # of the client of a running server
 _LIMIT = re.compile(
@@ -327,10 +328,36 @@ class PlanFields(LoadFields):
     router: RouterName = "round_robin"
 
 
-class CalibrateFields(DeploymentFields):
+class NamedFields(DeploymentFields):
+    name: Text = Field(description="What to store the calibration as; it replaces one of that name")
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        if self.calibration:
+            raise PerfDBError("a fit starts from the engine's own constants; leave out calibration")
+        return self
+
+
+class ProfileFields(NamedFields, ServerFields):
+    call = "profile"
+    OF_THE_CLIENT: ClassVar = {*ServerFields.model_fields, "max_duration_s"}
+
+    max_duration_s: Annotated[float, Field(ge=5, le=MAX_PROFILE_S), REAL] = Field(
+        default=MAX_PROFILE_S, title="Longest duration, s", description="A shorter profile measures less"
+    )
+
+
+class LiveFields(NamedFields):
     call = "calibrate"
 
-    name: Text = Field(description="What to store the calibration as; it replaces one of that name")
+    is_live: Switch = Field(
+        default=False,
+        title="The fields are a live server's",
+        description="As `profile` sets it: the settings become the defaults of queries under the calibration",
+    )
+
+
+class CalibrateFields(LiveFields):
     results: list[Annotated[Any, WithJsonSchema(_RESULT)]] = Field(
         min_length=1,
         max_length=MAX_RESULTS,

@@ -18,6 +18,7 @@ from perfdb.service.capacity.fields import (
     EstimateFields,
     PercentileLimits,
     PlanFields,
+    ProfileFields,
     SimulateFields,
 )
 
@@ -53,6 +54,12 @@ class Plan(WithProgress, PercentileLimits, PlanFields):
     device: Source | Sequence[Source]
     framework: str | Sequence[str]
     price_per_gpu_hour: float | str | Mapping[str, float] | None = None
+
+
+class Profile(WithProgress, ProfileFields):
+    url: str
+    model: Source
+    device: Source
 
 
 class Calibrate(WithProgress, CalibrateFields):

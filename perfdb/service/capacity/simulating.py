@@ -12,7 +12,7 @@ from perfdb.service.capacity.metrics import Ranges, metrics_of, overload_warning
 from perfdb.service.capacity.workloads import workload_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
-from perfdb.serving.accuracy import accuracy_with_tables
+from perfdb.serving.accuracy import accuracy_of
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.describing import (
     description,
@@ -59,7 +59,7 @@ def summarize(
         raise does_not_fit(min(deployment.groups, key=lambda group: group.capacity(shortest)), shortest)
     caches = [rank.cache for pool in outcome.pools for rank in pool.ranks]
     steps = mean_steps(outcome.pools)
-    accuracy = accuracy_with_tables(deployment, steps)
+    accuracy = accuracy_of(deployment, steps)
     ttft_share = float(np.nansum(outcome.ttft_ms) / np.nansum(outcome.e2e_ms))
     ranges = Ranges(accuracy.ttft, accuracy.tpot, accuracy.end_to_end(ttft_share))
     metrics = metrics_of(workload, outcome, limits, ranges)

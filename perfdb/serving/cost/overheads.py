@@ -3,7 +3,7 @@
 import tomllib
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 TYPICAL = "typical"  # the constants for the tables of any other framework
 
@@ -12,7 +12,8 @@ class Overheads(NamedTuple):
     """The constants of an engine's front end, of its host, and of its kernels in a running server."""
 
     request_ms: float  # HTTP, and the hops between processes, on the way to a first token
-    tokenize_us: float  # for each token of a prompt; one prompt is tokenised at a time
+    accept_ms: float  # to parse and check a request; the front end takes one at a time
+    tokenize_us: float  # more of that for each token of its prompt
     send_us: float  # to detokenise and send a request's token; a step's requests take turns
 
     step_ms: float  # host time to schedule and prepare any step
@@ -54,9 +55,9 @@ def overheads_of(framework: str) -> Overheads:
     return Overheads(**engines.get(framework, engines[TYPICAL]))
 
 
-def usual_accuracy() -> Accuracy:
-    """Over all engines: each alone has too few groups of runs to tell its tails."""
-    ranges = _fitted()["accuracy"]
+def accuracy_on(runs: Literal["recorded", "published"]) -> Accuracy:
+    """Recorded runs state every setting. Published ones state few, which is most of their error."""
+    ranges = _fitted()["accuracy"][runs]
     return Accuracy(ErrorRange(*ranges["ttft"]), ErrorRange(*ranges["tpot"]))
 
 

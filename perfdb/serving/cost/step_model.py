@@ -21,8 +21,10 @@ class StepTime(NamedTuple):
     queued_ms: float = math.inf  # the GPU's time on as many kernels as CUDA's queue holds
 
     def pace_ms(self, overlap: bool) -> float:
-        """Returns the time from one such step to the next, in a long row of them."""
-        return max(self.gpu_ms + (0 if overlap else self.host_ms), self.host_ms + self.launch_ms)
+        """Returns the time from one such step's tokens to the next's, in a long row of them."""
+        return max(
+            self.gpu_ms + (0 if overlap else self.host_ms), self.host_ms + self.launch_ms, self.send_ms
+        )
 
 
 class StepModel:

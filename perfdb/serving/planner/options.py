@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from perfdb.core.plans import Option, Pool, Role, Statistic
-from perfdb.serving.accuracy import accuracy_with_tables
+from perfdb.serving.accuracy import accuracy_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.describing import description
@@ -47,7 +47,7 @@ def option_of(found: Evaluation, problem: Problem) -> Option:
         kv_cache_dtype=described["kv_cache_dtype"],
         cost_per_hour=cost_per_hour,
         cost_per_million_tokens=cost_per_hour and cost_per_hour / 3600 / tokens_per_s * 1e6,
-        latencies=_statistics(found, accuracy_with_tables(deployment, steps), problem.demand.osl),
+        latencies=_statistics(found, accuracy_of(deployment, steps), problem.demand.osl),
         simulated_share=found.share,
         borrowed=deployment.is_borrowed,
         query=_query(found, described, problem),

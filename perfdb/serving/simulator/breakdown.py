@@ -13,7 +13,8 @@ class MeanStep(NamedTuple):
     phase: Phase
     pool: ServerPool
     totals: Totals
-    costs: Costs  # of one step
+    batch: Batch  # one microbatch
+    costs: Costs  # of that
 
 
 def mean_steps(pools: list[ServerPool]) -> list[MeanStep]:
@@ -23,7 +24,7 @@ def mean_steps(pools: list[ServerPool]) -> list[MeanStep]:
         for phase, totals in kinds.items():
             if totals.steps:
                 batch = _mean_microbatch(totals, pool.group.replica.parallelism.pp_size)
-                found.append(MeanStep(phase, pool, totals, pool.group.step_model.explain(batch)))
+                found.append(MeanStep(phase, pool, totals, batch, pool.group.step_model.explain(batch)))
     return found
 
 

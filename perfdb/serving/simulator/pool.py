@@ -17,7 +17,7 @@ class ServerPool:
     def __init__(
         self, deployment: Deployment, group: ReplicaGroup, workload: Workload, record: Record
     ) -> None:
-        self.group = group
+        self.group, self.is_open_loop = group, bool(workload.requests_per_s)
         self.log = StepLog(group.settings, record)
         self._only_prefills = group is deployment.prefill
         lengths = workload.isl + workload.osl

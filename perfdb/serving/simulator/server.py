@@ -33,6 +33,7 @@ class Server:
         self._inbox: list[tuple[float, int, Request]] = []  # a heap, by when the scheduler can see each
         self._last_sent_ms = self._tokenized_ms = self._visible_ms = -math.inf
         self._gpu_free_ms = self._delivered_ms = -math.inf
+        self._backlog_ms = 0.0  # by which the front end lags the engine; a new request waits as long
         self._run: StepRun | None = None
         self._busy: list[Scheduler] = []
         self._batches: list[Batch] = []
@@ -44,7 +45,9 @@ class Server:
         With `is_batched`, requests sent at one instant are one call, and reach the scheduler together.
         """
         overheads = self._overheads
-        self._tokenized_ms = max(self._tokenized_ms, sent_ms) + request.isl * overheads.tokenize_us / 1000
+        accepting_ms = overheads.accept_ms + request.isl * overheads.tokenize_us / 1000
+        heard_ms = min(sent_ms + self._backlog_ms, max(sent_ms, self._delivered_ms))
+        self._tokenized_ms = max(self._tokenized_ms, heard_ms) + accepting_ms
         if not (is_batched and sent_ms == self._last_sent_ms):
             self._last_sent_ms, self._visible_ms = sent_ms, self._tokenized_ms + overheads.request_ms
         self.enqueue(request, self._visible_ms)
@@ -78,9 +81,8 @@ class Server:
         else:
             self._run = None
             self.wake_ms = max(self._gpu_free_ms, self._inbox[0][0]) if self._inbox else math.inf
-        if last:  # they are then detokenised and sent, one request after another
-            self._delivered_ms = max(self._delivered_ms, read_ms + last.time.send_ms)
-            self._log_tokens(last, last_busy, last_batches)
+        if last:
+            self._send_tokens(last, read_ms, last_busy, last_batches)
         for rank, batch in zip(self._busy, self._batches, strict=False):
             if batch.has_preempted:
                 self.token_logs[rank].note_preempted(rank.waiting)
@@ -111,11 +113,17 @@ class Server:
         self.load -= len(finished)
         return started, finished
 
-    def _log_tokens(self, run: StepRun, ranks: list[Scheduler], batches: list[Batch]) -> None:
-        first_ms = second_last_ms = last_ms = self._delivered_ms
-        if run.steps > 1:
-            first_ms = run.end_ms(1) + run.time.send_ms
-            second_last_ms = run.end_ms(run.steps - 1) + run.time.send_ms
+    def _send_tokens(
+        self, run: StepRun, read_ms: float, ranks: list[Scheduler], batches: list[Batch]
+    ) -> None:
+        """The front end detokenises and sends one token after another, so quick, large steps outrun it."""
+        send_ms, free_ms, steps = run.time.send_ms, self._delivered_ms, run.steps
+        first_ms = second_last_ms = last_ms = max(read_ms + send_ms, free_ms + steps * send_ms)
+        if steps > 1:
+            first_ms = max(run.end_ms(1), free_ms) + send_ms
+            second_last_ms = max(run.end_ms(steps - 1) + send_ms, first_ms + (steps - 2) * send_ms)
+            last_ms = max(last_ms, second_last_ms + send_ms)
+        self._delivered_ms, self._backlog_ms = last_ms, last_ms - read_ms - send_ms
         for rank, batch in zip(ranks, batches, strict=True):
             self.token_logs[rank].add(batch, run.steps, first_ms, second_last_ms, last_ms)
 

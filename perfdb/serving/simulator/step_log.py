@@ -46,10 +46,11 @@ class StepLog:
         self.decode, self.prefill = Totals(), Totals()
         self.rows: list[StepRow] | None = [] if record == "steps" else None
         self.runs: list[tuple[float, float, Sequence[Batch]]] | None = [] if record == "runs" else None
+        self.end_ms = 0.0  # of about the last step
         self._settings = settings
 
     def add(self, replica: int, run: StepRun, end_ms: float, batches: Sequence[Batch]) -> None:
-        batch, steps = batches[0], run.steps
+        batch, steps, self.end_ms = batches[0], run.steps, end_ms
         if len(batches) > 1:
             batch = max(batches, key=lambda each: (each.prompt_tokens, each.decodes))
         totals = self.prefill if batch.chunks else self.decode

@@ -77,7 +77,7 @@ def test_a_calibration_is_stored_listed_replaced_and_used(url, any_db, cli, tmp_
     status, out, _ = cli(
         "--db", url, "calibrate", *flags(SERVER | {"name": name}), "--results", tmp_path / "run.csv"
     )
-    assert status == 0 and "decode_scale" in out
+    assert status == 0 and "ttft_p90_ms" in out
     with serving_in_thread(any_db) as address:
         with perfdb.connect(address) as reader, pytest.raises(PerfDBError, match="token"):
             reader.calibrate(name=name, results=[slower], **SERVER)

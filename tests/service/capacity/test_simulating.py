@@ -241,14 +241,6 @@ def test_a_calibration_predicts_another_load_with_a_narrower_interval(simulate, 
     assert Calibration.from_json(json.loads(json.dumps(asdict(fitted)))) == fitted
 
 
-def test_a_poor_calibration_is_named_and_warns_wherever_it_is_used(simulate, tables):
-    run = simulate(**LOAD | {"num_requests": 10}, requests_per_s=2).requests
-    query = DEPLOYMENT | {"name": "odd", "results": [run.assign(tpot_ms=run.tpot_ms / 5)]}
-    found = simulate(calibrating.calibrate(tables.catalog.now(), tables.models, query), **LOAD, concurrency=2)
-    assert found.deployment["calibration"] == "odd"
-    assert "in calibration 'odd', the runs are unlike" in found.warnings[0]
-
-
 def test_a_calibration_of_another_deployment_narrows_nothing(simulate, fitted):
     found = simulate(fitted, **LOAD, requests_per_s=5, tp_size=2)
     assert "fitted with another tp_size" in found.warnings[0]

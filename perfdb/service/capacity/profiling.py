@@ -1,0 +1,135 @@
+"""`profile`: chosen loads sent to a running server from the caller's own machine, and then `calibrate`."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from perfdb.collect.server.client import ServerClient
+from perfdb.collect.server.recording import CUT_OFF, NOT_SENT, Recording
+from perfdb.core.capacity import Calibration
+from perfdb.core.errors import PerfDBError, listing
+from perfdb.core.results import Progress
+from perfdb.service.capacity import bench_frames, bench_warnings
+from perfdb.service.capacity.fields import ProfileFields, Query
+from perfdb.service.capacity.files import with_files_read
+from perfdb.serving.calibration.loads import Limits, Load, profile_loads, warm_up_load
+
+MEASURING_SHARE = 0.85  # of the time; the rest is for the fit
+SETTLE_S = 0.2  # for the server to end the requests that were cut off, and to count them
+MAX_OTHERS_SHARE = 0.1  # of the tokens of a load; one with more of other clients' is not fitted
+STALL = 2.5  # times a lone request's median gap between tokens; another's prompt has come between
+MAX_STALLED_SHARE = 0.15  # of its gaps
+MAX_SPOILT_LOADS = 2
+
+Describe = Callable[[Query], Mapping[str, Any]]
+Calibrate = Callable[[Query, Progress | None], Calibration]
+
+
+class Profile(NamedTuple):
+    query: dict[str, Any]  # for `calibrate`
+    warnings: list[str]
+
+
+def profile(query: Query, describe: Describe, calibrate: Calibrate, progress: Progress | None) -> Calibration:
+    measured = measure(query, describe, progress)
+    calibration = calibrate(with_files_read(measured.query), None)
+    return replace(calibration, warnings=[*measured.warnings, *calibration.warnings])
+
+
+def measure(query: Query, describe: Describe, progress: Progress | None = None) -> Profile:
+    """`describe` refuses what `calibrate` would, so that a mistake costs the server nothing."""
+    given = with_files_read(query)
+    fields = ProfileFields.parse(given)
+    deadline = time.monotonic() + MEASURING_SHARE * fields.max_duration_s
+    given = {name: value for name, value in given.items() if name not in ProfileFields.OF_THE_CLIENT}
+    name = fields.model if isinstance(fields.model, str) else None
+    timeout_s = min(fields.timeout, fields.max_duration_s / 2)
+    with ServerClient(
+        fields.url,
+        fields.served_model,
+        model=name,
+        timeout_s=timeout_s,
+        processes=fields.processes,
+        token_ids=fields.token_ids,
+    ) as client:
+        told = client.settings()
+        if told.get("framework", fields.framework) != fields.framework:
+            told = {name: told[name] for name in ("max_model_len",) if name in told}
+        warnings = [
+            f"the server has {name}={value}, but {getattr(fields, name)} was given and is taken"
+            for name, value in told.items()
+            if name in given and getattr(fields, name) != value
+        ]
+        given = told | given | {"is_live": True}
+        described = describe(given)
+        limits = Limits(*(int(described[name]) for name in Limits._fields))
+        limits = limits._replace(max_model_len=min(limits.max_model_len, client.max_model_len or 2**31))
+        client.warm_up(longest_isl=0)
+        loads = [warm_up_load(limits), *profile_loads(limits)]
+        results = list(_results(client, loads, deadline, warnings, progress))
+    return Profile(given | {"results": results}, list(dict.fromkeys(warnings)))
+
+
+def _results(
+    client: ServerClient, loads: list[Load], deadline: float, warnings: list[str], progress: Progress | None
+) -> Iterator[dict[str, Any]]:
+    """A load that ends early leaves its time to the others. The first only warms the server up."""
+    spoilt, counters = [], client.counters()
+    for done, load in enumerate(loads):
+        if progress:
+            progress(done, len(loads))
+        share = load.time_share / sum(each.time_share for each in loads[done:])
+        recording = client.run(load.workload, max(0, share * (deadline - time.monotonic()) - SETTLE_S))
+        if recording.interrupted:
+            raise KeyboardInterrupt
+        time.sleep(SETTLE_S)
+        before, counters = counters, counters and client.counters()
+        others = counters.since(before).share_of_others(recording) if before and counters else 0
+        if not done:
+            continue
+        if sign := _other_traffic(recording, others, has_counters=bool(counters)):
+            spoilt.append(load.name)
+            if len(spoilt) > MAX_SPOILT_LOADS or not counters:
+                raise PerfDBError(
+                    f"{client.url} has other traffic: {sign}; profile it while idle. Nothing was stored",
+                    "unavailable",
+                )
+            continue
+        warnings += [*bench_warnings.client_warnings(recording)]
+        requests = _requests(recording)
+        if requests["ttft_ms"].notna().any():
+            yield {"name": load.name, "requests": requests, "concurrency": load.workload.concurrency}
+        elif failure := next(bench_warnings.failure_warnings(recording), None):
+            raise PerfDBError(f"in the load of {load.name}, {failure}. Nothing was stored", "unavailable")
+    if spoilt:
+        warnings.append(
+            f"the server had other traffic during these loads, which are left out: {listing(spoilt)}"
+        )
+
+
+def _other_traffic(recording: Recording, others: float, has_counters: bool) -> str | None:
+    """Without counters, other clients show as stalls in the tokens of a request that should be alone."""
+    if others > MAX_OTHERS_SHARE:
+        return f"{others:.0%} of the tokens that it counted were not of the profile"
+    gaps_ms = np.concatenate([each[each > 0][1:] for each in recording.gaps_ms])
+    if has_counters or recording.workload.concurrency != 1 or not len(gaps_ms):
+        return None
+    stalled = np.mean(gaps_ms > STALL * np.median(gaps_ms))
+    return f"{stalled:.0%} of a lone request's tokens were held up" if stalled > MAX_STALLED_SHARE else None
+
+
+def _requests(recording: Recording) -> pd.DataFrame:
+    """A request that was cut off counts as one that ended with the tokens that it had."""
+    answers = [
+        replace(each, cause=None) if each.cause == CUT_OFF and len(each.token_s) else each
+        for each in recording.answers
+    ]
+    frame = bench_frames.requests(replace(recording, answers=answers))
+    causes = pd.Series([each.cause for each in answers], dtype=object)
+    frame = frame.assign(warm_up=causes == CUT_OFF, error=frame["error"].mask(causes == CUT_OFF))
+    kept = ("arrival_s", "isl", "osl", "ttft_ms", "tpot_ms", "prefix_id", "prefix_len", "error", "warm_up")
+    return frame[causes != NOT_SENT].filter(kept)

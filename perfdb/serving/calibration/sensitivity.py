@@ -1,0 +1,125 @@
+"""How each request's latencies depend on the parameters, from a single simulation.
+
+Differences between two simulations would not do: the least change of a step's time moves requests into other
+steps, which swamps the slope. A latency is instead a sum of the steps in its span, each with known shares.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from perfdb.model.arrays import Floats
+from perfdb.serving.calibration.parameters import CONSTANTS, SCALES, with_knots
+from perfdb.serving.cost.correction import Curves, curve_sizes
+from perfdb.serving.cost.step_model import StepModel
+from perfdb.serving.engines.scheduling.request import Batch
+from perfdb.serving.simulator.loop import Outcome
+from perfdb.serving.simulator.pool import ServerPool
+from perfdb.serving.workloads.workload import Workload
+
+PROBE = 0.02  # the share by which a constant is changed to see its part in a step
+KINDS_AN_OCTAVE = 3  # steps whose sizes are this near are taken to have the same shares
+PACE_SHARPNESS = 6  # of the maximum of host and GPU, so that the one that nearly sets the pace has a slope
+
+
+class Steps(NamedTuple):
+    """The runs of like steps that one pool ran. Each array has an entry for each."""
+
+    begin_ms: Floats
+    end_ms: Floats
+    sizes: dict[str, Floats]  # at which each curve was read, or 0
+    sequences: Floats
+    shares: Floats  # [runs, parameters]: the slope of the step's logarithm
+
+    def mean_over(self, values: Floats, begin_ms: Floats, end_ms: Floats) -> Floats:
+        """Averages rows of values, one for each run, over the time that steps ran within each span."""
+        values = np.column_stack([values, np.ones(len(values))])
+        times_ms = np.append(self.begin_ms, self.end_ms)
+        order = np.argsort(times_ms, kind="stable")
+        times_ms, rates = times_ms[order], np.cumsum(np.vstack([values, -values])[order], axis=0)
+        totals = np.cumsum(rates * np.diff(times_ms, append=times_ms[-1])[:, None], axis=0)
+
+        def total_until(until_ms: Floats) -> Floats:
+            last = np.maximum(0, np.searchsorted(times_ms, until_ms) - 1)
+            still_ms = times_ms[np.minimum(last + 1, len(times_ms) - 1)] - np.maximum(until_ms, times_ms[0])
+            return np.asarray(totals[last] - rates[last] * still_ms[:, None])
+
+        within = total_until(end_ms) - total_until(begin_ms)
+        return np.asarray(within[:, :-1] / np.maximum(within[:, -1:], 1e-3))
+
+
+def steps_of(pool: ServerPool) -> Steps:
+    assert pool.log.runs is not None
+    model, places = pool.group.step_model, []
+    kinds: dict[tuple[int, ...], int] = {}
+    examples: list[tuple[Batch, Sequence[Batch]]] = []
+    for _, _, batches in pool.log.runs:
+        batch = max(batches, key=lambda each: (each.prompt_tokens, each.decodes))
+        counts = (
+            batch.decodes,
+            batch.context_tokens,
+            batch.shared_tokens,
+            batch.decodes + batch.prompt_tokens,
+        )
+        cached = sum([before for _, before in batch.chunks])
+        kind = tuple([math.ceil(KINDS_AN_OCTAVE * math.log2(n or 0.5)) for n in (*counts, cached)])
+        if (place := kinds.setdefault(kind, len(kinds))) == len(examples):
+            examples.append((batch, batches))
+        places.append(place)
+    paces = [_paces(each, [batches for _, batches in examples]) for each in (model, *_probes(model))]
+    shares = np.log(np.array(paces[1:]) / paces[0]).T / math.log1p(PROBE)
+    sizes = dict(zip(Curves._fields, np.array([curve_sizes(batch) for batch, _ in examples]).T, strict=True))
+    sequences = np.array([batch.decodes + len(batch.chunks) for batch, _ in examples], float)
+    begin_ms, end_ms = np.array([run[:2] for run in pool.log.runs]).T
+    of_runs = {curve: values[places] for curve, values in sizes.items()}
+    return Steps(begin_ms, end_ms, of_runs, sequences[places], with_knots(shares, sizes)[places])
+
+
+def slopes_of(
+    outcome: Outcome, workload: Workload, steps: list[Steps], ttft_gain: float, tpot_gain: float
+) -> dict[str, Floats]:
+    """Returns the slopes of each latency's logarithm, a row a request, where queues multiply by the gains."""
+    overheads = outcome.pools[0].group.step_model.overheads
+    sent_ms, ttft_ms, e2e_ms = outcome.sent_ms, outcome.ttft_ms, outcome.e2e_ms
+    first_ms = sent_ms + ttft_ms
+    sequences = steps[0].mean_over(steps[0].sequences[:, None], sent_ms, first_ms)[:, 0]
+    replicas = len(outcome.pools[0].servers)
+    accepting_ms = (overheads.accept_ms + workload.isl * overheads.tokenize_us / 1000) / replicas
+    outside_ms: dict[str, Floats | float] = {
+        "request_ms": overheads.request_ms,
+        "accept_ms": _with_those_ahead(np.ones(len(workload)), sent_ms, accepting_ms) * overheads.accept_ms,
+        "tokenize_us": _with_those_ahead(workload.isl, sent_ms, accepting_ms) * overheads.tokenize_us / 1000,
+        "send_us": sequences * overheads.send_us / 1000,
+    }
+    outside = np.zeros((len(workload), len(SCALES)))
+    for name, each_ms in outside_ms.items():
+        outside[:, SCALES.index(name)] = np.minimum(1, each_ms / ttft_ms)
+    inside = np.maximum(0, 1 - outside.sum(axis=1, keepdims=True))
+    ttft = outside + inside * ttft_gain * steps[0].mean_over(steps[0].shares, sent_ms, first_ms)
+    tpot = tpot_gain * steps[-1].mean_over(steps[-1].shares, first_ms, sent_ms + e2e_ms)
+    ttft_share = (ttft_ms / e2e_ms)[:, None]
+    return {"ttft_ms": ttft, "tpot_ms": tpot, "e2e_ms": ttft_share * ttft + (1 - ttft_share) * tpot}
+
+
+def _with_those_ahead(amounts: ArrayLike, sent_ms: Floats, accepting_ms: Floats) -> Floats:
+    """Adds to each request's amount those of the requests that the front end took since it was last idle."""
+    order = np.argsort(sent_ms, kind="stable")
+    slack_ms = (sent_ms[order] - np.cumsum(accepting_ms[order])) + accepting_ms[order]
+    starts = np.maximum.accumulate(np.arange(len(order)) * (slack_ms >= np.maximum.accumulate(slack_ms)))
+    totals = np.append(0, np.cumsum(np.asarray(amounts)[order]))
+    return np.asarray((totals[1:] - totals[starts])[np.argsort(order)], float)
+
+
+def _probes(model: StepModel) -> list[StepModel]:
+    overheads = model.overheads
+    changed = (overheads._replace(**{name: getattr(overheads, name) * (1 + PROBE)}) for name in CONSTANTS)
+    return [model.corrected(model.correction._replace(overheads=each)) for each in changed]
+
+
+def _paces(model: StepModel, steps: list[Sequence[Batch]]) -> Floats:
+    gpu_ms, host_ms, launch_ms, send_ms = np.array([model.time(batches)[:4] for batches in steps]).T
+    gpu_ms = gpu_ms if model.overlaps else gpu_ms + host_ms
+    return np.asarray(np.linalg.norm([gpu_ms, host_ms + launch_ms, send_ms], PACE_SHARPNESS, axis=0))
