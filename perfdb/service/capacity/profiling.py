@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfdb.collect.server.client import ServerClient
+from perfdb.collect.server.client import REFUSED, ServerClient
 from perfdb.collect.server.recording import CUT_OFF, NOT_SENT, Recording
 from perfdb.core.capacity import Calibration
 from perfdb.core.errors import PerfDBError, listing
@@ -16,10 +16,11 @@ from perfdb.core.results import Progress
 from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.fields import ProfileFields, Query
 from perfdb.service.capacity.files import with_files_read
-from perfdb.serving.calibration.loads import Limits, Load, profile_loads, warm_up_load
+from perfdb.serving.calibration.loads import Limits, profile_loads
 
 MEASURING_SHARE = 0.85  # of the time; the rest is for the fit
-SETTLE_S = 0.2  # for the server to end the requests that were cut off, and to count them
+SHORTEST_LOAD_S = 0.5
+SETTLE_S = 0.1  # for the server to end the requests that were cut off, and to count them
 MAX_OTHERS_SHARE = 0.1  # of the tokens of a load; one with more of other clients' is not fitted
 STALL = 2.5  # times a lone request's median gap between tokens; another's prompt has come between
 MAX_STALLED_SHARE = 0.15  # of its gaps
@@ -69,46 +70,59 @@ def measure(query: Query, describe: Describe, progress: Progress | None = None) 
         limits = Limits(*(int(described[name]) for name in Limits._fields))
         limits = limits._replace(max_model_len=min(limits.max_model_len, client.max_model_len or 2**31))
         client.warm_up(longest_isl=0)
-        loads = [warm_up_load(limits), *profile_loads(limits)]
-        results = list(_results(client, loads, deadline, warnings, progress))
+        results = list(_results(client, limits, deadline, warnings, progress))
+    if not results:
+        raise PerfDBError(
+            f"{client.url} sent no token in the time of a load. Nothing was stored", "unavailable"
+        )
     return Profile(given | {"results": results}, list(dict.fromkeys(warnings)))
 
 
 def _results(
-    client: ServerClient, loads: list[Load], deadline: float, warnings: list[str], progress: Progress | None
+    client: ServerClient, limits: Limits, deadline: float, warnings: list[str], progress: Progress | None
 ) -> Iterator[dict[str, Any]]:
     """A load that ends early leaves its time to the others. The first only warms the server up."""
-    spoilt, counters = [], client.counters()
-    for done, load in enumerate(loads):
+    spoilt, counters, loads = [], client.counters(), profile_loads(limits)
+    for done in range(len(loads)):
         if progress:
             progress(done, len(loads))
-        share = load.time_share / sum(each.time_share for each in loads[done:])
-        recording = client.run(load.workload, max(0, share * (deadline - time.monotonic()) - SETTLE_S))
+        load, share = loads[done], loads[done].time_share / sum(each.time_share for each in loads[done:])
+        if (limit_s := share * (deadline - time.monotonic()) - SETTLE_S) < SHORTEST_LOAD_S:
+            continue
+        recording = client.run(load.workload, limit_s)
         if recording.interrupted:
             raise KeyboardInterrupt
         time.sleep(SETTLE_S)
         before, counters = counters, counters and client.counters()
         others = counters.since(before).share_of_others(recording) if before and counters else 0
+        if longest := _longest_taken(recording):
+            loads = profile_loads(limits := limits._replace(max_model_len=longest))
         if not done:
             continue
         if sign := _other_traffic(recording, others, has_counters=bool(counters)):
             spoilt.append(load.name)
             if len(spoilt) > MAX_SPOILT_LOADS or not counters:
-                raise PerfDBError(
-                    f"{client.url} has other traffic: {sign}; profile it while idle. Nothing was stored",
-                    "unavailable",
-                )
-            continue
-        warnings += [*bench_warnings.client_warnings(recording)]
-        requests = _requests(recording)
-        if requests["ttft_ms"].notna().any():
-            yield {"name": load.name, "requests": requests, "concurrency": load.workload.concurrency}
+                cause = f"{client.url} has other traffic: {sign}"
+                raise PerfDBError(f"{cause}; profile it while it is idle. Nothing was stored", "unavailable")
+        elif any(len(answer.token_s) for answer in recording.answers):
+            warnings += bench_warnings.client_warnings(recording)
+            yield {
+                "name": load.name,
+                "requests": _requests(recording),
+                "concurrency": load.workload.concurrency,
+            }
         elif failure := next(bench_warnings.failure_warnings(recording), None):
             raise PerfDBError(f"in the load of {load.name}, {failure}. Nothing was stored", "unavailable")
     if spoilt:
-        warnings.append(
-            f"the server had other traffic during these loads, which are left out: {listing(spoilt)}"
-        )
+        warnings.append(f"these loads met other traffic on the server, and are left out: {listing(spoilt)}")
+
+
+def _longest_taken(recording: Recording) -> int | None:
+    """Returns the longest request that the server took, if it refused only longer ones."""
+    lengths = recording.workload.isl + recording.workload.osl
+    refused = lengths[[answer.cause in REFUSED for answer in recording.answers]]
+    taken = lengths[[len(answer.token_s) > 0 for answer in recording.answers]]
+    return int(taken.max()) if len(refused) and len(taken) and taken.max() < refused.min() else None
 
 
 def _other_traffic(recording: Recording, others: float, has_counters: bool) -> str | None:
@@ -132,4 +146,4 @@ def _requests(recording: Recording) -> pd.DataFrame:
     causes = pd.Series([each.cause for each in answers], dtype=object)
     frame = frame.assign(warm_up=causes == CUT_OFF, error=frame["error"].mask(causes == CUT_OFF))
     kept = ("arrival_s", "isl", "osl", "ttft_ms", "tpot_ms", "prefix_id", "prefix_len", "error", "warm_up")
-    return frame[causes != NOT_SENT].filter(kept)
+    return frame[~causes.isin([NOT_SENT, *REFUSED])].filter(kept)

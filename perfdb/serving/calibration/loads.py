@@ -12,6 +12,7 @@ import numpy as np
 from perfdb.serving.workloads.workload import Ints, Workload, shared_start
 
 SHORTEST_PROMPT, LONGEST_PROMPT = 16, 32_000
+WARM_UP_PROMPT, WARM_UP_PROMPTS, WARM_UP_GAP_S = 9000, 28, 0.1
 PROMPTS_AN_OCTAVE = 3
 CACHE_SHARE = 0.7  # that a load fills at most, so that its steps do not depend on the cache's exact size
 DECODE_BATCHES = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -32,16 +33,21 @@ class Load(NamedTuple):
     time_share: float  # they add up to 1
 
 
-def warm_up_load(limits: Limits) -> Load:
+def profile_loads(limits: Limits) -> list[Load]:
+    """The first only warms the server up."""
+    return [_warm_up(limits), *_measured(limits)]
+
+
+def _warm_up(limits: Limits) -> Load:
     """Engines compile kernels for each class of sizes, alone or beside decodes, when they first meet it."""
-    isl = np.tile(np.geomspace(SHORTEST_PROMPT, 8000, 19).astype(int), 2)
-    isl = np.concatenate([isl, np.full(DECODE_BATCHES[-1], SHORTEST_PROMPT)])
-    arrival_s = np.minimum(np.arange(len(isl)), 38) * 0.08
+    ladder = np.geomspace(SHORTEST_PROMPT, WARM_UP_PROMPT, WARM_UP_PROMPTS).astype(int)
+    isl = np.append(ladder, np.full(min(DECODE_BATCHES[-1], limits.max_num_seqs), SHORTEST_PROMPT))
+    arrival_s = WARM_UP_GAP_S * np.minimum(np.arange(len(isl)), len(ladder))
     workload = _closed_loop(limits, len(isl), isl, 4 + np.arange(len(isl)) % 61)
     return Load("warm-up", Workload(arrival_s, workload.isl, workload.osl), 0.1)
 
 
-def profile_loads(limits: Limits) -> Iterator[Load]:
+def _measured(limits: Limits) -> Iterator[Load]:
     random = np.random.default_rng(0)
 
     def around(median: float, spread: float, count: int, most: int) -> Ints:

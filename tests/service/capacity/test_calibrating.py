@@ -151,7 +151,9 @@ def test_stalls_do_not_bend_the_fit(db):
 
 
 def profiled(db, server, **truth):
-    loads = [load for load in profile_loads(Limits(32768, 400_000, 64)) if load.name != "mixed, 6 clients"]
+    loads = [
+        load for load in profile_loads(Limits(32768, 400_000, 64))[1:] if load.name != "mixed, 6 clients"
+    ]
     workloads = [load.workload.take(np.arange(min(len(load.workload), 70))) for load in loads]
     return [
         {"requests": measured(db, LIGHT, server, workload=each, **truth), "concurrency": each.concurrency}

@@ -23,7 +23,7 @@ def other_client(url):
     def send():
         body = {"model": "served", "max_tokens": 40, "stream": True}
         for number in range(1000):
-            if stop.is_set():
+            if stop.wait(0.08):
                 return
             with httpx.stream(
                 "POST", f"{url}/v1/completions", json=body | {"prompt": [number] * 1500}
