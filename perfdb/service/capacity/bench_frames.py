@@ -68,4 +68,4 @@ def _prefixes(workload: Workload) -> dict[str, Any]:
             "prefix_id": pd.array([prefix and prefix.segment_ids[0] for prefix in prefixes], dtype="Int64"),
             "prefix_len": [prefix.tokens if prefix else 0 for prefix in prefixes],
         }
-    return {"hash_ids": pd.Series([list(prefix.segment_ids) if prefix else [] for prefix in prefixes])}
+    return {"hash_ids": pd.Series([prefix.segment_ids if prefix else () for prefix in prefixes])}
