@@ -7,6 +7,7 @@ import os
 import secrets
 import stat
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,11 +43,15 @@ def output_option(help: str, endings: tuple[str, ...] = ()) -> Any:
 
 
 def check_outputs(context: typer.Context, fields: Callable[[], Mapping[str, Any]]) -> None:
-    """Refuses the command if one of its declared outputs is a file that must stay."""
+    """Refuses the command if one of its declared outputs is a file that must stay, or cannot be made."""
     outputs: list[Path] = [path for path in context.meta.get(OUTPUTS, ()) if not _is_stream(path)]
     inputs = list(_inputs({**context.params, **fields()})) if outputs else []
     for place, path in enumerate(outputs):
         _refuse_database(path)
+        try:
+            tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent).close()
+        except OSError as error:
+            raise PerfDBError(f"cannot write to {path}: {error.strerror}") from None
         for others, role in ((inputs, "an input"), (outputs[:place], "another output")):
             if same := [other for other in others if _is_same_file(path, other)]:
                 raise PerfDBError(f"{path} would replace {same[0]}, which is {role}; name another file")

@@ -105,10 +105,10 @@ class Database(Connection):
 
         return warned(audit(self.store, self.catalog.now(), self.models, filters, progress))
 
-    def compare(self, /, **query: Any) -> pd.DataFrame:
+    def _compare(self, query: dict[str, Any]) -> pd.DataFrame:
         from perfdb.service.quality.comparing import compare
 
-        return warned(compare(self.store, self.catalog.now(), self.models, query))
+        return compare(self.store, self.catalog.now(), self.models, query)
 
     def rank(self, /, *, progress: Progress | None = None, **query: Any) -> pd.DataFrame:
         from perfdb.service.quality.ranking import rank

@@ -147,11 +147,11 @@ class Client(Connection):
     def audit(self, *, progress: Progress | None = None, **filters: Any) -> pd.DataFrame:
         return warned(self._table("/v1/audit", filters, progress))
 
-    def compare(self, /, **query: Any) -> pd.DataFrame:
+    def _compare(self, query: dict[str, Any]) -> pd.DataFrame:
         for side in SIDES:
             if isinstance(query.get(side), Mapping):
                 query[side] = side_text(query[side])
-        return warned(self._table("/v1/compare", query))
+        return self._table("/v1/compare", query)
 
     def rank(self, /, *, progress: Progress | None = None, **query: Any) -> pd.DataFrame:
         return warned(self._table("/v1/rank", dict(with_device_read(query)), progress))

@@ -12,6 +12,7 @@ from perfdb.core.capacity import BenchResult, Calibration, Estimate, Simulation
 from perfdb.core.names import BORROW
 from perfdb.core.plans import Plan
 from perfdb.core.results import ConfigTable, ImportReport, Prediction, Progress, Recommendation, RunReport
+from perfdb.service.query.frames import warned
 from perfdb.service.signatures import LazyModule, takes
 
 if TYPE_CHECKING:
@@ -252,7 +253,6 @@ class Connection(ABC):
         Returns a row a finding, with its latency, the expected_ms that it was held against, and a reason.
         """
 
-    @abstractmethod
     def compare(self, /, **query: Any) -> pd.DataFrame:
         """Two series, or two runs, on the shapes that both measured.
 
@@ -266,7 +266,19 @@ class Connection(ABC):
 
         Returns a row a shape: its sizes, baseline_ms, candidate_ms, speedup, and a verdict, which is same,
         unclear, faster or slower; with gate, also failed, missing or fixed, and the status of a failure.
+
+        baseline and candidate may also be two results of `bench`, and each row is then a metric.
         """
+        sides = [query.get("baseline"), query.get("candidate")]
+        if not any(isinstance(side, BenchResult | pd.DataFrame) for side in sides):
+            return warned(self._compare(query))
+        from perfdb.service.quality.comparing_results import compare_results
+
+        return warned(compare_results(sides, query | {"baseline": None, "candidate": None}))
+
+    @abstractmethod
+    def _compare(self, query: dict[str, Any]) -> pd.DataFrame:
+        """Compares what is stored."""
 
     @abstractmethod
     def rank(self, /, *, progress: Progress | None = None, **query: Any) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from perfdb.cli import capacity_text
 from perfdb.cli.arguments import AsJson, fields_of, takes_fields
 from perfdb.cli.files import FIGURE_ENDINGS, FRAME_ENDINGS, output_option, write_figure, write_frame
 from perfdb.cli.output import note, progress_if_slow, show
-from perfdb.core.capacity import Simulation
+from perfdb.core.capacity import BenchResult, Simulation
 
 app = typer.Typer()
 
@@ -40,7 +40,6 @@ def bench(
     With --model, --device and --framework, it also shows the prediction.
     With limits, it exits with 3 if one is missed or a request fails.
     """
-    from perfdb.formats.simulations import bench_json
     from perfdb.service.capacity import benching
 
     def simulate(**query: Any) -> Simulation:  # nothing else needs the database
@@ -49,12 +48,15 @@ def bench(
 
     with progress_if_slow("sending") as progress:
         run = benching.bench(fields_of(context), simulate, progress)
-    if as_json:
-        show(bench_json(run), as_json)
-        for warning in run.warnings:
-            note(f"warning: {warning}")
-    else:
-        capacity_text.print_bench(run)
+    try:  # neither a full disk nor a closed pipe may lose both the files and the summary
+        _save(run, out, tokens, plot)
+    finally:
+        _show(run, as_json)
+    if run.interrupted or run.meets_limits is False:
+        raise typer.Exit(INTERRUPTED if run.interrupted else MISSED)
+
+
+def _save(run: BenchResult, out: Path | None, tokens: Path | None, plot: Path | None) -> None:
     for path, frame in ((out, run.requests), (tokens, run.tokens)):
         if path:
             write_frame(frame, path)
@@ -62,5 +64,14 @@ def bench(
         from perfdb.plot.simulations import timeline_figure
 
         write_figure(timeline_figure(run), plot)
-    if run.interrupted or run.meets_limits is False:
-        raise typer.Exit(INTERRUPTED if run.interrupted else MISSED)
+
+
+def _show(run: BenchResult, as_json: bool) -> None:
+    from perfdb.formats.simulations import bench_json
+
+    if as_json:
+        show(bench_json(run), as_json)
+        for warning in run.warnings:
+            note(f"warning: {warning}")
+    else:
+        capacity_text.print_bench(run)

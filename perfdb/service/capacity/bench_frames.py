@@ -64,8 +64,9 @@ def _prefixes(workload: Workload) -> dict[str, Any]:
     if not (prefixes := workload.prefixes):
         return {}
     if all(prefix.segment_tokens == prefix.tokens for prefix in prefixes if prefix):
+        codes, _ = pd.factorize(np.array([prefix and prefix.segment_ids[0] for prefix in prefixes], object))
         return {
-            "prefix_id": pd.array([prefix and prefix.segment_ids[0] for prefix in prefixes], dtype="Int64"),
+            "prefix_id": pd.Series(codes, dtype="Int64").mask(codes < 0),
             "prefix_len": [prefix.tokens if prefix else 0 for prefix in prefixes],
         }
     return {"hash_ids": pd.Series([prefix.segment_ids if prefix else () for prefix in prefixes])}

@@ -16,9 +16,12 @@ import pytest
 import perfdb
 from perfdb import PerfDBError
 from perfdb.api.app import create_app
+from perfdb.cli.files import write_frame
 from perfdb.collect.server.recording import Answer, Recording
 from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.files import with_files_read
+from perfdb.service.capacity.workloads import workload_of_trace
+from perfdb.serving.simulator.prefixes import shared_spans
 from perfdb.serving.workloads.workload import Workload
 from tests.support.inference_server import InferenceServer
 from tests.support.servers import serving_in_thread
@@ -95,6 +98,13 @@ def test_a_result_is_drawn_beside_its_prediction(run):
     assert "Simulation" not in run._repr_html_()
 
 
+def test_a_connection_compares_two_results(run, tables):
+    slower = run.requests.eval("ttft_ms = 3 * ttft_ms + 5")
+    with pytest.warns(perfdb.PerfDBWarning, match="1 of 4 were not served"):
+        verdicts = tables.compare(baseline=run, candidate=slower).set_index("metric")["verdict"]
+    assert (verdicts["p50 TTFT"], verdicts["p50 TPOT"]) == ("slower", "same")
+
+
 def test_no_route_calls_a_url(tables):
     schemas = create_app(tables).openapi()["components"]["schemas"]
     assert not [name for name, schema in schemas.items() if "served_model" in schema.get("properties", ())]
@@ -149,6 +159,12 @@ def test_the_command_saves_files_that_calibrate_and_compare_read_and_none_has_th
     for result in with_files_read({"results": [tmp_path / "a.csv", tmp_path / "a.json"]})["results"]:
         assert result.concurrency == 2 and result.log.requests["prefix_len"].tolist() == [32] * 20
     assert cli("compare", tmp_path / "a.csv", tmp_path / "a.json")[0] == 0
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_run(cli, server, tmp_path):
+    load = ["--isl=9", "--osl=1", "--concurrency=1"]
+    status, _, notes = cli("bench", server.url, *load, "--out", tmp_path / "none" / "run.csv")
+    assert status == 1 and "No such file or directory" in notes and not server.requests
 
 
 def test_a_missed_limit_exits_3_and_the_password_is_sent_but_not_shown(cli, server, tables_url):
@@ -217,6 +233,27 @@ def test_a_client_that_is_kept_from_running_says_that_it_was_the_limit(tables, s
     )
     assert found.client_limited and found.completed == 40
     assert "ms late" in found.warnings[0] and "behind its streams" in found.warnings[0]
+
+
+def test_other_traffic_and_outputs_that_end_early_are_named(tables, server):
+    server.stops_at = 3
+    server.fault = lambda body: server.totals.update(prompt=20)  # another client's, beside each request
+    found = tables.bench(url=server.url, isl=20, osl=5, concurrency=2, num_requests=4)
+    assert found.requests["osl"].tolist() == [3] * 4 and found.preemptions is None
+    assert "other traffic: 50%" in found.warnings[0] and "12 tokens came, of 20" in found.warnings[1]
+
+
+@pytest.mark.parametrize("ending", [".csv", ".parquet", ".json"])
+@pytest.mark.parametrize("hash_ids", [[[7, 8], [], [7, 2**64]], [[2**64], [], [2**64]]], ids=["two", "one"])
+def test_saved_requests_have_their_prefixes(tmp_path, ending, hash_ids):
+    def workload(requests):
+        return workload_of_trace(with_files_read({"requests": requests})["requests"])
+
+    sent = workload([{"arrival_s": 0, "isl": 900, "osl": 1, "hash_ids": each} for each in hash_ids])
+    run = Recording(sent, [Answer(0.0, 1.0, np.ones(1))] * 3, 1, 0.0, False)
+    write_frame(bench_frames.requests(run), path := tmp_path / f"run{ending}")
+    spans = [[(span.start, span.end) for span in each] for each in shared_spans(workload(path), 16)]
+    assert spans == [[(0, 32)], [], [(0, 32)]]
 
 
 def recording(token_s, **answer):
