@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +11,9 @@ from perfdb.collect.server import about, vocabulary
 from perfdb.collect.server.endpoint import API_KEY_VARIABLE, Endpoint
 from perfdb.collect.server.prompts import Prompts
 from perfdb.collect.server.recording import NOT_SENT, TIMEOUT, Answer, Recording
-from perfdb.collect.server.senders import Senders
+from perfdb.collect.server.senders import Load, Senders
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.results import Progress
 from perfdb.serving.workloads.workload import Workload
 
 DEFAULT_TIMEOUT_S = 600.0  # of one request, from sending it to its last token
@@ -62,7 +62,9 @@ class ServerClient:
     ) -> None:
         endpoint = Endpoint.of(url)
         self.url, self._timeout_s, self._processes = endpoint.url, timeout_s, processes
-        self._dialects = [each for each in DIALECTS if ignore_eos or "ignore_eos" not in each]
+        self._dialects = [
+            {key: each[key] for key in each if ignore_eos or key != "ignore_eos"} for each in DIALECTS
+        ]
         self._dialect = self._dialects[0]
         self._token_ids, self._vocabulary = token_ids, vocabulary.IDS
         self._senders = Senders(endpoint)
@@ -120,17 +122,12 @@ class ServerClient:
             self._rehearse(lengths, concurrency)
 
     def run(
-        self,
-        workload: Workload,
-        limit_s: float = math.inf,
-        progress: Callable[[int, int], None] | None = None,
+        self, workload: Workload, limit_s: float = math.inf, progress: Progress | None = None
     ) -> Recording:
         """Sends the workload, whose first request is due at once.
 
         At `limit_s`, or at Ctrl-C, the requests in flight are cut off and keep the tokens that they have.
         """
-        from perfdb.collect.server.sender import Load
-
         if (longest := workload.isl.max()) > MAX_PROMPT_TOKENS:
             raise PerfDBError(
                 f"a prompt has {longest:,} tokens; at most {MAX_PROMPT_TOKENS:,} are sent", "too_large"
@@ -141,17 +138,8 @@ class ServerClient:
         processes = min(self._processes or processes_for(workload), clients)
         shares = [len(range(each, clients, processes)) for each in range(processes)]
         body = {"model": self.served_model, "stream": True, "temperature": 1.0, **self._dialect}
-        loads = [
-            Load(
-                due_s,
-                workload.osl,
-                prompts,
-                body,
-                self._timeout_s,
-                share if workload.concurrency else clients,
-            )
-            for share in shares
-        ]
+        load = Load(due_s, workload.osl, prompts, body, self._timeout_s, clients)
+        loads = [load._replace(clients=share) if workload.concurrency else load for share in shares]
         results, interrupted = self._senders.send(loads, order, limit_s, progress)
         answers = [Answer(cause=NOT_SENT)] * len(workload)
         for result in results:

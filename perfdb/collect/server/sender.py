@@ -10,10 +10,9 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
 
 import aiohttp
 import orjson
@@ -21,11 +20,9 @@ import uvloop
 
 from perfdb.collect.server import recording
 from perfdb.collect.server.endpoint import Endpoint
-from perfdb.collect.server.prompts import Prompts
 from perfdb.collect.server.recording import Answer
+from perfdb.collect.server.senders import Load, Sent
 from perfdb.collect.server.stream import RequestError, Stream, message_of
-from perfdb.model.arrays import Floats
-from perfdb.serving.workloads.workload import Ints
 
 TICKET_BYTES = 8
 KEEP_ALIVE_S = 2.0  # vLLM and SGLang close an idle connection after 5 s, and a request sent just then is lost
@@ -35,22 +32,6 @@ MAX_OPEN_FILES = 2**16
 TICK_S = 0.1  # between reports of progress, and checks that this process keeps up
 LATE_TICK_S = 0.01
 BUSY_SHARE = 0.9  # of a core
-
-
-class Load(NamedTuple):
-    """One process's copy of a run. All take their requests from one queue of tickets."""
-
-    due_s: Floats
-    osl: Ints
-    prompts: Prompts
-    body: Mapping[str, Any]  # but for the prompt and max_tokens
-    timeout_s: float
-    clients: int  # the requests that this process may have in flight
-
-
-class Sent(NamedTuple):
-    answers: dict[int, Answer]
-    behind_s: float
 
 
 class Sender:

@@ -9,19 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from concurrent import futures
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from perfdb.collect.server.endpoint import Endpoint
+from perfdb.collect.server.prompts import Prompts
+from perfdb.collect.server.recording import Answer
 from perfdb.core.errors import PerfDBError
+from perfdb.core.results import Progress
+from perfdb.model.arrays import Floats
 from perfdb.serving.workloads.workload import Ints
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from perfdb.collect.server.sender import Load, Sent
 
 MAIN = "from perfdb.collect.server.sender import main; main()"
 POLL_S = 0.1
@@ -29,10 +29,26 @@ HEAD_START_S = 0.01  # for every process to learn when the run starts
 STDERR = 2
 
 
+class Load(NamedTuple):
+    """One process's copy of a run. All take their requests from one queue of tickets."""
+
+    due_s: Floats
+    osl: Ints
+    prompts: Prompts
+    body: Mapping[str, Any]  # but for the prompt and max_tokens
+    timeout_s: float
+    clients: int  # the requests that this process may have in flight
+
+
+class Sent(NamedTuple):
+    answers: dict[int, Answer]
+    behind_s: float
+
+
 class Senders:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._tickets = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._tickets = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115, since `close` does
         self._processes: list[subprocess.Popen[bytes]] = []
         self._pipes: list[Connection] = []
         self._grow(1)
@@ -44,13 +60,15 @@ class Senders:
             pipe.close()
         self._tickets.close()
 
-    def fetch(self, path: str, timeout_s: float, body: bytes | None = None) -> Any:
+    def fetch(self, path: str, timeout_s: float, body: bytes | None = None) -> bytes | Answer:
+        """Returns the page, or why there is none. With a body, it is a POST."""
         _tell(self._pipes[0], ("fetch", path, body, timeout_s))
-        return _reply(self._pipes[0])
+        page: bytes | Answer = _reply(self._pipes[0])
+        return page
 
     def send(
-        self, loads: "list[Load]", order: Ints, limit_s: float, progress: "Callable[[int, int], None] | None"
-    ) -> "tuple[list[Sent], bool]":
+        self, loads: list[Load], order: Ints, limit_s: float, progress: Progress | None
+    ) -> tuple[list[Sent], bool]:
         """Gives each load to a process. Returns what they sent, and whether Ctrl-C stopped them."""
         self._grow(len(loads))
         pipes = self._pipes[: len(loads)]
@@ -62,11 +80,12 @@ class Senders:
             _reply(pipe)
         answered = dict.fromkeys(pipes, 0)
 
-        def result_of(pipe: Connection) -> "Sent":
+        def result_of(pipe: Connection) -> Sent:
             while isinstance(reply := _reply(pipe), int):
                 answered[pipe] = reply
-            answered[pipe] = len(reply.answers)
-            return reply  # type: ignore[no-any-return]
+            sent: Sent = reply
+            answered[pipe] = len(sent.answers)
+            return sent
 
         start_s, interrupted = time.monotonic() + HEAD_START_S, False
         for pipe in pipes:

@@ -40,7 +40,7 @@ def bench(query: Query, simulate: Callable[..., Simulation], progress: Progress 
     if has_deployment:
         if missing := [each for each in ("model", "device", "framework") if each not in given | model]:
             raise PerfDBError(f"to simulate the deployment, bench needs {listing(missing)}")
-        load = {name: value for name, value in given.items() if name not in ServerFields.model_fields}
+        load = {key: value for key, value in given.items() if key not in ServerFields.model_fields}
         predicted = simulate(**{"ignore_eos": True, **model, **load})
     with ServerClient(
         fields.url,
@@ -127,9 +127,8 @@ def _range(values: Floats) -> tuple[float, float]:
     if len(known) < 2 or not known.any():
         return 1.0, 1.0
     means = [stretch.mean() for stretch in np.array_split(known, min(STRETCHES, len(known)))]
-    error = float(
-        stdtrit(len(means) - 1, 0.95) * np.std(means, ddof=1) / math.sqrt(len(means)) / known.mean()
-    )
+    deviation = np.std(means, ddof=1) / math.sqrt(len(means))
+    error = float(stdtrit(len(means) - 1, 0.95) * deviation / known.mean())
     return max(0.0, 1 - error), 1 + error
 
 
