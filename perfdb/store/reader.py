@@ -12,7 +12,6 @@ from perfdb.core.records import ACTIVE, OK, SUPERSEDED, UNCONFIRMED, Series, to_
 from perfdb.core.tables import OUTCOME_COLUMNS, TunedTable
 from perfdb.store import row_index, schema
 from perfdb.store.rows import IS_USABLE, StoredPart, read_parts, read_rows, read_rows_by_id, series_key
-from perfdb.store.schema import calibrations, models, series, state
 
 VISIBLE = (ACTIVE, UNCONFIRMED)  # the standings of rows that are listed and exported
 
@@ -26,10 +25,10 @@ class Reader:
 
     def revision(self) -> int:
         """Rises with every write."""
-        return int(self._connection.execute(sa.select(state.c.revision)).scalar_one())
+        return int(self._connection.execute(sa.select(schema.state.c.revision)).scalar_one())
 
     def bundle_digest(self) -> str | None:
-        digest: str | None = self._connection.scalar(sa.select(state.c.bundle_digest))
+        digest: str | None = self._connection.scalar(sa.select(schema.state.c.bundle_digest))
         return digest
 
     def series(self, run_id: str | None = None) -> list[Series]:
@@ -49,7 +48,7 @@ class Reader:
         collections = self._collections(run_id)
         return [
             _series(row, layouts[row.id], collections[row.id])
-            for row in self._connection.execute(sa.select(series).order_by(series.c.id))
+            for row in self._connection.execute(sa.select(schema.series).order_by(schema.series.c.id))
             if row.id in layouts
         ]
 
@@ -112,13 +111,15 @@ class Reader:
         ]
 
     def model(self, of: Series, method: str) -> bytes | None:
-        fitted = (models.c.series_id == of.id, models.c.method == method, models.c.revision == of.revision)
-        arrays: bytes | None = self._connection.scalar(sa.select(models.c.arrays).where(*fitted))
+        query = sa.select(schema.models.c.arrays).filter_by(
+            series_id=of.id, method=method, revision=of.revision
+        )
+        arrays: bytes | None = self._connection.scalar(query)
         return arrays
 
     def calibrations(self) -> dict[str, tuple[str, dict[str, Any]]]:
         """By name: when each was stored, and its JSON."""
-        rows = self._connection.execute(sa.select(calibrations))
+        rows = self._connection.execute(sa.select(schema.calibrations))
         return dict(sorted((row.name, (row.stored_at, json.loads(row.calibration))) for row in rows))
 
     def _picks(self, standings: Collection[str], run_id: str | None = None) -> sa.ColumnElement[bool]:

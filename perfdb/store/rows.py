@@ -19,14 +19,13 @@ from numpy.typing import NDArray
 
 from perfdb.core.records import OK, SeriesKey
 from perfdb.ops import declared_ops
-from perfdb.store import schema
-from perfdb.store.schema import among, series
+from perfdb.store.schema import among, measurements, parts, series
 
 CHUNK_ROWS = 100_000
 ROWS_A_FETCH = 2000  # with many more alive at once, the garbage collector takes most of the time
 CACHED_TEXTS = 2**15  # a page lists every part that it may draw on, and a write every series
 DTYPES = {"part_id": np.int64, "latency_ms": np.float64, "is_trial": bool}  # others hold text
-IS_USABLE = (schema.measurements.c.status == OK) & ~schema.measurements.c.is_trial
+IS_USABLE = (measurements.c.status == OK) & ~measurements.c.is_trial
 
 
 class StoredPart(NamedTuple):
@@ -67,7 +66,7 @@ def gained_sizes(names: Sequence[str], op_name: str) -> dict[str, int]:
 
 
 def read_parts(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[StoredPart]:
-    part = schema.parts.c
+    part = parts.c
     names = ("id", "series_id", "run_id", "standing", "spelling", "size_names", "header")
     query = sa.select(*(part[name] for name in names), series.c.fields).order_by(part.id)
     rows = connection.execute(query.where(series.c.id == part.series_id, *conditions)).all()
@@ -79,7 +78,7 @@ def read_parts(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -
 
 def read_rows(
     connection: sa.Connection,
-    parts: Sequence[StoredPart],
+    stored: Sequence[StoredPart],
     names: Sequence[str],
     *conditions: sa.ColumnElement[bool],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -87,8 +86,8 @@ def read_rows(
 
     A size that only some rows have is 0 in the others.
     """
-    row, layouts = schema.measurements.c, defaultdict(list)
-    for part in parts:
+    row, layouts = measurements.c, defaultdict(list)
+    for part in stored:
         layouts[part.size_names, part.op_name].append(part.id)
     shapes, outcomes = [], []
     for layout, part_ids in layouts.items():
@@ -103,7 +102,7 @@ def read_rows(
 
 def read_rows_by_id(connection: sa.Connection, ids: NDArray[np.int64], names: Sequence[str]) -> pd.DataFrame:
     """The ids rise. Where most of a range is wanted, it is quicker to read all of it."""
-    row, first, last = schema.measurements.c, int(ids[0]), int(ids[-1])
+    row, first, last = measurements.c, int(ids[0]), int(ids[-1])
     wanted = row.id.between(first, last) if last - first < 2 * len(ids) else among(row.id, ids.tolist())
     return pd.concat(_chunks(connection, names, wanted)).loc[ids]
 
@@ -112,7 +111,7 @@ def _chunks(
     connection: sa.Connection, names: Sequence[str], *conditions: sa.ColumnElement[bool]
 ) -> Iterator[pd.DataFrame]:
     """At least one."""
-    query = sa.select(*(schema.measurements.c[name] for name in ("id", *names))).where(*conditions)
+    query = sa.select(*(measurements.c[name] for name in ("id", *names))).where(*conditions)
     cells: dict[str, list[Any]] = defaultdict(list)
     with connection.execute(query.execution_options(yield_per=ROWS_A_FETCH)) as result:
         for rows in result.partitions():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from perfdb import PerfDBError
 from perfdb.store import row_index
 from tests.service.data.test_correcting import LENGTHS, QUERY, add, collected, table
 from tests.support.samples import GENERATION_CSV, read_table
@@ -136,6 +137,8 @@ def test_a_first_import_in_seconds_is_unconfirmed(any_db):
     report = any_db.import_frame(rows.assign(latency=rows["latency"] / 1000))
     assert "most of them beat the device's roofline; is latency in milliseconds?" in report.warnings[-1]
     assert any_db.series()[["rows", "unusable"]].sum().tolist() == [0, len(rows)]
+    with pytest.raises(PerfDBError, match="unconfirmed"):
+        any_db.predict(**rows.drop(columns="latency").iloc[0])
     assert unconfirmed(any_db, add(any_db, rows)) == 0
     assert any_db.confirm(report.runs[0]).activated == len(rows)
 

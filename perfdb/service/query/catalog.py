@@ -86,6 +86,10 @@ class Snapshot:
             fields["op_name"] = usable[0].key.op_name
         if candidates := series_of_op(usable, fields["op_name"], fields):
             return choose(candidates, fields, None if with_failures else TRIALS if with_trials else ROWS)
+        if not with_trials and any(
+            series.unusable for series in series_of_op(self.series, fields["op_name"])
+        ):
+            held += "; its stored rows are unconfirmed or failed, as `perfdb runs` shows"
         measurable = [op.name for op in ops_named(fields["op_name"]) if op.bench]
         cure = f"measure some with `perfdb collect {measurable[0]}`, or " if measurable else ""
         raise PerfDBError(

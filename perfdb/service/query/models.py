@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from perfdb.core.errors import PerfDBError
-from perfdb.core.op import Columns
+from perfdb.core.op import Columns, Op
 from perfdb.core.records import Series
 from perfdb.model.arrays import Floats, from_bytes, to_bytes
-from perfdb.model.latency.model import METHOD
+from perfdb.model.latency.coordinates import ExactIndex, coordinates_of
+from perfdb.model.latency.model import MEASURED, METHOD, Estimates
 from perfdb.model.ragged.model import RAGGED_METHOD, SeriesFit, SeriesModel
 from perfdb.model.siblings.contradictions import SOUND, Contradiction
 from perfdb.ops import op_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.contradictions import Contradictions
-from perfdb.service.query.failures import Failures
 from perfdb.service.query.fits import Fits
 from perfdb.service.query.resolve import Choice
 from perfdb.store.store import Store
@@ -41,6 +41,24 @@ def usable_rows(store: Store, series: Series) -> tuple[Columns, Floats]:
     if not latency_ms:
         raise PerfDBError("the series' rows have just been retracted", "not_found")
     return columns_of(series, shapes), np.array(latency_ms)
+
+
+class Failures:
+    """The shapes at which a series was tried and gave no latency. Its model answers there as elsewhere."""
+
+    def __init__(self, op: Op, columns: Columns, statuses: list[str]) -> None:
+        self._op, self._statuses = op.with_spread_axes, statuses
+        self._index = ExactIndex(coordinates_of(self._op, columns, len(statuses))) if statuses else None
+
+    def among(self, columns: Columns, estimates: Estimates) -> dict[int, str]:
+        """The status of each of these shapes that failed, and never succeeded."""
+        if self._index is None:
+            return {}
+        rows, found = self._index.find(coordinates_of(self._op, columns, len(estimates.source)))
+        never = (estimates.source[rows] != MEASURED) & (estimates.spike_ms[rows] == 0)
+        return {
+            row: self._statuses[each] for row, each in zip(rows[never].tolist(), found[never], strict=True)
+        }
 
 
 def _failures(store: Store, series: Series) -> Failures:

@@ -15,8 +15,8 @@ from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.model.latency.roofline import beats_roofline
 from perfdb.model.siblings.contradictions import Contradiction
 from perfdb.service.query.answers import Answers, Borrowed
-from perfdb.service.query.failures import Failures
 from perfdb.service.query.frames import CONTRADICTED, FAILED
+from perfdb.service.query.models import Failures
 from perfdb.service.query.outliers import differing_fields, larger_series, small_series_warning
 
 WIDESPREAD = 0.05  # of a series' shapes; if so many have rows that disagree, every answer rests on some
