@@ -25,6 +25,7 @@ from benchmarks.vllm_scheduler import OFFLINE
 from perfdb.core.devices import Device, find_device
 from perfdb.core.errors import PerfDBError
 from perfdb.serving.deployment import ReplicaGroup
+from perfdb.serving.engines.launch import UNSUPPORTED_DRAFT_LAYERS
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 from perfdb.serving.models.architectures.reading import architecture_of
 from tests.support.engines import command_for, group_of
@@ -32,6 +33,7 @@ from tests.support.engines import command_for, group_of
 Fields = dict[str, Any]
 
 LOOPBACK = dict.fromkeys(("VLLM_HOST_IP", "FIRST_HOST", "THIS_HOST"), "127.0.0.1") | {"NODE_RANK": "0"}
+NOT_AS_PUBLISHED = ("MiniMaxAI/MiniMax-M3",)  # the wheel has a config of its own making for these
 SPLITS: list[Fields] = [{"tp_size": size} for size in (1, 2, 4, 8)] + [{"tp_size": 8, "pp_size": 2}]
 REQUEST_TOKENS = 8192  # that a layout must have room for
 VARIANTS: dict[str, Fields] = {
@@ -76,22 +78,35 @@ def pretend_to_have(device: Device) -> None:
 
 def published_files(model: str, published: dict[str, Fields]) -> Fields:
     """Takes the files of a checkpoint with the same layers where the model's own are not at hand."""
-    if model in published:
+    if model in published and model not in NOT_AS_PUBLISHED:
         return published[model]
     config = BUILT_IN[model]
-    layers = architecture_of(config).groups
-    for files in published.values():
-        if architecture_of(files["config.json"]).groups == layers:
-            plain = {name: value for name, value in files["config.json"].items() if "quant" not in name}
-            own = ("quantization_config", "max_position_embeddings")
-            return {"config.json": plain | {name: config[name] for name in own if name in config}}
+    layers, is_quantized = architecture_of(config).groups, "quantization_config" in config
+    others = [files for name, files in published.items() if name != model]
+    alike = [files for files in others if architecture_of(files["config.json"]).groups == layers]
+    for files in alike:
+        if is_quantized and quantization_of(files) == quantization_of(config):
+            return files
+    for files in alike if not is_quantized else ():
+        return {
+            "config.json": {
+                name: value for name, value in files["config.json"].items() if "quant" not in name
+            }
+        }
     return {"config.json": config}
+
+
+def quantization_of(files: Fields) -> set[str]:
+    """Returns the types of a checkpoint's dense weights and experts."""
+    replica = group_of("vllm", files).replica
+    return {replica.main_dtype("dense"), replica.main_dtype("experts")}
 
 
 def cases(model: str, fields: Fields) -> Iterator[tuple[str, Fields]]:
     """Yields each variant on the fewest GPUs that hold it."""
     architecture = architecture_of(BUILT_IN[model])
-    variants = VARIANTS | (WITH_DRAFT_LAYER if architecture.draft_layers else {})
+    has_drafts = architecture.draft_layers and architecture.model_type not in UNSUPPORTED_DRAFT_LAYERS
+    variants = VARIANTS | (WITH_DRAFT_LAYER if has_drafts else {})
     for name, variant in (variants | (WITH_EXPERTS if architecture.experts else {})).items():
         for split in SPLITS:
             try:
@@ -149,12 +164,18 @@ def differences(group: ReplicaGroup, config: Any) -> list[str]:
         "speculative_tokens": config.num_speculative_tokens,
     }
     if config.model_config.is_hybrid:  # a worker does this, once it has its attention kernels
-        with mock.patch.object(type(current_platform), "_find_non_ssm_backends", create=True, return_value=[]):
+        with mock.patch.object(
+            type(current_platform), "_find_non_ssm_backends", create=True, return_value=[]
+        ):
             current_platform._align_hybrid_block_size(config, FlashAttentionBackend)
         config.validate_block_size()
         theirs["block_size"] = config.cache_config.block_size
     ours = group.settings
-    return [f"{name} is {value}, not {getattr(ours, name)}" for name, value in theirs.items() if value != getattr(ours, name)]
+    return [
+        f"{name} is {value}, not {getattr(ours, name)}"
+        for name, value in theirs.items()
+        if value != getattr(ours, name)
+    ]
 
 
 def main() -> None:
@@ -163,7 +184,7 @@ def main() -> None:
     parser.add_argument("--device", default="H200")
     parser.add_argument("--models", nargs="+", default=list(BUILT_IN))
     arguments = parser.parse_args()
-    os.environ |= OFFLINE | LOOPBACK
+    os.environ |= OFFLINE | LOOPBACK | {"CUDA_VISIBLE_DEVICES": ""}
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")
     pretend_to_have(find_device(arguments.device))
     import vllm
@@ -174,7 +195,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, content in published_files(model, published).items():
                 Path(folder, name).write_text(json.dumps(content))
-            for variant, fields in cases(model, {"device": arguments.device, "engine_version": vllm.__version__}):
+            for variant, fields in cases(
+                model, {"device": arguments.device, "engine_version": vllm.__version__}
+            ):
                 try:
                     config = started(command_for("vllm", model, folder, **fields), parse)
                     faults = differences(group_of("vllm", model, **fields), config)

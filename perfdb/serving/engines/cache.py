@@ -55,7 +55,7 @@ class State(NamedTuple):
         return sum(each.number * each.window_bytes * min(length, each.window + slack) for each in self.layers)
 
 
-def state_of(replica: Replica) -> State:
+def state_of(replica: Replica, drafts: int = 0) -> State:
     """A block's `state_bytes` is a constant, a part that stops growing and a part that never does."""
     kinds: Counter[tuple[float, float, int, float]] = Counter()
     for block, layers, _ in replica.cached_shards:
@@ -67,7 +67,8 @@ def state_of(replica: Replica) -> State:
         window_bytes = round(first - empty - token_bytes, 3)
         window = round((2 * far - farther - empty) / window_bytes) if window_bytes else 0
         if first:
-            kinds[token_bytes, window_bytes, window, empty] += len(layers)
+            recurrent_bytes = empty + drafts * block.draft_state_bytes(replica.parallelism)
+            kinds[token_bytes, window_bytes, window, recurrent_bytes] += len(layers)
     return State(tuple(Layers(number, *kind) for kind, number in kinds.items()))
 
 
@@ -85,7 +86,7 @@ class CacheLayout(ABC):
 
     def __init__(self, replica: Replica, settings: EngineSettings, room_gib: float, longest: int) -> None:
         self.replica, self.settings, self.room_bytes = replica, settings, max(0, room_gib) * GIB
-        self.state = self._kept(state_of(replica))
+        self.state = self._kept(state_of(replica, settings.speculative_tokens))
         self.is_uniform = not (self.state.window_token_bytes or self.state.recurrent_bytes)
         whole_bytes = self._request_bytes(longest)
         self._token_bytes = whole_bytes - self._request_bytes(longest - 1) or whole_bytes / longest or 1

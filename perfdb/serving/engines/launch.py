@@ -17,6 +17,7 @@ LINE_WIDTH = 78  # leaves room for the backslash in a terminal of 80 columns
 UNNAMED_DRAFT = "PATH_TO_DRAFT"
 # How the model types begin whose config or tokenizer is code in the checkpoint.
 REMOTE_CODE_MODELS = ("kimi", "mimo", "step3p", "nemotron-nas")
+UNSUPPORTED_DRAFT_LAYERS = ("minimax_m2",)  # its config counts some, but no engine loads them
 
 
 class Variable(str):
@@ -54,7 +55,8 @@ class Launch:
     @property
     def draft_model(self) -> str | None:
         """Names what proposes the drafts, if there are any and the checkpoint has no layer for that."""
-        has_own = self.replica.architecture.draft_layers
+        model = self.replica.architecture
+        has_own = model.draft_layers and model.model_type not in UNSUPPORTED_DRAFT_LAYERS
         return UNNAMED_DRAFT if self.settings.speculative_tokens and not has_own else None
 
     @property
@@ -86,7 +88,9 @@ class Launch:
         if self.requantized and self.requantized not in quantizes:
             notes.append(f"# Name a checkpoint whose weights are {self.requantized}: this one's are not.")
         if self.draft_model:
-            notes.append(f"# The checkpoint has no draft layer: name an EAGLE-3 head as {self.draft_model}.")
+            notes.append(
+                f"# No draft layer of the checkpoint loads: name an EAGLE-3 head as {self.draft_model}."
+            )
         if self.extends_context:
             context = self.replica.architecture.context_length
             notes.append(f"# The context is {context} tokens: first extend it in the config, as with YaRN.")

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
-from perfdb.serving.engines.cache import SAFE_SHARE, CacheLayout, State
+from perfdb.ops.sparse_layers.compressed import INDEXED_RATIO
+from perfdb.serving.engines.cache import SAFE_SHARE, CacheLayout, Layers, State
 from perfdb.serving.engines.scheduling.cache import BlockCache, Cache
 from perfdb.serving.engines.scheduling.checkpoints import Checkpoint, CheckpointCache
 from perfdb.serving.engines.scheduling.request import Request
+from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 
 NEARLY_AS_MANY = 1.5  # kinds of layer whose numbers differ by less are padded to the larger
+POOLING_BYTES = 8  # a value and its gate, in float32
 LARGEST_WINDOW_BLOCK = 64  # tokens; DeepSeek-V4's windows have smaller blocks than its other layers
 
 
@@ -25,7 +28,9 @@ class VllmLayout(CacheLayout):
         """Each kind of layer is padded to whole groups of one size, and a state to a whole block."""
         self._group_size = 1
         is_packed = any(each.token_bytes and each.window_bytes for each in state.layers)  # as DeepSeek-V4 is
-        if is_packed or not (state.window_token_bytes or state.recurrent_bytes):
+        if is_packed:
+            return State((*state.layers, *self._compressors()))
+        if not (state.window_token_bytes or state.recurrent_bytes):
             return state
         fewest, most = (pick(each.number for each in state.layers) for pick in (min, max))
         size = self._group_size = most if most < NEARLY_AS_MANY * fewest else fewest
@@ -42,6 +47,17 @@ class VllmLayout(CacheLayout):
             )
         )
 
+    def _compressors(self) -> Iterator[Layers]:
+        """Compressed attention keeps the tokens that it has yet to pool, and vLLM caches them as windows."""
+        for block, layers, _ in self.replica.cached_shards:
+            if isinstance(block, CompressedAttention) and block.ratio:
+                is_indexed = block.ratio == INDEXED_RATIO
+                spans, width = (
+                    1 + is_indexed,
+                    block.widths.head_dim + is_indexed * block.widths.indexer.head_dim,
+                )
+                yield Layers(len(layers), 0, spans * width * POOLING_BYTES, spans * block.ratio, 0)
+
     def _request_bytes(self, length: int) -> float:
         """A recurrent layer has a state for each draft too."""
         state, settings = self.state, self.settings
@@ -51,9 +67,14 @@ class VllmLayout(CacheLayout):
         )
 
     def _prefill_bytes(self, length: int) -> float:
-        """A window holds a whole chunk until the next step, and a cached state is kept beside the new one."""
+        """A window holds the chunks of the steps in flight, and a saved state lies beside the new one."""
         state, settings = self.state, self.settings
-        chunk = state.window_bytes(length, settings.max_num_batched_tokens) - state.window_bytes(length, 0)
+        steps = (
+            self.replica.parallelism.pp_size + settings.overlap_scheduling if settings.is_since("0.36") else 1
+        )
+        chunk = state.window_bytes(length, steps * settings.max_num_batched_tokens) - state.window_bytes(
+            length, 0
+        )
         return chunk + state.recurrent_bytes * settings.prefix_caching
 
     def _peak_bytes_a_token(self) -> float:
@@ -106,7 +127,8 @@ class WindowCache(BlockCache):
 class VllmCheckpointCache(CheckpointCache):
     """States, and from 0.36 windows, are saved at a junction and at a prompt's last whole block.
 
-    A state exists only at the end of a step, so a prompt's chunks must end at those places.
+    A state exists only at the end of a step, so a prompt's chunks must end at those places. Before 0.36
+    the state of every such end is kept. Since then a last chunk saves the last block's state on its way.
     """
 
     def __init__(self, layout: VllmLayout) -> None:
@@ -115,7 +137,7 @@ class VllmCheckpointCache(CheckpointCache):
         saved_bytes = state.recurrent_bytes + state.window_bytes(settings.max_num_batched_tokens, 0)
         self._checkpoint_blocks = max(1, round(saved_bytes / layout.block_bytes))
         self._ends_chunks = bool(state.recurrent_bytes)
-        self._saves_every_chunk = not settings.is_since("0.36")
+        self._is_recent = settings.is_since("0.36")
         self._fits_a_block = settings.block_size <= settings.max_num_batched_tokens
         self._draft_blocks = int(settings.speculative_tokens > 0)  # a draft layer needs the last block again
 
@@ -123,9 +145,11 @@ class VllmCheckpointCache(CheckpointCache):
         if not self._ends_chunks:
             return tokens
         end, size = start + tokens, self.block_size
-        if end < request.isl + request.generated and (self._fits_a_block or end // size > start // size):
+        is_last = end == request.isl + request.generated
+        if not is_last and (self._fits_a_block or end // size > start // size):
             end = max(start, end // size * size)
-        stops = (size * self._junctions[request], size * self._last_position(request))
+        last = 0 if is_last and self._is_recent else self._last_position(request)
+        stops = (size * self._junctions[request], size * last)
         return min([end, *(stop for stop in stops if stop > start)]) - start
 
     def release(self, request: Request) -> None:
@@ -135,12 +159,13 @@ class VllmCheckpointCache(CheckpointCache):
             self._park(object(), self._checkpoint_blocks)
 
     def _last_position(self, request: Request) -> int:
-        return (request.isl + request.generated) // self.block_size - self._draft_blocks
+        tokens = request.isl + request.generated - self._is_recent
+        return tokens // self.block_size - self._draft_blocks
 
     def _saved_positions(self, request: Request, junction: int) -> Iterator[int]:
         computed, rest = divmod(request.computed, self.block_size)
         yield from (each for each in (junction, self._last_position(request)) if each <= computed)
-        if self._saves_every_chunk and not rest:
+        if not (self._is_recent or rest):
             yield computed
 
     def _keep(self, checkpoint: Checkpoint) -> None:

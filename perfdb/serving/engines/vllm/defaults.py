@@ -45,7 +45,12 @@ def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
 
 
 def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
-    if (state := state_of(replica)).recurrent_bytes:
+    if settings.speculative_tokens and replica.parallelism.pp_size > 1 and not settings.is_since("0.36"):
+        raise PerfDBError(
+            f"vLLM {settings.engine_version} runs no drafts in a pipeline; leave out speculative_tokens or pp_size",
+            "unsupported",
+        )
+    if (state := state_of(replica, settings.speculative_tokens)).recurrent_bytes:
         settings = settings.changed(block_size=recurrent_block_size(state, settings.block_size))
         settings = _with_whole_blocks(settings) if settings.prefix_caching else settings
     budget = settings.max_num_batched_tokens

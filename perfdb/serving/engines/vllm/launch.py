@@ -121,10 +121,9 @@ def _longest_request(launch: Launch) -> int | str:
     """vLLM starts only if one such request fits in its cache. With `auto` it takes the most that do."""
     settings = launch.settings
     longest = launch.cache.longest_request(settings.max_model_len or MAX_SIZE)
-    if longest == settings.max_model_len:
-        return longest
     is_the_context = (settings.max_model_len or 0) == launch.replica.architecture.context_length
-    return "auto" if is_the_context and settings.is_since("0.24") else max(1, longest)
+    surely_fits = longest == settings.max_model_len and not launch.cache.state.window_token_bytes
+    return "auto" if is_the_context and settings.is_since("0.24") and not surely_fits else max(1, longest)
 
 
 def _cache_dtype(launch: Launch) -> str:

@@ -50,6 +50,10 @@ class Block(ABC):
         """Returns the bytes that one request of this length keeps between steps."""
         return 0
 
+    def draft_state_bytes(self, split: Parallelism) -> float:
+        """Returns what each draft token adds to a recurrent state."""
+        return 0
+
     def split_fault(self, split: Parallelism) -> str | None:
         """Says why no engine could split the block so, or returns None if one can."""
         return None

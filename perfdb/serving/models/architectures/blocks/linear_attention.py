@@ -48,6 +48,9 @@ class GatedDeltaNet(Block):
         convolution = (self.conv_width - 1) * self.channels(split)
         return element_bytes(self.state_dtype) * recurrent + ACTIVATION_BYTES * convolution
 
+    def draft_state_bytes(self, split: Parallelism) -> float:
+        return ACTIVATION_BYTES * self.channels(split)
+
     def split_fault(self, split: Parallelism) -> str | None:
         heads = (uneven(n, "linear-attention heads", split) for n in (self.key_heads, self.value_heads))
         return next(filter(None, heads), None)

@@ -43,6 +43,9 @@ class Mamba(Block):
         recurrent = element_bytes(self.state_dtype) * self._inner(split) * self.state_dim
         return recurrent + ACTIVATION_BYTES * (self.conv_width - 1) * self._channels(split)
 
+    def draft_state_bytes(self, split: Parallelism) -> float:
+        return ACTIVATION_BYTES * self._channels(split)
+
     def split_fault(self, split: Parallelism) -> str | None:
         return uneven(self.heads, "Mamba heads", split)
 
