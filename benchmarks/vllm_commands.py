@@ -35,7 +35,7 @@ Fields = dict[str, Any]
 LOOPBACK = dict.fromkeys(("VLLM_HOST_IP", "FIRST_HOST", "THIS_HOST"), "127.0.0.1") | {"NODE_RANK": "0"}
 NOT_AS_PUBLISHED = ("MiniMaxAI/MiniMax-M3",)  # the wheel has a config of its own making for these
 SPLITS: list[Fields] = [{"tp_size": size} for size in (1, 2, 4, 8)] + [{"tp_size": 8, "pp_size": 2}]
-REQUEST_TOKENS = 8192  # that a layout must have room for
+REQUEST_TOKENS = 20_000  # that a layout must have room for
 VARIANTS: dict[str, Fields] = {
     "defaults": {},
     "small steps": {"max_num_batched_tokens": 512, "max_num_seqs": 48, "prefix_caching": False},
@@ -57,7 +57,7 @@ def pretend_to_have(device: Device) -> None:
     import torch
 
     torch.ops._C = torch.ops._moe_C = mock.MagicMock()  # type: ignore[attr-defined]
-    torch.library.register_fake = lambda *_, **__: lambda function: function  # type: ignore[assignment]
+    torch.library.register_fake = lambda *_, **__: lambda function: function
     import vllm.platforms
     from vllm.platforms.cuda import NonNvmlCudaPlatform
     from vllm.platforms.interface import DeviceCapability

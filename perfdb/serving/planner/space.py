@@ -39,9 +39,10 @@ def space_of(problem: Problem, platform: Platform) -> Space:
     group = deployments[0].main
     settings, lengths = group.settings, workload.isl + workload.osl
     longest = int(lengths[settings.accepts(lengths)].max()) + settings.speculative_tokens
-    if "max_model_len" in settings.given:  # the engine starts only with room for one such request
-        longest = max(longest, settings.max_model_len or 0)
     fitting = [each for each in deployments if each.main.capacity(longest) and not each.main.overflow_gib]
+    if "max_model_len" in settings.given and (limit := settings.max_model_len):
+        longest = max(longest, limit)  # an engine starts only with room for one such request
+        fitting = [each for each in fitting if each.main.cache.longest_request(limit) == limit]
     if not fitting:
         where = f"the memory of {max(each.gpus for each in deployments)} GPUs of {platform.device.name}"
         cache = f", in a cache of {settings.kv_cache_tokens} tokens," if settings.kv_cache_tokens else ""

@@ -114,6 +114,28 @@ def test_vllm_has_several_recurrent_prompts_part_done_at_once():
     assert scheduled(group, [(1000, 1, 0)] * 3, together=True)[1] == [[784] * 3, [216] * 3]
 
 
+def test_vllm_waits_a_step_for_a_state_that_this_step_saves():
+    group = group_of("vllm", RECURRENT, prefix_caching=True)
+    assert scheduled(group, [(1000, 1, 900)] * 2, together=True)[1] == [[784], [216, 216]]
+
+
+def test_vllm_0_36_saves_the_last_blocks_state_within_a_chunk():
+    queue, steps = scheduled(group_of("vllm", RECURRENT, engine_version="0.36.0"), [(2000, 1, 1900)] * 2)
+    assert (queue[1].cached_tokens, steps) == (1664, [[2000], [336]])
+
+
+def test_a_prompt_preempts_a_later_one_that_is_part_done():
+    group = group_of("vllm", RECURRENT, prefix_caching=True, max_num_batched_tokens=2048)
+    layout = group.cache_layout(5000)
+    scheduler = group.engine.scheduler(group.settings, layout.new_cache(), group.replica.parallelism)
+    scheduler.waiting += (queue := [Request(n, 1000, 1) for n in range(2)])
+    scheduler.schedule()
+    scheduler.complete()
+    scheduler.cache.take(scheduler.cache.free)
+    assert scheduler.schedule().chunks == [(216, 784)]
+    assert [each.preemptions for each in queue] == [0, 1]
+
+
 def test_sglang_saves_a_junction_only_with_a_second_slot():
     requests = [(4000, 1, 2000)] * 3
     assert hits(group_of("sglang", RECURRENT), requests) == [0, 0, 1984]

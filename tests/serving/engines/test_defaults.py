@@ -17,6 +17,7 @@ WIDE = {"model": "DeepSeek-V3", "device": "H200", "attention_dp_size": 16}
         ("vllm", "0.24.0", {"model": RECURRENT}, {"prefix_caching": False, "block_size": 784}),
         ("vllm", "0.36.0", {"model": RECURRENT}, {"prefix_caching": True, "block_size": 832}),
         ("vllm", "0.24.0", {"model": RECURRENT, "kv_cache_dtype": "fp8"}, {"block_size": 1568}),
+        ("vllm", "0.24.0", {"model": RECURRENT, "speculative_tokens": 1}, {"block_size": 800}),
         ("vllm", "0.24.0", {"max_num_seqs": 48}, {"max_graph_tokens": 96, "max_graph_prompt_tokens": 96}),
         ("vllm", "0.24.0", {"max_graph_tokens": 1000}, {"max_graph_prompt_tokens": 992}),
         (
@@ -61,6 +62,7 @@ def test_settings_follow_the_release_the_gpu_and_the_model(engine, release, quer
     [
         ("vllm", {"model": RECURRENT, "prefix_caching": True, "max_num_batched_tokens": 512}, "784 tokens"),
         ("vllm", {"model": RECURRENT, "prefix_caching": True, "chunked_prefill": False}, "chunked_prefill"),
+        ("vllm", {"pp_size": 2, "speculative_tokens": 2}, "pipeline"),
         ("vllm", {"mixed_chunk": False}, "mixed_chunk"),
         ("sglang", {"pp_size": 2, "speculative_tokens": 2}, "pipeline"),
         ("sglang", {"engine_version": "nightly"}, "engine_version"),

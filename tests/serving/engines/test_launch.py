@@ -119,9 +119,11 @@ def test_vllm_is_given_no_more_sequences_than_it_has_blocks_for_states(tmp_path)
 
 
 @pytest.mark.parametrize("engine", list(ENGINES))
-@pytest.mark.parametrize(("model", "needs_a_head"), [("DeepSeek-V3", False), ("Qwen3-32B", True)])
+@pytest.mark.parametrize(
+    ("model", "needs_a_head"), [("DeepSeek-V3", False), ("Qwen3-32B", True), ("MiniMax-M2.5", True)]
+)
 def test_a_model_with_no_draft_layer_is_launched_with_a_head(engine, model, needs_a_head):
-    command = command_for(engine, model, device="H200", tp_size=8, speculative_tokens=2)
+    command = command_for(engine, model, device="H200", tp_size=4, speculative_tokens=2)
     assert "speculative" in command and command.count("PATH_TO_DRAFT") == 2 * needs_a_head
 
 

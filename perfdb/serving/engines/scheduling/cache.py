@@ -38,6 +38,9 @@ class Cache(Protocol):
     def share(self, request: Request) -> None:
         """Let other prompts find the whole blocks of its shared start that it has computed."""
 
+    def end_step(self) -> None:
+        """Note that a step with prompts has run."""
+
     def release(self, request: Request) -> None: ...
 
     def evict_all(self) -> None:
@@ -132,6 +135,9 @@ class BlockCache:
             segment.blocks += new
             self.free += computed - new  # another request has computed these meanwhile
             self.reused += computed - new
+
+    def end_step(self) -> None:
+        pass
 
     def release(self, request: Request) -> None:
         shared = self._shared_blocks.pop(request, 0)

@@ -59,6 +59,8 @@ class Scheduler(ABC):
             if steps > 1:
                 self.cache.take(self.decoding.blocks_for(steps) - self._decode_blocks)
             finished = self.decoding.advance(steps)
+        if self._batch.chunks:
+            self.cache.end_step()
         for request in self._batch.starting:
             request.generated += 1
             if request.generated == 1:
@@ -107,7 +109,7 @@ class Scheduler(ABC):
     def _add_decodes(self) -> None:
         while (blocks := self.decoding.blocks_for(1)) > self.cache.free:
             self.cache.evict_all()  # the requests ahead have taken every free block
-            self._preempt(self.chunked[-1] if self.chunked else self._victim())
+            self._preempt(self.chunked.pop() if self.chunked else self._victim())
         self.cache.take(blocks)
         self._decode_blocks = blocks
         decodes = len(self.decoding.joined_at)
@@ -118,9 +120,7 @@ class Scheduler(ABC):
 
     def _preempt(self, request: Request) -> None:
         """It goes to the head of the queue, to compute its prompt and its outputs so far again."""
-        if request in self.chunked:
-            self.chunked.remove(request)
-        else:
+        if request in self.decoding.joined_at:
             self.decoding.remove(request)
         self._release(request)
         request.computed = 0
@@ -129,17 +129,17 @@ class Scheduler(ABC):
         self._batch.has_preempted = True
 
     def _continue_prompts(self) -> None:
-        cache = self.cache
-        for request in self.chunked.copy():
-            start = request.computed
+        """A chunk that finds no room preempts the prompts that were admitted after it, and at last itself."""
+        cache, unvisited, self.chunked = self.cache, self.chunked, []
+        while unvisited:
+            request, start = unvisited[0], unvisited[0].computed
             tokens = cache.chunk(request, start, min(request.isl + request.generated - start, self._budget))
-            while (
-                request in self.chunked
-                and cache.blocks_for(start + tokens) - cache.blocks_for(start) > cache.free
-            ):
-                self._preempt(self.chunked[-1])
-            if tokens and request in self.chunked and self._add_chunk(request, tokens):
-                self.chunked.remove(request)
+            if cache.blocks_for(start + tokens) - cache.blocks_for(start) > cache.free:
+                self._preempt(unvisited.pop())
+                continue
+            del unvisited[0]
+            if not (tokens and self._add_chunk(request, tokens)):
+                self.chunked.append(request)
 
     def _admit_waiting(self) -> None:
         """The first request that cannot be admitted holds up those behind it."""

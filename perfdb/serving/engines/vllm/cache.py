@@ -136,27 +136,43 @@ class VllmCheckpointCache(CheckpointCache):
         super().__init__(layout.blocks, settings.block_size)
         saved_bytes = state.recurrent_bytes + state.window_bytes(settings.max_num_batched_tokens, 0)
         self._checkpoint_blocks = max(1, round(saved_bytes / layout.block_bytes))
+        self._unwritten: set[Checkpoint] = set()  # those that the step being formed will save
         self._ends_chunks = bool(state.recurrent_bytes)
         self._is_recent = settings.is_since("0.36")
-        self._fits_a_block = settings.block_size <= settings.max_num_batched_tokens
+        self._budget = settings.max_num_batched_tokens
         self._draft_blocks = int(settings.speculative_tokens > 0)  # a draft layer needs the last block again
 
     def chunk(self, request: Request, start: int, tokens: int) -> int:
         if not self._ends_chunks:
             return tokens
+        if not request.computed and self._is_unwritten(request, start // self.block_size):
+            return 0
         end, size = start + tokens, self.block_size
         is_last = end == request.isl + request.generated
-        if not is_last and (self._fits_a_block or end // size > start // size):
+        if not is_last and (size <= self._budget or end // size > start // size):
             end = max(start, end // size * size)
         last = 0 if is_last and self._is_recent else self._last_position(request)
-        stops = (size * self._junctions[request], size * last)
+        junction = self._junctions[request] if self._is_recent or not request.computed else 0
+        stops = (size * junction, size * last)
         return min([end, *(stop for stop in stops if stop > start)]) - start
 
+    def end_step(self) -> None:
+        self._unwritten.clear()
+
     def release(self, request: Request) -> None:
-        """Its own last state takes room too, although no other prompt can resume from it."""
+        """The states beyond its shared start take room too, although no other prompt can resume from them."""
         super().release(request)
-        if request.computed >= self.block_size:
-            self._park(object(), self._checkpoint_blocks)
+        size, shared = self.block_size, request.shared[-1].end if request.shared else 0
+        own_blocks = max(0, request.isl // size - shared)
+        states = min(1, own_blocks)
+        if not self._is_recent:
+            states = -(-own_blocks // max(1, self._budget // size)) + max(
+                0, request.computed // size - request.isl // size
+            )
+        self._park(object(), states * self._checkpoint_blocks)
+
+    def _is_unwritten(self, request: Request, position: int) -> bool:
+        return bool(self._unwritten) and any((span, position) in self._unwritten for span in request.shared)
 
     def _last_position(self, request: Request) -> int:
         tokens = request.isl + request.generated - self._is_recent
@@ -164,11 +180,14 @@ class VllmCheckpointCache(CheckpointCache):
 
     def _saved_positions(self, request: Request, junction: int) -> Iterator[int]:
         computed, rest = divmod(request.computed, self.block_size)
-        yield from (each for each in (junction, self._last_position(request)) if each <= computed)
-        if not (self._is_recent or rest):
+        if self._is_recent:
+            yield from (each for each in (junction, self._last_position(request)) if each <= computed)
+        elif not rest:
             yield computed
 
     def _keep(self, checkpoint: Checkpoint) -> None:
+        if not self._holds(checkpoint):
+            self._unwritten.add(checkpoint)
         self._park(checkpoint, self._checkpoint_blocks)
 
     def _holds(self, checkpoint: Checkpoint) -> bool:

@@ -47,7 +47,8 @@ def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
 def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
     if settings.speculative_tokens and replica.parallelism.pp_size > 1 and not settings.is_since("0.36"):
         raise PerfDBError(
-            f"vLLM {settings.engine_version} runs no drafts in a pipeline; leave out speculative_tokens or pp_size",
+            f"vLLM {settings.engine_version} runs no drafts in a pipeline; "
+            "leave out speculative_tokens or pp_size",
             "unsupported",
         )
     if (state := state_of(replica, settings.speculative_tokens)).recurrent_bytes:
