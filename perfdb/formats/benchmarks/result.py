@@ -98,7 +98,7 @@ def log_in_order(table: pd.DataFrame, name: str) -> Trace:
     table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
     if "arrival_s" in table:
         starts_s = table["arrival_s"].astype(float)
-        first_s = starts_s[table["output_tokens"] > 0].min()
+        first_s = starts_s[table["output_tokens"].astype(float) > 0].min()
         table = table.assign(arrival_s=(starts_s - first_s).clip(lower=0).fillna(0))
     return log_of(table, Source(name, "request"))
 
