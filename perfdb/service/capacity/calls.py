@@ -6,6 +6,7 @@ from typing import Any
 from perfdb.core.capacity import Calibration, Estimate, Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
+from perfdb.core.limits import MAX_REPLAY_BATCHES, MAX_SEARCH_PROMPT_STEPS
 from perfdb.core.plans import Plan
 from perfdb.service.capacity.calibrating import calibrate, describe
 from perfdb.service.capacity.estimating import estimate
@@ -17,6 +18,7 @@ from perfdb.service.query.frames import stated
 from perfdb.service.query.models import Models
 from perfdb.serving.describing import Description
 from perfdb.serving.simulator.loop import Progress
+from perfdb.serving.simulator.work import shared_budget
 from perfdb.store.store import Store
 
 
@@ -38,7 +40,8 @@ class CapacityCalls:
         return plan(self.catalog.now(), self.models, query, self._calibration(query), progress)
 
     def calibrate(self, query: Query, progress: Progress | None = None) -> Calibration:
-        fitted = calibrate(self.catalog.now(), self.models, query, progress)
+        with shared_budget(MAX_SEARCH_PROMPT_STEPS, MAX_REPLAY_BATCHES):
+            fitted = calibrate(self.catalog.now(), self.models, query, progress)
         with self.store.write() as writer:
             writer.put_calibration(fitted.name, asdict(fitted))
         return fitted

@@ -58,6 +58,7 @@ def wakings(monkeypatch):
             {"isl": 9, "osl": 9, "device": "H100,H200,A100", "framework": list("abcdefghijklmnopqrstuv")},
             "64",
         ),
+        ("calibrate", CRUMBS | {"name": "slow", "results": [RESULT]}, "steps of 2 tokens"),
     ],
 )
 def test_too_much_work_is_refused_at_once(tables, wakings, call, query, message):
