@@ -27,6 +27,7 @@ from perfdb.serving.workloads.workload import MeasuredRun
 
 SHORT_REQUEST = 512  # tokens; a cache that also keeps states of a fixed size holds the fewest in such ones
 MAX_FITTED_REQUESTS = 8000  # of all results after their warm-ups; a fit replays them some fifteen times
+MAX_REPLAYED_REQUESTS = 64_000  # with warm-ups, and with summaries, which are replayed whole
 
 
 def calibrate(
@@ -36,6 +37,12 @@ def calibrate(
     fields = CalibrateFields.parse(query)
     whole_runs = measured_runs(fields)
     runs = [_shortened(run, MAX_FITTED_REQUESTS // len(whole_runs)) for run in whole_runs]
+    if (replayed := sum(len(run.workload) for run in runs)) > MAX_REPLAYED_REQUESTS:
+        raise PerfDBError(
+            f"the results' summaries and warm-ups take {replayed:,} requests to replay, and a fit replays "
+            f"at most {MAX_REPLAYED_REQUESTS:,}; give fewer runs",
+            "too_large",
+        )
     on_roofline = not _has_tables(deployment_of(snapshot, models, fields, runs[0].workload))
 
     def build(settings: Mapping[str, Any]) -> list[Deployment]:

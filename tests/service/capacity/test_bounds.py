@@ -59,6 +59,7 @@ def wakings(monkeypatch):
             "64",
         ),
         ("calibrate", CRUMBS | {"name": "slow", "results": [RESULT]}, "steps of 2 tokens"),
+        ("calibrate", {"name": "slow", "results": [RESULT] * 9}, "give fewer runs"),
     ],
 )
 def test_too_much_work_is_refused_at_once(tables, wakings, call, query, message):
