@@ -3,7 +3,7 @@
 import { el } from "../lib/dom.js";
 import { engineOf, money, number } from "../lib/format.js";
 import { only, stated } from "../lib/links.js";
-import { card, command, hint, notes, sentence, tile, tiles } from "../lib/parts.js";
+import { card, command, fold, hint, notes, sentence, tile, tiles } from "../lib/parts.js";
 import { Refusal } from "../lib/server.js";
 import { subtask } from "../lib/task.js";
 import { deploymentTable, gpusOf, latencyTile, poolsOf, servesTile, trustOf, typesOf } from "./deployments.js";
@@ -80,7 +80,10 @@ function summaryOf(deployment) {
   ];
 }
 
-const launchOf = (deployment) => deployment.command && command("Launch command", deployment.command);
+const launchOf = ({ command: launch, bench_command: bench }) => [
+  launch && command("Launch command", launch),
+  bench && fold("Check it once it runs", command("Benchmark command", bench)),
+];
 
 function answerCard({ answer, warnings }, best, state) {
   const model = state.model?.split("/").at(-1) ?? "the pasted model";
