@@ -1,5 +1,7 @@
 """Plots of a database or a server, as Plotly figures. Fields are those of a query."""
 
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +9,8 @@ from plotly.graph_objects import Figure
 
 from perfdb.core.capacity import BenchResult, Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.provenance import NOTICES
+from perfdb.core.results import PerfDBWarning
 from perfdb.plot.comparisons import comparison_figure
 from perfdb.plot.curves import curve_figure
 from perfdb.plot.grids import configs_figure
@@ -45,7 +49,7 @@ def curve(
     fields: as `db.predict` takes them: op_name, device, framework, version, labels and sizes.
         Sizes that they leave open are held where there are the most rows.
     """
-    return Figure(curve_figure(db, fields | {"x": x, "by": by, "lines": lines}))
+    return Figure(figure_json(db, "curve", fields | {"x": x, "by": by, "lines": lines}))
 
 
 def comparison(
@@ -58,7 +62,9 @@ def comparison(
     fields: as `db.predict` takes them: op_name, device, framework, version, labels and sizes.
         They hold for both series.
     """
-    return Figure(comparison_figure(db, fields | {"x": x, "baseline": baseline, "candidate": candidate}))
+    return Figure(
+        figure_json(db, "comparison", fields | {"x": x, "baseline": baseline, "candidate": candidate})
+    )
 
 
 def roofline(db: Connection, /, **fields: Any) -> Figure:
@@ -67,7 +73,7 @@ def roofline(db: Connection, /, **fields: Any) -> Figure:
     fields: as `db.predict` takes them: op_name, device, framework, version, labels and sizes.
         They pick one series, and a size keeps only the rows that have it.
     """
-    return Figure(roofline_figure(db, fields))
+    return Figure(figure_json(db, "roofline", fields))
 
 
 def configs(
@@ -82,7 +88,7 @@ def configs(
     color: one of the config's settings, or "speedup".
     fields: as `db.recommend` takes them: op_name, device, framework, labels and sizes.
     """
-    return Figure(configs_figure(db, fields | {"x": x, "y": y, "color": color}))
+    return Figure(figure_json(db, "configs", fields | {"x": x, "y": y, "color": color}))
 
 
 def timeline(simulation: Simulation | BenchResult, /) -> Figure:
@@ -91,7 +97,10 @@ def timeline(simulation: Simulation | BenchResult, /) -> Figure:
 
 
 def figure_json(db: Connection, kind: str, query: Mapping[str, Any]) -> Json:
-    """For the command line and the explorer."""
+    """Returns the figure as Plotly's JSON, which is all that the command line and the explorer need."""
     if kind not in KINDS:
         raise PerfDBError(f"there is no plot {shown(kind)}; there are {listing(KINDS)}", "not_found")
-    return KINDS[kind](db, query)
+    with warnings.catch_warnings():
+        for notice in NOTICES:  # the caption gives it once, where each line's predictions would warn of it
+            warnings.filterwarnings("ignore", f".*{re.escape(notice)}", PerfDBWarning)
+        return KINDS[kind](db, query)

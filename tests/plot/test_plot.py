@@ -65,6 +65,7 @@ def test_decode_is_drawn_along_the_whole_kv_length(bundled):
     assert figure.layout.xaxis.title.text == "isl + step"
 
 
+@pytest.mark.filterwarnings("error::perfdb.PerfDBWarning")
 def test_a_curve_draws_the_lines_that_are_asked_for(bundled):
     figure = perfdb.plot.curve(bundled, x="isl", by="batch_size", lines=[3, 2], **PREFILL, num_heads=2)
     assert points(figure, "markers", "batch_size=2") and not points(figure, "markers", "batch_size=3")

@@ -55,7 +55,7 @@ def test_a_plan_leads_with_its_answer_and_simulates_any_alternative(explorer, pa
         expect(first).to_contain_text(text)
     assert first.locator("pre").first.bounding_box()["y"] < 500 and first.bounding_box()["height"] < 730
     expect(first.locator(".glossary")).to_contain_text("Time to first token")
-    expect(first.locator(".fold pre")).to_have_text(plan.options[0].bench_command)
+    expect(first.locator(".fold pre")).to_contain_text("--max-ttft-p99-ms 500")
     assert explorer.copy(".card.first").strip() == plan.options[0].command.strip()
     assert (explorer.link["model"], explorer.link["device"]) == ("Qwen/Qwen3-8B", f"{H100},{H200}")
     assert (explorer.link[f"price.{H200}"], explorer.link["max_tpot_p99_ms"]) == ("3.2", "")

@@ -28,9 +28,7 @@ export async function calibrateAnswer(view, ask, signal, body) {
   const fit = () =>
     task.start(async (ask) => {
       const fitted = await ask("v1/calibrations", { body: { ...body, results }, token }).catch((error) => {
-        if (error.code === "unauthorized")
-          throw new Refusal("The server did not accept this token. Nothing was stored.");
-        throw error.code === "unavailable" ? error : new Refusal(`${error.message}. Nothing was stored.`);
+        throw error.code === "unauthorized" ? new Refusal("The server did not accept this token.") : error;
       });
       view.catalog.capacity = (await ask("explorer/catalog")).capacity;
       return fittedCard(view, fitted);
