@@ -52,7 +52,7 @@ def counts_of(rows: pd.DataFrame) -> dict[str, int]:
     return {name: int(mask.sum()) for name, mask in masks.items()}
 
 
-def _is_other_version(series_id: int) -> sa.ColumnElement[bool]:
+def _is_other_version(series_id: int | sa.BindParameter[int]) -> sa.ColumnElement[bool]:
     own = series.alias()
     kernel = sa.select(own.c.kernel_sha256).where(own.c.id == series_id).scalar_subquery()
     return (series.c.kernel_sha256 == kernel) & (series.c.id != series_id)
@@ -61,6 +61,10 @@ def _is_other_version(series_id: int) -> sa.ColumnElement[bool]:
 def _of_other_versions(series_id: int, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
     """A selection over the parts of the kernel's other series, each with the first run that holds it."""
     return sa.select(*columns).select_from(series.join(parts).join(runs)).where(_is_other_version(series_id))
+
+
+# Built once, since an import asks it of each new series.
+_OTHER_VERSION = sa.select(series.c.id).where(_is_other_version(sa.bindparam("own"))).limit(1)
 
 
 class Holdings:
@@ -136,7 +140,7 @@ class Holdings:
         return {other_id: series_key(fields) for other_id, fields in found}
 
     def has_other_versions(self, series_id: int) -> bool:
-        return self._connection.scalar(sa.select(series.c.id).where(_is_other_version(series_id))) is not None
+        return self._connection.scalar(_OTHER_VERSION, {"own": series_id}) is not None
 
     def in_doubt(self) -> dict[int, SeriesKey]:
         """The series whose standings an earlier release may have judged otherwise, found without a scan.

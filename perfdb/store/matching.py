@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
 from perfdb.core.records import OK, RETRACTED, is_plausible
 from perfdb.store.holdings import History
 from perfdb.store.row_index import Numbers
 from perfdb.store.schema import measurements, parts
+from perfdb.store.units import numbered_pairs
 
 IDS_A_QUERY = 5000
 COLUMNS = ["id", "part_id", "status", "is_trial", "standing"]
@@ -45,9 +45,11 @@ def same_values(history: History, shapes: pd.DataFrame, latency_ms: pd.Series) -
     stored = len(places)  # in each array below, the arriving rows follow the stored ones
     shape = np.zeros(stored + len(shapes), np.int64)
     for name in dict.fromkeys([*history.shapes, *shapes]):
-        shape = _numbered(shape, np.concatenate([_sizes(history.shapes, name)[places], _sizes(shapes, name)]))
+        shape = numbered_pairs(
+            shape, np.concatenate([_sizes(history.shapes, name)[places], _sizes(shapes, name)])
+        )
     both_ms = np.concatenate([rows["latency_ms"].to_numpy()[places], latency_ms])
-    value = _numbered(shape, both_ms)
+    value = numbered_pairs(shape, both_ms)
     is_new = np.bincount(value[:stored], minlength=len(value))[value] == 0
     is_near = is_plausible(both_ms) & np.isin(shape, shape[is_new])
     calls = pd.DataFrame({"shape": shape[is_near], "latency_ms": both_ms[is_near]}, np.flatnonzero(is_near))
@@ -61,12 +63,6 @@ def same_values(history: History, shapes: pd.DataFrame, latency_ms: pd.Series) -
 
 def _sizes(shapes: pd.DataFrame, name: str) -> Numbers:
     return shapes[name].to_numpy(np.int64, na_value=0) if name in shapes else np.zeros(len(shapes), np.int64)
-
-
-def _numbered(numbers: Numbers, values: NDArray[Any]) -> Numbers:
-    """A number for each distinct pair, counting from 0."""
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    return pd.factorize(numbers * len(distinct) + codes)[0]
 
 
 def _counted(values: Numbers, most: int) -> Numbers:

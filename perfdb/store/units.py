@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from perfdb.core.devices import find_device
 from perfdb.core.op import Columns, Op
 from perfdb.core.records import SeriesKey, is_plausible
 from perfdb.model.arrays import Floats, Mask, Rows
-from perfdb.model.latency.coordinates import coordinates_of, distinct
+from perfdb.model.latency.coordinates import coordinates_of
 from perfdb.model.latency.roofline import beats_roofline
 from perfdb.ops import op_with
 
@@ -32,12 +33,23 @@ def _op_and_columns(key: SeriesKey, shapes: Sizes) -> tuple[Op, Columns]:
     return op_with(key.op_name, labels, list(sizes)), labels | sizes
 
 
+def numbered_pairs(numbers: Rows, values: NDArray[Any]) -> Rows:
+    """A number for each distinct pair, counting from 0. Hashing is several times quicker than sorting."""
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return pd.factorize(numbers * len(distinct) + codes)[0]
+
+
 def pooled_shapes(key: SeriesKey, shapes: pd.DataFrame) -> tuple[Floats, Rows]:
     """The coordinates of the shapes that a model tells apart, and each row's place among them."""
     op, columns = _op_and_columns(key, shapes)
     coordinates = coordinates_of(op.with_spread_axes, columns, len(shapes))
-    first_rows, shape_of_row = distinct(coordinates)
-    return coordinates[first_rows], shape_of_row
+    shape_of_row = np.zeros(len(shapes), np.int64)
+    for axis in coordinates.T:
+        if len(axis) and axis.min() < axis.max():
+            shape_of_row = numbered_pairs(shape_of_row, axis)
+    a_row_of_shape = np.empty(shape_of_row.max(initial=-1) + 1, np.intp)
+    a_row_of_shape[shape_of_row] = np.arange(len(shapes))
+    return coordinates[a_row_of_shape], shape_of_row
 
 
 def too_fast(key: SeriesKey, shapes: Sizes, latency_ms: Floats) -> Mask:
