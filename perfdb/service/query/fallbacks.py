@@ -32,15 +32,16 @@ def sound_answers(
                 yield part._replace(rows=rows[part.rows])
 
     for found in answer(choice, shapes, count):
-        own = None if isinstance(found, Refused) else found.own if isinstance(found, Borrowed) else found
-        if own is None or (other := _fallback(snapshot, models, choice, own.series)) is None:
+        own = found.own if isinstance(found, Borrowed) else found
+        if isinstance(found, Refused) or not isinstance(own, Answers) or len(choice.candidates) < 2:
             yield found
             continue
-        assert not isinstance(found, Refused)
+        doubts = _doubts(snapshot, models, own, found.estimates.source)
+        if doubts is None or (other := _fallback(snapshot, models, choice, own.series)) is None:
+            yield found
+            continue
         may_go, must_go = np.zeros((2, count), bool)
-        may_go[own.rows], must_go[own.rows] = _doubts(
-            snapshot, models, own, found.estimates.source == EXTRAPOLATED
-        )
+        may_go[own.rows], must_go[own.rows] = doubts
         if isinstance(other, PerfDBError):
             goes = must_go
             yield from [Refused(np.flatnonzero(goes), other)] if goes.any() else ()
@@ -54,9 +55,9 @@ def sound_answers(
 
 
 def sound_choice(snapshot: Snapshot, models: Models, choice: Choice) -> Choice:
-    """For an answer that takes one whole series, whatever the shape."""
+    """The choice for an answer that takes one whole series, whatever the shape."""
     [series, *other_kernels] = choice.versions[0]
-    if other_kernels or not _is_contradicted_among_others(snapshot, models, choice, series):
+    if other_kernels or len(choice.candidates) < 2 or not models.contradictions.of(snapshot, series):
         return choice
     other = _fallback(snapshot, models, choice, series)
     if isinstance(other, PerfDBError):
@@ -64,33 +65,24 @@ def sound_choice(snapshot: Snapshot, models: Models, choice: Choice) -> Choice:
     return other or choice
 
 
-def _is_contradicted_among_others(snapshot: Snapshot, models: Models, choice: Choice, series: Series) -> bool:
-    return len(choice.candidates) > 1 and bool(models.contradictions.of(snapshot, series))
-
-
-def _doubts(snapshot: Snapshot, models: Models, own: Answers, is_beyond: Mask) -> tuple[Mask, Mask]:
-    """The shapes that may go to the fallback, and those that must."""
+def _doubts(snapshot: Snapshot, models: Models, own: Answers, sources: Rows) -> tuple[Mask, Mask] | None:
+    """The shapes that may go to a fallback, and those that must. None if no shape is in doubt."""
+    is_beyond = sources == EXTRAPOLATED
     if contradiction := models.contradictions.of(snapshot, own.series):
         return np.ones(len(own.rows), bool), is_beyond | (ratios_to_siblings(own, contradiction) != 1)
-    return is_beyond, is_beyond & outliers.is_outlier(own.series, own.choice.candidates)
-
-
-def _fallback(
-    snapshot: Snapshot, models: Models, choice: Choice, series: Series
-) -> Choice | PerfDBError | None:
-    """None if the series is not in doubt, or none is sounder. An error if no default picks one."""
-    if series.id in choice.small or _is_contradicted_among_others(snapshot, models, choice, series):
-        return _choose_fallback(snapshot, models, choice, series)
+    if own.series.id in own.choice.small and is_beyond.any():
+        return is_beyond, is_beyond & outliers.is_outlier(own.series, own.choice.candidates)
     return None
 
 
 @cached_with_owner(CACHED_CHOICES)
-def _choose_fallback(
+def _fallback(
     snapshot: Snapshot, models: Models, choice: Choice, series: Series
 ) -> Choice | PerfDBError | None:
-    """Another dtype asks another question, and an engine picks its kernel by the shape.
+    """The choice among sounder series: None if there are none, and an error if no default picks one.
 
-    So only an outlier gives way to those. A series that is merely small keeps its framework too.
+    Another dtype asks another question, and an engine picks its kernel by the shape, so only an outlier gives
+    way to those. A series that is merely small keeps its framework too.
     """
     candidates, contradiction = choice.candidates, models.contradictions.of(snapshot, series)
     is_outlier = outliers.is_outlier(series, candidates)
