@@ -27,9 +27,11 @@ lint: $(VENV)/.testing
 system-packages:
 	@tests/install-system-packages
 
+# The system's own pip, where it can, installs the newest in half the time that venv and an upgrade take.
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --upgrade pip
+	$(PYTHON) -m venv --without-pip $(VENV)
+	$(PYTHON) -m pip --python $@ install -q --no-compile pip 2>/dev/null \
+		|| { $(PYTHON) -m venv $(VENV) && $@ -m pip install -q --upgrade pip; }
 
 $(VENV)/.serving: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-compile -e .

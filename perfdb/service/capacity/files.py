@@ -41,11 +41,12 @@ def with_files_read(query: Query) -> dict[str, Any]:
 
 
 def with_model_path(query: Query) -> dict[str, Any]:
-    """For a plan: a model that was read from a folder is launched from there."""
+    """A plan launches a model from the folder that it was read from, unless its config has another name."""
     read, model = with_files_read(query), query.get("model")
     if isinstance(model, str | os.PathLike) and isinstance(read.get("model"), dict):
         path = Path(os.path.expanduser(model))  # noqa: PTH111
-        if str(folder := path if path.is_dir() else path.parent).isprintable():
+        folder = path if path.is_dir() else path.parent if path.name == CONFIG_FILE else None
+        if folder and str(folder).isprintable():
             read.setdefault("model_path", str(folder))
     return read
 
