@@ -37,7 +37,7 @@ def print_simulation(found: Simulation, has_limits: bool) -> None:
         "prefix hits": f"{found.cache_hit_rate:.0%} of prompt tokens",
         "preemptions": f"{found.preemptions:,}",
         "extrapolated": f"{found.extrapolated_share:.0%} of the GPUs' time",
-        "validated": "yes" if found.validated else "no: no real runs confirm this GPU, engine and mode",
+        "validated": "yes" if found.validated else f"no; unchecked: {'; '.join(found.unchecked)}",
     }
     show(lines, as_json=False)
     _warn(found.warnings)

@@ -109,6 +109,7 @@ class Simulation(Metrics):
     extrapolated_share: float  # of the GPU's time, that priced beyond the tables' shapes
     deployment: dict[str, str | int | float | bool]
     steps: "pd.DataFrame | None" = field(default=None, repr=False)  # with record_steps
+    unchecked: list[str] = field(default_factory=list)  # why it is not validated
 
 
 @dataclass(frozen=True)

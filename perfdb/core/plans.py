@@ -1,7 +1,7 @@
 """What `plan` answers with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any, Literal, Self
 
@@ -55,7 +55,7 @@ class Statistic:
 
 @dataclass(frozen=True)
 class Option:
-    """One way to serve a workload. `validated` is true if real runs checked its GPU, engine and mode."""
+    """One way to serve a workload. `validated` is true if real runs checked all that it rests on."""
 
     mode: Mode
     device: str
@@ -80,6 +80,7 @@ class Option:
     command: str | None  # a POSIX shell's, for one replica of each pool
     borrowed: bool  # some of its tables are other GPUs'
     bench_command: str | None = None  # sends it the plan's load once it runs, and checks the limits
+    unchecked: list[str] = field(default_factory=list)  # why it is not validated
 
     @property
     def layout(self) -> str:

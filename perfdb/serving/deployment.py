@@ -17,7 +17,6 @@ from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.memory import MemoryBudget
 from perfdb.serving.engines.registry import engine_of
 from perfdb.serving.engines.settings import EngineSettings
-from perfdb.serving.engines.validated import is_validated
 from perfdb.serving.models.replica import Replica
 
 Router = Literal["round_robin", "least_loaded", "cache_aware"]
@@ -130,10 +129,3 @@ class Deployment:
     @property
     def is_borrowed(self) -> bool:
         return any(group.borrowed for group in self.groups)
-
-    @property
-    def validated(self) -> bool:
-        return not self.is_borrowed and all(
-            is_validated(group.replica.device, self.framework, self.mode, group.replica.parallelism)
-            for group in self.groups
-        )

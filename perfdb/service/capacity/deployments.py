@@ -13,7 +13,7 @@ from perfdb.service.capacity.checkpoints import checkpoint_of, checkpoint_warnin
 from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import DeploymentFields
 from perfdb.service.capacity.missing_tables import Scope
-from perfdb.service.capacity.tables import device_tables, kept_tables
+from perfdb.service.capacity.tables import device_tables, kept_tables, with_best_release
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
@@ -67,11 +67,16 @@ def deployment_of(
         architecture_of(checkpoint.config), checkpoint.quantization, cache_dtype, device, Parallelism()
     )
 
+    if not on_roofline:
+        scope = with_best_release(
+            snapshot, models, scope, replace(whole, parallelism=_parallelism(whole, fields, ""))
+        )
     releases: list[str | None] = []
 
     def group(role: Role, count: int) -> ReplicaGroup:
         split = _parallelism(whole, fields, "prefill_" if role == "prefill" else "")
         replica = replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens))
+        replica = replace(replica, deepep_mode=engine.deepep_modes.get(role, "auto"))
         tables, release, borrowed = _tables(snapshot, models, scope, replica, fields.borrow, on_roofline)
         releases.append(release)
         version = release if framework == engine.name else None

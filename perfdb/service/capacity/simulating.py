@@ -22,6 +22,7 @@ from perfdb.serving.describing import (
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
 from perfdb.serving.simulator.loop import Outcome, Progress, run
 from perfdb.serving.simulator.step_log import StepRow
+from perfdb.serving.validated import unchecked
 from perfdb.serving.workloads.workload import Metric, Workload
 
 
@@ -63,6 +64,7 @@ def summarize(
     ttft_share = float(np.nansum(outcome.ttft_ms) / np.nansum(outcome.e2e_ms))
     ranges = Ranges(accuracy.ttft, accuracy.tpot, accuracy.end_to_end(ttft_share))
     metrics = metrics_of(workload, outcome, limits, ranges)
+    reasons = unchecked(deployment, workload, limits)
     return Simulation(
         **metrics,
         tokens_per_s_per_gpu=metrics["tokens_per_s"] / deployment.gpus,
@@ -73,7 +75,8 @@ def summarize(
         peak_cache_use=max(1 - cache.least_free / max(1, cache.capacity) for cache in caches),
         cache_hit_rate=float(outcome.cached_tokens.sum() / workload.isl[served].sum()),
         gpus=deployment.gpus,
-        validated=deployment.validated,
+        validated=not reasons,
+        unchecked=reasons,
         extrapolated_share=extrapolated_share(steps),
         deployment=description(deployment),
         warnings=[

@@ -32,7 +32,6 @@ from perfdb.serving.cost.steps import needed_tables
 from perfdb.serving.models.replica import Replica
 
 CACHED_ENGINES = 64
-CACHED_REPLICAS = 1024
 MAX_CHOICES = 4096  # of one engine; clients' own configs could otherwise add to them without end
 
 Kind = TypeVar("Kind", bound="DeviceTables")
@@ -165,7 +164,6 @@ def device_tables(snapshot: Snapshot, models: Models, *scope: Any) -> DeviceTabl
     return kept_tables(snapshot, DeviceTables, models, Scope(*scope))
 
 
-@cached_with_owner(CACHED_REPLICAS)
 def with_best_release(snapshot: Snapshot, models: Models, scope: Scope, replica: Replica) -> Scope:
     """Chooses the newest of the releases that leave the fewest of a replica's tables to other releases."""
     releases = device_tables(snapshot, models, *scope).releases

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from perfdb.core.plans import Option, Pool, Role, Statistic
@@ -16,6 +17,7 @@ from perfdb.serving.planner.evaluation import MEAN_TPOT, MEAN_TTFT, Evaluation
 from perfdb.serving.planner.problem import Problem
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
 from perfdb.serving.simulator.pool import ServerPool
+from perfdb.serving.validated import unchecked
 from perfdb.serving.workloads.workload import Metric
 
 UNNAMED_MODEL = "PATH_TO_CHECKPOINT"
@@ -29,6 +31,10 @@ def option_of(found: Evaluation, problem: Problem) -> Option:
     tokens_per_s = found.requests_per_s * float((osl * deployment.main.settings.accepts(isl + osl)).mean())
     cost_per_hour = problem.platform_of(deployment).price_per_gpu_hour and problem.cost_of(deployment)
     pools = [_pool(found, place) for place in range(len(deployment.groups))]
+    workload = replace(
+        problem.workload, concurrency=found.load.get("concurrency", problem.workload.concurrency)
+    )
+    reasons = unchecked(deployment, workload, found.limits)
     return Option(
         mode=deployment.mode,
         device=deployment.main.replica.device.name,
@@ -37,7 +43,8 @@ def option_of(found: Evaluation, problem: Problem) -> Option:
         tpot_ms=found.latencies_ms[MEAN_TPOT],
         tokens_per_s_per_gpu=tokens_per_s / deployment.gpus,
         requests_per_s=found.requests_per_s,
-        validated=deployment.validated,
+        validated=not reasons,
+        unchecked=reasons,
         extrapolated_share=extrapolated_share(steps),
         pools=pools,
         framework=deployment.framework,

@@ -14,6 +14,7 @@ from perfdb.serving.planner.space import SHORTLISTED, Space, space_of
 from perfdb.serving.planner.wording import answer_of, borrowings, caveats, shortfalls
 from perfdb.serving.simulator.breakdown import mean_steps
 from perfdb.serving.simulator.loop import Progress
+from perfdb.serving.validated import unchecked_replicas
 
 MAX_OPTIONS = 8
 RUNNER_UP = 2  # a deployment that needs over this many times the GPUs of the best is not worth a simulation
@@ -73,12 +74,12 @@ def _ranked(sized: dict[Evaluation, Sizer], problem: Problem) -> list[Evaluation
     """Orders those that pass, once the first has been sized again with all its replicas simulated."""
 
     def rank(found: Evaluation) -> tuple[float, bool, bool, float]:
-        """Puts the cheapest first. Of equals, it prefers one pool, a validated kind, and then headroom."""
+        """Puts the cheapest first. Of equals, it prefers one pool, a checked layout, and then headroom."""
         deployment = found.deployment
         return (
             problem.cost_of(deployment),
             bool(deployment.prefill),
-            not deployment.validated,
+            bool(unchecked_replicas(deployment)),
             found.worst_excess,
         )
 

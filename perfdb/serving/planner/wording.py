@@ -83,13 +83,6 @@ def _metric(metric: Metric, latency_ms: float) -> str:
     return f"{metric.name} {rounded(latency_ms)} ms"
 
 
-def _kind(option: Option) -> str:
-    """Names what decides whether the option is validated."""
-    gpus = option.gpus // option.pools[0].workers
-    size = f" ({gpus} GPUs a replica)" if option.mode == "aggregated" and gpus > 1 else ""
-    return f"{option.mode} {option.framework} on {option.device}{size}"
-
-
 def borrowings(spaces: Sequence[Space]) -> Iterator[str]:
     """Says which tables each platform borrows, for its replica that borrows the most."""
     for space in spaces:
@@ -98,10 +91,8 @@ def borrowings(spaces: Sequence[Space]) -> Iterator[str]:
 
 
 def caveats(problem: Problem, options: Sequence[Option], others: Sequence[Option]) -> Iterator[str]:
-    unchecked = [each for each in (*options, *others) if not each.validated]
-    if unchecked:
-        kinds = listing(map(_kind, unchecked), 4)
-        yield f"some figures are unvalidated, as real runs have not confirmed their kind: {kinds}"
+    if unchecked := [reason for each in (*options, *others) for reason in each.unchecked]:
+        yield f"some figures are unvalidated, as no real run has checked {listing(unchecked, 4, '; ')}"
     if not options:
         return
     is_calibrated = "calibration" in options[0].query

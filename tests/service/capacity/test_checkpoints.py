@@ -7,6 +7,7 @@ import pytest
 
 import perfdb
 from perfdb import PerfDBError
+from perfdb.service.capacity.files import with_model_path
 from tests.support import made_up
 from tests.support.servers import serving_in_thread
 
@@ -168,3 +169,13 @@ def test_later_releases_of_vllm_take_more_and_count_their_graphs(db, version, us
     found = db.estimate(model="Llama-3.1-8B", **QUERY)
     assert found.memory.usable_gib == pytest.approx(usable_gib)
     assert db.estimate(**found.deployment).memory.cache_room_gib == pytest.approx(found.memory.cache_room_gib)
+
+
+def test_only_a_config_of_the_usual_name_stands_for_its_folder(tmp_path):
+    for name in ("config.json", "llama.json"):
+        (tmp_path / name).write_text('{"model_type": "llama"}')
+    launched = [
+        with_model_path({"model": tmp_path / name}).get("model_path")
+        for name in ("", "config.json", "llama.json")
+    ]
+    assert launched == [str(tmp_path), str(tmp_path), None]

@@ -98,6 +98,19 @@ def test_whole_layers_of_the_release_beat_a_kernel_of_another(db):
     assert key.op_name == "mla_generation_module"
 
 
+def test_an_estimate_takes_the_newest_release_that_has_all_its_tables(db):
+    query = {"model": LLAMA, "device": "H200", "framework": "vllm", "isl": 10, "osl": 10, "batch_size": 1}
+    for op_name in ("context_attention", "generation_attention"):
+        db.import_frame(made_up.rows(op_name))
+    before = db.estimate(**query)
+    db.import_frame(made_up.rows("gemm", 2, version="2.0"))
+    assert db.estimate(**query) == before
+    db.import_frame(made_up.rows("custom_allreduce", version="0.9"))
+    assert "vllm 1.0 has no rows of custom_allreduce for this model; those of 0.9 stand in" in (
+        db.estimate(**query, tp_size=2).warnings
+    )
+
+
 def test_chained_timings_are_preferred(db):
     db.import_frame(made_up.rows("gemm", timing="graph_cold"))
     db.import_frame(made_up.rows("gemm", timing="graph_chained"))

@@ -28,10 +28,12 @@ export function poolsOf({ pools }) {
 }
 
 /** How far to trust a deployment or a simulation. */
-export function trustOf({ validated, borrowed, extrapolated_share: share }) {
+export function trustOf({ validated, unchecked, borrowed, extrapolated_share: share }) {
   return [
     borrowed && badge("borrowed", "warning", TERMS.borrowed),
-    validated ? badge("validated", "good", TERMS.validated) : badge("unvalidated", "warning", TERMS.unvalidated),
+    validated
+      ? badge("validated", "good", TERMS.validated)
+      : badge("unvalidated", "warning", `No real run has checked ${unchecked.join("; ")}.`),
     badge(`${percent(share)} extrapolated`, share < NOTABLE_SHARE ? "info" : "warning", TERMS.extrapolated),
   ];
 }

@@ -18,8 +18,8 @@ export const TERMS = {
   preemption: "A running request is put back in the queue, because the cache is full.",
   rejected: "A request is turned away if it is longer than max_model_len, or can never fit in the cache.",
   calibration: "A correction of the predictions, fitted to benchmarks of a real server.",
-  validated: "Real runs have confirmed this GPU, engine and mode.",
-  unvalidated: "No real runs have confirmed this GPU, engine and mode.",
+  validated: "Real runs have checked this kind of model, GPU and engine, with the features in use.",
+  unvalidated: "No real run has checked some of that.",
   extrapolated: "The share of GPU time that is predicted beyond the measured shapes.",
   borrowed: "Some of its tables are estimated from other GPUs.",
 };
