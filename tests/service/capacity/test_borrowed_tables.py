@@ -81,8 +81,8 @@ def test_an_outlier_never_takes_a_tables_place_in_an_estimate(copy):
 def test_what_borrows_is_never_validated(tables):
     load = LOAD | {"requests_per_s": 2, "num_requests": 20, "borrow": True}
     plan = tables.plan(**REPLICA | load, device="H200,H100", mode="aggregated", max_ttft_ms=2000)
-    kinds = {(each.device, each.borrowed, each.validated) for each in plan.options}
-    assert kinds == {("NVIDIA H200", False, True), ("NVIDIA H100 80GB HBM3", True, False)}
+    kinds = {(each.device, each.borrowed, "borrowed tables" in each.unchecked) for each in plan.options}
+    assert kinds == {("NVIDIA H200", False, False), ("NVIDIA H100 80GB HBM3", True, True)}
     assert says(plan, "borrowed from NVIDIA H200")
     run = tables.simulate(**next(each for each in plan.options if each.borrowed).query)
     assert (run.validated, run.deployment["borrow"]) == (False, True)
