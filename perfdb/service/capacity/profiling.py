@@ -106,11 +106,8 @@ def _results(
                 raise PerfDBError(f"{cause}; profile it while it is idle. Nothing was stored", "unavailable")
         elif any(len(answer.token_s) for answer in recording.answers):
             warnings += bench_warnings.client_warnings(recording)
-            yield {
-                "name": load.name,
-                "requests": _requests(recording),
-                "concurrency": load.workload.concurrency,
-            }
+            clients = {"concurrency": load.workload.concurrency, "paced": True}
+            yield {"name": load.name, "requests": _requests(recording)} | clients
         elif failure := next(bench_warnings.failure_warnings(recording), None):
             raise PerfDBError(f"in the load of {load.name}, {failure}. Nothing was stored", "unavailable")
     if spoilt:

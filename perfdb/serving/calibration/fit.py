@@ -9,6 +9,7 @@ from perfdb.core.results import Progress
 from perfdb.model.arrays import Floats
 from perfdb.serving.calibration.evidence import TTFT, Errors, Replay, metrics_of, replay
 from perfdb.serving.calibration.parameters import (
+    IS_HOST,
     ROOFLINE_ERROR,
     SCALES,
     TABLES_ERROR,
@@ -25,6 +26,8 @@ STEP_SHARES = (1 / 2, 1 / 3, 1 / 4)
 MAX_APPROACHES = 12  # whole moves before those
 NEAR = 0.03  # the approach ends with a move that changes the latencies by less, in their logarithms
 LONGEST_MOVE = 0.7  # of any logarithm, as the slopes hold only nearby
+# Another engine's host can be many times as quick. So much of such a departure's square joins its variance.
+HEAVY_TAIL = 0.5
 REWEIGHTINGS = 5
 LEAST_NOISE = 0.01  # of one request's latency
 OUTLIER = 2.5  # the noises at which an error has half its weight; stalls and compilations lie far beyond
@@ -48,7 +51,7 @@ class _Problem:
         self._free = told_by(TTFT in latencies, bool(latencies - {TTFT}))
         error = TABLES_ERROR if first.prior == "tables" else ROOFLINE_ERROR
         covariance = prior_covariance(error, bool(first.main.replica.architecture.experts))
-        self._precision = np.linalg.inv(covariance[np.ix_(self._free, self._free)])
+        self._covariance = covariance[np.ix_(self._free, self._free)]
 
     def replays(self, logs: Floats) -> list[Replay]:
         correction = correction_at(self.defaults, logs)
@@ -56,14 +59,16 @@ class _Problem:
 
     def move(self, errors: Sequence[Errors], logs: Floats) -> Floats:
         """Solves the linearised problem. Noises and outliers are judged by the errors that it leaves."""
-        move, free, precision = np.zeros(len(logs)), self._free, self._precision
+        move, free = np.zeros(len(logs)), self._free
         for _ in range(REWEIGHTINGS):
+            quicker = np.minimum(0, logs + move) * IS_HOST
+            precision = np.linalg.inv(self._covariance + np.diag(HEAVY_TAIL * quicker[free] ** 2))
             rows = np.vstack([_whitened(each, each.values + each.slopes @ move) for each in errors])
             values, slopes = rows[:, 0], rows[:, 1:][:, free]
             move[free] = -np.linalg.solve(
                 slopes.T @ slopes + precision, slopes.T @ values + precision @ logs[free]
             )
-        return np.asarray(move / max(1, np.abs(move).max() / LONGEST_MOVE))
+        return move.clip(-LONGEST_MOVE, LONGEST_MOVE)
 
 
 def fit(deployments: Sequence[Deployment], runs: Sequence[MeasuredRun], progress: Progress | None) -> Fit:

@@ -14,7 +14,7 @@ BUDGETS = (512, 1024, 2048, 4096, 8192, 16384, 32768)
 GRAPH_SIZES = (0, 512, 8192)
 HELD_BACK = 0.9  # of a load's clients; if fewer ever ran at once, a limit may have held the others back
 MAX_CHANGES = 5
-DECISIVE = 25  # of the misfit, which is in nats; a default stays unless another value is this much likelier
+DECISIVE = 60  # of the misfit, which is in nats; a default stays unless another value is this much likelier
 
 Build = Callable[[Mapping[str, Any]], Sequence[Deployment]]
 
@@ -39,6 +39,11 @@ def inferred_settings(
             break
         found = changes[int(np.argmax(gains))]
         fitted = fit(build(found), runs, None)
+    if "overlap_scheduling" not in known:  # every constant depends on it, so it needs a fit of its own
+        other = found | {"overlap_scheduling": not usual.overlap_scheduling}
+        refitted = fit(build(other), runs, None)
+        if misfit(build(other), runs, refitted) < misfit(build(found), runs, fitted) - DECISIVE:
+            found, fitted = other, refitted
     return {name: value for name, value in found.items() if value != getattr(usual, name)}, fitted
 
 
@@ -49,7 +54,6 @@ def _alternatives(
     if 0 < most_running < HELD_BACK * max(run.workload.concurrency or 0 for run in runs):
         yield "max_num_seqs", [most_running]
     yield "prefix_caching", (True, False)
-    yield "overlap_scheduling", (True, False)
     if settings.chunked_prefill:
         yield "max_num_batched_tokens", BUDGETS
     yield "max_graph_tokens", GRAPH_SIZES

@@ -14,6 +14,7 @@ from perfdb.serving.workloads.workload import Ints, Workload, shared_start
 SHORTEST_PROMPT, LONGEST_PROMPT = 16, 32_000
 WARM_UP_PROMPT, WARM_UP_PROMPTS, WARM_UP_GAP_S = 9000, 28, 0.1
 PROMPTS_AN_OCTAVE = 3
+OPENING_GAP_S = 0.005  # between the clients' first requests; a burst would time only the front end's queue
 CACHE_SHARE = 0.7  # that a load fills at most, so that its steps do not depend on the cache's exact size
 DECODE_BATCHES = (2, 4, 8, 16, 32, 64, 128, 256)
 LONG_CONTEXTS = ((4, 16_000), (16, 8000), (64, 4000))  # clients, and the tokens of each
@@ -64,18 +65,20 @@ def _measured(limits: Limits) -> Iterator[Load]:
     # Many decodes give the time between tokens by batch, and by context.
     for clients in DECODE_BATCHES:
         if clients < 2 * limits.max_num_seqs:
-            workload = _closed_loop(limits, clients, np.full(clients, 32), np.full(clients, 64))
+            workload = _closed_loop(
+                limits, clients, np.full(clients, 32), np.full(clients, 64 + clients // 2)
+            )
             yield Load(f"{workload.concurrency} decodes", workload, 0.02)
     for clients, tokens in LONG_CONTEXTS:
         workload = _closed_loop(limits, clients, np.full(clients, tokens), np.full(clients, 96))
         workload = workload.take(np.arange(workload.concurrency or 1))
-        yield Load(f"{len(workload)} contexts of {workload.isl[0]}", workload, 0.06)
+        yield Load(f"{len(workload)} contexts of {workload.isl[0]}", workload, 0.05)
 
     # Prompts among decodes give the steps of real traffic.
     for clients in MIXED_CLIENTS:
-        count = 80 + 3 * clients
+        count = 80 + 5 * clients
         isl, osl = around(800, 1.1, count, 8000), around(90, 0.6, count, 400)
-        yield Load(f"mixed, {clients} clients", _closed_loop(limits, clients, isl, osl), 0.11)
+        yield Load(f"mixed, {clients} clients", _closed_loop(limits, clients, isl, osl), 0.12)
     count, prefix = 6 * PREFIX_CLIENTS, min(PREFIX_TOKENS, limits.max_model_len // 2)
     isl, osl = prefix + around(150, 0.9, count, 1000), around(70, 0.5, count, 200)
     workload = _closed_loop(limits, PREFIX_CLIENTS, isl, osl)
@@ -92,4 +95,5 @@ def _closed_loop(limits: Limits, clients: int, isl: Ints, osl: Ints) -> Workload
     osl = np.minimum(osl, longest // 2)
     isl = np.minimum(isl, longest - osl)
     clients = max(1, min(clients, limits.max_num_seqs, int(room / np.mean(isl + osl))))
-    return Workload(np.zeros(len(isl)), isl, osl, concurrency=clients, is_benchmark=True)
+    arrival_s = OPENING_GAP_S * np.minimum(np.arange(len(isl)), clients - 1)
+    return Workload(arrival_s, isl, osl, concurrency=clients, is_benchmark=True)

@@ -50,6 +50,7 @@ OCTAVES = {curve: np.log2(sizes) for curve, sizes in KNOTS.items()}
 # The curve that each parameter after the constants belongs to, and the constant that scales each parameter.
 CURVES = [curve for curve, sizes in KNOTS.items() for _ in sizes]
 SCALES = [*CONSTANTS, *(f"{curve}_scale" for curve in CURVES)]
+IS_HOST = np.array([name in HOST for name in SCALES])
 
 
 class PriorError(NamedTuple):
@@ -71,7 +72,7 @@ def correction_at(defaults: Overheads, logs: Floats) -> Correction:
 
 
 def prior_covariance(error: PriorError, has_experts: bool) -> Floats:
-    is_host = np.array([name in HOST for name in CONSTANTS])
+    is_host = IS_HOST[: len(CONSTANTS)]
     is_scale = np.array([name.removesuffix("_scale") in KNOTS for name in CONSTANTS])
     covariance = np.zeros((len(SCALES), len(SCALES)))
     covariance[: len(CONSTANTS), : len(CONSTANTS)] = (
