@@ -87,7 +87,7 @@ class Footprint(ABC):
 
     @property
     def libraries_gib(self) -> float:
-        """What libraries allocate for themselves, unseen by PyTorch."""
+        """Returns what libraries allocate for themselves, unseen by PyTorch."""
         is_joined = self.replica.joined_gpus > 1 or self.replica.parallelism.pp_size > 1
         return LIBRARIES_GIB + (COMMUNICATION_GIB if is_joined else 0) + self._all_to_all_gib
 
@@ -115,7 +115,7 @@ class Footprint(ABC):
         return GRAPHS_GIB_A_LAYER * self.replica.layers / self.replica.parallelism.pp_size
 
     def activations_gib(self, sampled: int, bytes_a_logit: int) -> float:
-        """The peak of a full step. It comes in an MLP or in the sampler, which never run together."""
+        """Returns the peak of a full step. It comes in an MLP or in the sampler, which never run together."""
         model = self.replica.architecture
         hidden_state = self.tokens * model.hidden * ACTIVATION_BYTES
         mlp_state = self.tokens * model.mlp_width / self.replica.parallelism.tp_size * ACTIVATION_BYTES

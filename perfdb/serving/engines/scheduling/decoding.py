@@ -59,7 +59,7 @@ class Decoding:
         return finished
 
     def context_tokens(self) -> float:
-        """Of all requests in the next step. It takes the mean yield, and so is linear in the steps."""
+        """Returns the context of all requests in the next step. At the mean yield, it is linear in steps."""
         return self._offset_sum + len(self.joined_at) * (self._steps * self._tokens_per_step + 1)
 
     def remaining_tokens(self) -> int:
@@ -69,7 +69,7 @@ class Decoding:
         return request.generated + self.position - self.joined_at[request]
 
     def blocks_for(self, steps: int) -> int:
-        """The new blocks that all requests need for the next steps."""
+        """Returns the new blocks that all requests need for the next steps."""
         tokens = int((self._steps + steps) * self._tokens_per_step) - self.position
         first = self.position % self._block_size
         if tokens == 1:
@@ -80,7 +80,7 @@ class Decoding:
         return blocks + sum(self._block_ends[:wrapped]) if wrapped > 0 else blocks
 
     def steps_within(self, blocks: int) -> int:
-        """The steps up to the first that finishes a request, or as many of them as the blocks allow."""
+        """Returns the steps up to the first that finishes a request, or as many as the blocks allow."""
         steps = math.ceil(self._ends[0][0] / self._tokens_per_step) - self._steps
         if steps <= 1:
             return 1

@@ -44,5 +44,5 @@ class Batch:
 
     @property
     def repeats(self) -> bool:
-        """Whether the next batch is the same one, unless a request arrives or ends, or the cache fills."""
+        """Tells whether the next batch is the same, unless a request arrives or ends, or the cache fills."""
         return not (self.chunks or self.starting or self.has_preempted)

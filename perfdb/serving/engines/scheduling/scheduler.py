@@ -14,7 +14,7 @@ from perfdb.serving.models.parallelism import Parallelism
 
 
 class Scheduler(ABC):
-    """Of one attention rank. Calls to `schedule` and `complete` alternate."""
+    """It forms the batches of one attention rank. Calls to `schedule` and `complete` alternate."""
 
     RESERVES_OUTPUTS = True  # it admits a request only with room for what that will generate
     SEPARATES_PROMPTS = False  # it can run prompts and decodes in different steps
@@ -38,7 +38,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def _has_room(self, request: Request, shared_blocks: int) -> bool:
-        """Whether to admit it. Running requests already hold `shared_blocks` of its blocks."""
+        """Tells whether to admit it. Running requests already hold `shared_blocks` of its blocks."""
 
     def schedule(self) -> Batch:
         """Form the next batch, and take its blocks."""
@@ -49,7 +49,7 @@ class Scheduler(ABC):
         return batch
 
     def repeatable_steps(self) -> int:
-        """How many times in a row a batch of decodes alone can run, if no request arrives."""
+        """Returns how many times in a row a batch of decodes alone can run, if no request arrives."""
         return self.decoding.steps_within(self.cache.free + (self._decode_blocks or 0))
 
     def complete(self, steps: int = 1) -> tuple[list[Request], list[Request]]:
@@ -74,7 +74,7 @@ class Scheduler(ABC):
         return started, finished
 
     def full_blocks(self, request: Request) -> int:
-        """What it holds in its last step. Its last token is never cached, but rejected drafts are."""
+        """Returns what it holds in its last step. Its last token is never cached, but rejected drafts are."""
         tokens = request.isl + request.osl - 1 + self.settings.speculative_tokens
         return self.cache.blocks_for(tokens) + request.fixed_blocks
 
@@ -99,7 +99,7 @@ class Scheduler(ABC):
         return self.decoding.joined_at
 
     def _victim(self) -> Request:
-        """The decoding request to preempt."""
+        """Returns the decoding request to preempt."""
         return next(reversed(self.decoding.joined_at))
 
     def _release(self, request: Request) -> None:
@@ -107,15 +107,17 @@ class Scheduler(ABC):
         self.running -= 1
 
     def _add_decodes(self) -> None:
-        while (blocks := self.decoding.blocks_for(1)) > self.cache.free:
-            self.cache.evict_all()  # the requests ahead have taken every free block
+        cache, decoding, batch = self.cache, self.decoding, self._batch
+        while (blocks := decoding.blocks_for(1)) > cache.free:
+            cache.evict_all()  # the requests ahead have taken every free block
             self._preempt(self.chunked.pop() if self.chunked else self._victim())
-        self.cache.take(blocks)
+        if blocks:
+            cache.take(blocks)
         self._decode_blocks = blocks
-        decodes = len(self.decoding.joined_at)
-        self._batch.decodes += decodes
-        self._batch.context_tokens += self.decoding.context_tokens()
-        self._batch.shared_tokens = self.cache.reused * self.cache.block_size
+        decodes = len(decoding.joined_at)
+        batch.decodes += decodes
+        batch.context_tokens += decoding.context_tokens()
+        batch.shared_tokens = cache.reused * cache.block_size
         self._budget -= decodes * self._query_tokens
 
     def _preempt(self, request: Request) -> None:
@@ -152,10 +154,10 @@ class Scheduler(ABC):
             must_wait = not settings.chunked_prefill and not request.is_transferred
             if must_wait and self._budget < new_tokens <= self._step_tokens:
                 return
+            if not self._has_room(request, shared_blocks):
+                return
             tokens = min(new_tokens, self._budget)
-            if not request.is_transferred:
-                tokens = self.cache.chunk(request, cached_tokens, tokens)
-            if not (tokens and self._has_room(request, shared_blocks)):
+            if not (request.is_transferred or (tokens := self.cache.chunk(request, cached_tokens, tokens))):
                 return
             waiting.popleft()
             self.cache.attach(request, cached_blocks)

@@ -20,6 +20,7 @@ class SglangScheduler(Scheduler):
     DEALS_IN_TURN = True
 
     _is_full = False  # a request found no room, and none is tried again until one leaves
+    _has_long_outputs = False  # a request has had more than is ever reserved for one
     _promised = 0  # blocks for the outputs of the requests that this step starts
 
     def __init__(self, settings: EngineSettings, cache: Cache, split: Parallelism) -> None:
@@ -65,14 +66,16 @@ class SglangScheduler(Scheduler):
         blocks = min(cache.blocks_for(tokens) + request.fixed_blocks, self.full_blocks(request))
         spare_tokens = (cache.free - self._promised - blocks + shared_blocks) * cache.block_size
         share = 1 if self._reserves_all else self._reserve
-        if share * self.decoding.remaining_tokens() > spare_tokens:  # only then can the cap matter
-            running, generated = self._scan(), self.decoding.generated
-            reserved = sum(self._reserved_tokens(each, generated(each)) for each in running)
-            self._is_full = share * reserved > spare_tokens
+        reserved = self.decoding.remaining_tokens()
+        if self._has_long_outputs and share * reserved > spare_tokens:  # only then can the cap matter
+            generated = self.decoding.generated
+            reserved = sum(self._reserved_tokens(each, generated(each)) for each in self._scan())
+        self._is_full = share * reserved > spare_tokens
         return not self._is_full
 
     def _admit(self, request: Request, tokens: int) -> None:
         self._promised += self._reserved_tokens(request, request.generated) // self.cache.block_size
+        self._has_long_outputs |= request.osl > MOST_RESERVED_TOKENS
         super()._admit(request, tokens)
 
     def _release(self, request: Request) -> None:
@@ -80,7 +83,7 @@ class SglangScheduler(Scheduler):
         super()._release(request)
 
     def _victim(self) -> Request:
-        """The one with the fewest outputs, and of those the one with the longest prompt."""
+        """Returns the one with the fewest outputs, and of those the one with the longest prompt."""
         return min(self._scan(), key=lambda each: (self.decoding.generated(each), -each.isl))
 
     @staticmethod
