@@ -75,17 +75,19 @@ def simulated(db: Connection, version: str, load: Load) -> Schedule:
     return Schedule(list(zip(run.steps["tokens"], run.steps["requests"], strict=True)), run.preemptions)
 
 
-def vllm_scheduler(model: Any, load: Load) -> Any:
+def vllm_scheduler(model: Any, load: Load, block_size: int, state_groups: int) -> Any:
+    """`state_groups` are groups of recurrent layers, beside the one of attention."""
     import torch
     from vllm.config import CacheConfig, DeviceConfig, SchedulerConfig, VllmConfig
     from vllm.v1.core.sched.scheduler import Scheduler
-    from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
+    from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec, MambaSpec
     from vllm.v1.structured_output import StructuredOutputManager
 
+    mode = "align" if state_groups else "none"
     config = VllmConfig(
         model_config=model,
         device_config=DeviceConfig("cpu"),
-        cache_config=CacheConfig(block_size=BLOCK_SIZE, enable_prefix_caching=True),
+        cache_config=CacheConfig(block_size=block_size, enable_prefix_caching=True, mamba_cache_mode=mode),
         scheduler_config=SchedulerConfig(
             max_num_batched_tokens=load.max_num_batched_tokens,
             max_num_seqs=load.max_num_seqs,
@@ -94,14 +96,20 @@ def vllm_scheduler(model: Any, load: Load) -> Any:
             async_scheduling=False,
         ),
     )
-    blocks = load.kv_cache_tokens // BLOCK_SIZE + 1  # vLLM keeps one as its null block
+    blocks = load.kv_cache_tokens // block_size + 1  # vLLM keeps one as its null block
     config.cache_config.num_gpu_blocks = blocks
-    spec = FullAttentionSpec(block_size=BLOCK_SIZE, num_kv_heads=1, head_size=1, dtype=torch.bfloat16)
-    cache = KVCacheConfig(blocks, kv_cache_tensors=[], kv_cache_groups=[KVCacheGroupSpec(["layer"], spec)])
-    return Scheduler(config, cache, StructuredOutputManager(config), block_size=BLOCK_SIZE)
+    spec = FullAttentionSpec(block_size=block_size, num_kv_heads=1, head_size=1, dtype=torch.bfloat16)
+    state = MambaSpec(
+        block_size, shapes=((2 * block_size,),), dtypes=(torch.bfloat16,), mamba_cache_mode=mode
+    )
+    groups = [KVCacheGroupSpec([str(n)], each) for n, each in enumerate([spec, *[state] * state_groups])]
+    cache = KVCacheConfig(blocks, kv_cache_tensors=[], kv_cache_groups=groups)
+    return Scheduler(config, cache, StructuredOutputManager(config), block_size=block_size)
 
 
-def scheduled_by_vllm(model: Any, load: Load) -> Schedule:
+def scheduled_by_vllm(
+    model: Any, load: Load, block_size: int = BLOCK_SIZE, state_groups: int = 0
+) -> Schedule:
     """In place of a model, each request whose tokens are all computed is handed one more."""
     from vllm.sampling_params import SamplingParams
     from vllm.utils.hashing import sha256
@@ -110,7 +118,10 @@ def scheduled_by_vllm(model: Any, load: Load) -> Schedule:
     from vllm.v1.request import Request
 
     init_none_hash(sha256)
-    scheduler, hasher = vllm_scheduler(model, load), get_request_block_hasher(BLOCK_SIZE, sha256)
+    scheduler, hasher = (
+        vllm_scheduler(model, load, block_size, state_groups),
+        get_request_block_hasher(block_size, sha256),
+    )
     requests = {}
     for token, given in enumerate(load.requests, start=len(PREFIX_LENS)):  # a token that no other has
         shared = [given.get("prefix_id", 0)] * given.get("prefix_len", 0)

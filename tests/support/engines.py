@@ -24,7 +24,10 @@ def group_of(engine, model="Llama-3.1-8B", device="H100", role="both", tables=No
     gpu = replace(gpu, memory_gib=fields.pop("memory_gib", gpu.memory_gib))
     sizes = [fields.pop(name, 1) for name in ("tp_size", "attention_dp_size", "pp_size")]
     split = default_parallelism(architecture, checkpoint.quantization, *sizes)
-    dtype, has_drafts = fields.pop("kv_cache_dtype", "bfloat16"), "speculative_tokens" in fields
+    dtype, has_drafts = (
+        fields.pop("kv_cache_dtype", checkpoint.quantization.kv_cache_dtype or "bfloat16"),
+        "speculative_tokens" in fields,
+    )
     replica = Replica(architecture, checkpoint.quantization, dtype, gpu, split, has_drafts)
     settings = ENGINES[engine].settings(replica, None, Settings[None](**fields), ONE_REQUEST, role)
     memory = ENGINES[engine].memory(replica, settings).budget()
