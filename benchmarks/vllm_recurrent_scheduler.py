@@ -51,7 +51,9 @@ def main() -> None:
         )
         model = ModelConfig(model=folder, skip_tokenizer_init=True, dtype="bfloat16", enforce_eager=True)
         for name, kv_cache_tokens in CACHE_TOKENS.items():
-            ours, theirs, same = [], [], 0
+            ours: list[tuple[int, int]] = []
+            theirs: list[tuple[int, int]] = []
+            same = 0
             for seed in range(LOADS):
                 load = seeded_load(seed, kv_cache_tokens)
                 query: dict[str, Any] = SERVER | load._asdict()

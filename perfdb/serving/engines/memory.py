@@ -92,6 +92,11 @@ class Footprint(ABC):
         return LIBRARIES_GIB + (COMMUNICATION_GIB if is_joined else 0) + self._all_to_all_gib
 
     @property
+    def compiling_bytes(self) -> float:
+        """Returns the peak of compiling the model, where the engine counts that as a step's."""
+        return 0
+
+    @property
     def uncounted_gib(self) -> float:
         """Returns what the engine needs outside its share of the memory."""
         return CONTEXT_GIB
@@ -121,7 +126,10 @@ class Footprint(ABC):
         mlp_state = self.tokens * model.mlp_width / self.replica.parallelism.tp_size * ACTIVATION_BYTES
         in_mlp = LIVE_HIDDEN_STATES * hidden_state + 3 * mlp_state  # the gate, the input and their product
         in_sampler = hidden_state + min(sampled, self.tokens) * model.vocabulary * bytes_a_logit
-        return STEP_BUFFERS_GIB + (max(in_mlp, in_sampler) + self._expert_buffer_bytes) / GIB
+        return (
+            STEP_BUFFERS_GIB
+            + (max(in_mlp, in_sampler, self.compiling_bytes) + self._expert_buffer_bytes) / GIB
+        )
 
     @property
     def _expert_width(self) -> float:

@@ -25,10 +25,15 @@ def test_the_parts_of_a_state_add_up_to_it(model):
 
 @pytest.mark.parametrize(
     ("model", "fields", "logged_gib"),
-    [("Llama-3.1-8B", {}, 56.51), ("Qwen3-30B-A3B", {}, 12.41), (RECURRENT, {"max_num_seqs": 128}, 19.26)],
+    [
+        ("Llama-3.1-8B", {}, 56.51),
+        ("Qwen3-8B", {}, 56.07),
+        ("Qwen3-30B-A3B", {}, 12.41),
+        (RECURRENT, {"max_num_seqs": 128}, 19.26),
+    ],
 )
 def test_vllms_room_is_that_of_real_logs(model, fields, logged_gib):
-    assert group_of("vllm", model, **fields).memory.cache_room_gib == pytest.approx(logged_gib, rel=0.035)
+    assert group_of("vllm", model, **fields).memory.cache_room_gib == pytest.approx(logged_gib, rel=0.015)
 
 
 @pytest.mark.parametrize(

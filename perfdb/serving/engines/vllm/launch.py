@@ -8,6 +8,7 @@ from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import sparse_block_size
 from perfdb.serving.engines.launch import FIRST_HOST, NODE_RANK, Launch, Variable, above_one, shell
 from perfdb.serving.engines.vllm.defaults import has_coarse_graphs
+from perfdb.serving.engines.vllm.memory import is_text_only
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
 
@@ -30,10 +31,9 @@ def can_run(parallelism: Parallelism) -> bool:
 def command(launch: Launch) -> list[str]:
     replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
     saves_states = settings.prefix_caching and launch.cache.state.recurrent_bytes
-    is_text_only = bool(replica.architecture.encoder_parameters) and settings.is_since("0.24")
     flags: dict[str, Any] = {
         "--trust-remote-code": launch.needs_remote_code,
-        "--language-model-only": is_text_only,
+        "--language-model-only": is_text_only(replica, settings),
         "--tensor-parallel-size": split.tp_size,
         "--pipeline-parallel-size": above_one(split.pp_size),
         "--data-parallel-size": above_one(split.attention_dp_size),
@@ -60,7 +60,7 @@ def command(launch: Launch) -> list[str]:
         flags["--speculative-config"] = draft | {"num_speculative_tokens": settings.speculative_tokens}
     notes = launch.notes(quantizes=("fp8",))
     environment: dict[str, Any] = {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
-    if is_text_only:
+    if is_text_only(replica, settings):
         notes.append("# Text only, as priced: without --language-model-only, the cache is smaller.")
     if role := KV_ROLES.get(settings.role):
         flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": role}

@@ -1,11 +1,20 @@
 """How vLLM sizes its cache."""
 
-from perfdb.serving.engines.memory import CONTEXT_GIB, PLAIN_BYTES_A_LOGIT, Footprint
+from functools import cached_property
+
+from perfdb.serving.engines.memory import ACTIVATION_BYTES, CONTEXT_GIB, PLAIN_BYTES_A_LOGIT, Footprint
+from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.models.replica import GIB, Replica
 
 PROFILED_BYTES_A_LOGIT = 14  # to size its cache, vLLM also draws top-k and top-p for every sequence
 SORTING_BYTES_A_LOGIT = 38  # before 0.17 that sorted every row; from two logs of gpt-oss-120b on an H100
 GRAPH_GIB_A_LAYER = 1 / 4096  # for each size of graph
 SECOND_RUNNER_MODELS = ("llama", "mistral", "qwen3", "qwen2_moe", "deepseek_v2", "granitemoe")
+
+
+def is_text_only(replica: Replica, settings: EngineSettings) -> bool:
+    """Only text is priced, so the command keeps vLLM from loading and profiling a model's encoders."""
+    return bool(replica.architecture.encoder_parameters) and settings.is_since("0.24")
 
 
 class VllmMemory(Footprint):
@@ -21,6 +30,23 @@ class VllmMemory(Footprint):
     def _counts_graphs(self) -> bool:
         return self.settings.is_since("0.21") and not self._has_light_profile
 
+    @cached_property
+    def weights_gib(self) -> float:
+        if not is_text_only(self.replica, self.settings):
+            return super().weights_gib
+        encoders = (
+            stored.bytes(each.n, each.k) for each, stored in self.replica.weights() if each.role == "encoder"
+        )
+        return super().weights_gib - sum(encoders) / GIB
+
+    @property
+    def compiling_bytes(self) -> float:
+        """In the logs of first starts, which compile, the peak is at least the embedding table's size."""
+        if not self.settings.is_since("0.24") or self.settings.is_since("0.35"):
+            return 0
+        model = self.replica.architecture
+        return model.vocabulary * model.hidden * ACTIVATION_BYTES / self.replica.parallelism.tp_size
+
     @property
     def graphs_gib(self) -> float:
         sizes = len(self.settings.graph_sizes(self.settings.max_graph_tokens))
@@ -35,8 +61,10 @@ class VllmMemory(Footprint):
         return self.tokens
 
     def workspace_gib(self) -> float:
+        """On several GPUs only the first runner's peak has been logged, so that larger one stands."""
+        is_plain = self._has_light_profile and self.replica.parallelism.tp_size == 1
         profiled_bytes = PROFILED_BYTES_A_LOGIT if self.settings.is_since("0.17") else SORTING_BYTES_A_LOGIT
-        bytes_a_logit = PLAIN_BYTES_A_LOGIT if self._has_light_profile else profiled_bytes
+        bytes_a_logit = PLAIN_BYTES_A_LOGIT if is_plain else profiled_bytes
         graphs_gib = self.graphs_gib if self._counts_graphs else 0
         return (
             self.activations_gib(self.settings.max_num_seqs, bytes_a_logit) + self.libraries_gib + graphs_gib
