@@ -18,6 +18,7 @@ from perfdb.serving.models.replica import Replica
 from perfdb.serving.workloads.workload import Workload
 
 DRAFT_ACCEPTANCE = 0.7  # of each draft token, where none is given; published rates are 0.6 to 0.9
+LARGEST_GRAPH_TOKENS = 2**16  # thousands of graphs, which no GPU has room for
 COMMON_DEFAULTS: dict[str, Any] = {
     "prefix_caching": True,
     "overlap_scheduling": True,
@@ -65,6 +66,7 @@ class Engine:
             "acceptance_length": sum(DRAFT_ACCEPTANCE**n for n in range((given.speculative_tokens or 0) + 1)),
         }
         values |= self.defaults(replica, Asked.model_construct(**known)) | known
+        values["max_graph_tokens"] = min(values["max_graph_tokens"], LARGEST_GRAPH_TOKENS)
         settings = self.adjusted(replica, _for_prompts(EngineSettings.model_construct(**values), workload))
         if not settings.mixed_chunk and not self.scheduler.SEPARATES_PROMPTS:
             raise PerfDBError(

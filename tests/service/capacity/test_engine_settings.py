@@ -1,6 +1,8 @@
 import pytest
 
+import perfdb
 from perfdb import PerfDBError
+from tests.support import made_up
 
 SERVER = {"model": "Qwen3-32B", "device": "H200", "framework": "vllm"}
 TRACE = [{"arrival_s": n, "isl": 50_000 if n % 10 == 3 else 500, "osl": 20} for n in range(40)]
@@ -43,3 +45,20 @@ def test_a_setting_that_the_engine_overrides_is_named(tables):
     run = tables.simulate(**SERVER, requests=TRACE[:2], max_graph_tokens=1000, kv_cache_tokens=16_000)
     assert any("max_graph_tokens 1000, so it has 992" in each for each in run.warnings)
     assert run.kv_cache_tokens == 16_000
+
+
+@pytest.mark.parametrize(("framework", "most_on_a_rank"), [("vllm", 1), ("sglang", 2)])
+def test_sglang_deals_requests_to_its_ranks_in_turn(engines, framework, most_on_a_rank):
+    lengths = [2000, 2, 2000]  # the second has ended when the third arrives
+    requests = [{"arrival_s": n, "isl": 4000, "osl": osl} for n, osl in enumerate(lengths)]
+    run = engines.simulate(**SERVER | {"framework": framework}, attention_dp_size=2, requests=requests)
+    assert run.peak_cache_use * run.kv_cache_tokens // 5000 == most_on_a_rank
+
+
+@pytest.fixture(scope="module")
+def engines():
+    with perfdb.connect("sqlite://") as db:
+        for framework in ("vllm", "sglang"):
+            for op_name in ("gemm", "context_attention", "generation_attention"):
+                db.import_frame(made_up.rows(op_name, framework=framework))
+        yield db

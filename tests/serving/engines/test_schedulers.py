@@ -135,7 +135,9 @@ def test_tokens_are_conserved_and_the_cache_is_never_overcommitted(load, engine,
     scheduler = loaded(engine, requests, blocks, **limits, **changes)
     queued, cache, prompt_tokens = list(scheduler.waiting), scheduler.cache, 0
     for batch in batches(scheduler):
-        assert 0 < batch.decodes * (drafts[0] + 1) + batch.prompt_tokens <= limits["max_num_batched_tokens"]
+        decode_tokens = batch.decodes * (drafts[0] + 1) * scheduler.settings.mixed_chunk
+        assert batch.decodes or batch.chunks
+        assert decode_tokens + batch.prompt_tokens <= limits["max_num_batched_tokens"]
         assert scheduler.running <= limits["max_num_seqs"]
         assert 0 <= cache.idle <= cache.free <= blocks
         prompt_tokens += batch.prompt_tokens
@@ -161,6 +163,24 @@ def test_sglang_retracts_the_fewest_outputs_unless_it_reserved_them_all(ignore_e
         if step == 2:
             scheduler.waiting.append(requests[1])
     assert [request.preemptions for request in requests] == preempted
+
+
+def test_sglangs_budget_does_not_limit_its_decodes():
+    assert max(sizes(loaded("sglang", [(1, 5, None)] * 9, 99, max_num_batched_tokens=4))) == (9, 9)
+
+
+def test_sglang_reserves_less_under_attention_dp():
+    def running(ranks):
+        given = SETTINGS["sglang"].changed(block_size=BLOCK, ignore_eos=False)
+        split = Parallelism(attention_dp_size=ranks)
+        scheduler = ENGINES["sglang"].scheduler(given, BlockCache(100, BLOCK, True), split)
+        for n in range(9):
+            scheduler.waiting.append(Request(n, 4, 100))
+            scheduler.schedule()
+            scheduler.complete()
+        return scheduler.running
+
+    assert (running(1), running(8)) == (5, 9)
 
 
 def test_trtllm_keeps_a_prompt_whole_and_admits_only_what_can_finish():

@@ -25,6 +25,8 @@ class SglangScheduler(Scheduler):
 
     def __init__(self, settings: EngineSettings, cache: Cache, split: Parallelism) -> None:
         super().__init__(settings, cache, split)
+        if not settings.mixed_chunk:  # the budget is then that of prompts alone
+            self._query_tokens, self._most_running = 0, settings.max_num_seqs
         share = DATA_PARALLEL_RESERVE_SHARE if split.attention_dp_size > 1 else 1
         self._reserve = self._first_reserve = share * FIRST_RESERVE
         self._least_reserve = LEAST_RESERVE_SHARE * self._first_reserve

@@ -24,4 +24,7 @@ def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
 
 def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
     """It reuses no blocks of a recurrent model unless it is also told where to save their states."""
-    return settings.changed(prefix_caching=False) if state_of(replica).recurrent_bytes else settings
+    return settings.changed(
+        prefix_caching=settings.prefix_caching and not state_of(replica).recurrent_bytes,
+        max_num_seqs=min(settings.max_num_seqs, settings.max_num_batched_tokens),
+    )
