@@ -32,8 +32,12 @@ def description(deployment: Deployment) -> Description:
     if replica.architecture.experts:
         fields["moe_dtype"] = replica.main_dtype("experts")
     fields["kv_cache_dtype"] = replica.kv_cache_dtype
-    fields |= main.settings.stated_settings()
-    fields["memory_fraction"] = main.memory.memory_fraction
+    first, last = (
+        each.settings.stated_settings() | {"memory_fraction": each.memory.memory_fraction}
+        for each in (deployment.groups[0], main)
+    )
+    # A setting applies to both pools, so one in which they differ is left to the engine again.
+    fields |= {name: value for name, value in last.items() if first.get(name) == value}
     if deployment.is_borrowed:
         fields["borrow"] = True
     if deployment.calibration:
@@ -88,11 +92,15 @@ def context_warnings(deployment: Deployment, workload: Workload) -> Iterator[str
 
 def setting_warnings(deployment: Deployment, given: Settings[None], workload: Workload) -> Iterator[str]:
     """Tells where the engine does not do what a user would take for granted."""
-    group, stated = deployment.main, given.stated_settings()
+    group, stated = deployment.groups[0], given.stated_settings()
     settings, engine = group.settings, f"{group.engine.title} {group.settings.engine_version}"
     for name, value in stated.items():
-        if (used := getattr(settings, name)) != value:
-            yield f"{engine} cannot run this replica with {name} {value}, so it has {used}"
+        for each in deployment.groups:
+            if (used := getattr(each.settings, name)) != value:
+                which = (
+                    f"a replica of the {each.settings.role} pool" if deployment.prefill else "this replica"
+                )
+                yield f"{engine} cannot run {which} with {name} {value}, so it has {used}"
     if workload.prefixes and not settings.prefix_caching and given.prefix_caching is None:
         yield f"{engine} caches no prefixes of a model with recurrent layers by default; see prefix_caching"
     if overflow_gib := max(each.overflow_gib for each in deployment.groups):

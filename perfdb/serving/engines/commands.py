@@ -3,12 +3,6 @@
 from perfdb.serving.cost.steps import experts_kernel
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.launch import Launch
-from perfdb.serving.engines.registry import engine_of
-from perfdb.serving.models.parallelism import Parallelism
-
-
-def can_run(framework: str, parallelism: Parallelism) -> bool:
-    return engine_of(framework).can_run(parallelism)
 
 
 def command_of(deployment: Deployment, model: str, requantized: str | None) -> str | None:

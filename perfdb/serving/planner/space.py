@@ -6,7 +6,7 @@ from typing import NamedTuple
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.plans import Role
 from perfdb.serving.deployment import Deployment
-from perfdb.serving.engines.commands import can_run
+from perfdb.serving.engines.registry import engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
 from perfdb.serving.models.splits import parallelisms
 from perfdb.serving.planner.curves import Curve, curve_of, within_limits
@@ -77,7 +77,7 @@ def _single_replicas(problem: Problem, platform: Platform) -> list[Deployment]:
     splits = [
         split._asdict()
         for split in parallelisms(architecture, checkpoint.quantization, platform.device, most)
-        if can_run(platform.framework, split) and given.items() <= split._asdict().items()
+        if engine_of(platform.framework).can_run(split) and given.items() <= split._asdict().items()
     ]
     deployments, refusals = [], []
     for split in splits or [given]:

@@ -55,6 +55,13 @@ def test_sglang_deals_requests_to_its_ranks_in_turn(engines, framework, most_on_
     assert run.peak_cache_use * run.kv_cache_tokens // 5000 == most_on_a_rank
 
 
+def test_pools_with_unlike_settings_come_back_from_their_description(engines):
+    load = {"isl": 2000, "osl": 5, "prefix_len": 1000, "num_requests": 10, "requests_per_s": 1}
+    run = engines.simulate(**SERVER | load | {"framework": "sglang"}, prefill_replicas=1)
+    assert run.cache_hit_rate > 0.4 and "prefix_caching" not in run.deployment
+    assert engines.simulate(**run.deployment | load).ttft == run.ttft
+
+
 @pytest.fixture(scope="module")
 def engines():
     with perfdb.connect("sqlite://") as db:

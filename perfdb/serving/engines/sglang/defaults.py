@@ -50,6 +50,8 @@ def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
                 "SGLang runs no drafts in a pipeline; leave out speculative_tokens or pp_size", "unsupported"
             )
         settings = settings.changed(overlap_scheduling=False)
+    if settings.role == "decode":
+        settings = settings.changed(prefix_caching=False)
     if drafts and not settings.is_since("1.0"):
         settings = settings.changed(mixed_chunk=False)
     if replica.uses_all_to_all and settings.role != "prefill":
