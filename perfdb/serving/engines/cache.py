@@ -47,6 +47,11 @@ class State(NamedTuple):
         return sum(each.number * each.window_bytes for each in self.layers)
 
     @property
+    def widest_token_bytes(self) -> float:
+        """Returns the most that one token takes in a single layer."""
+        return max(each.token_bytes + each.window_bytes for each in self.layers)
+
+    @property
     def recurrent_bytes(self) -> float:
         return sum(each.number * each.recurrent_bytes for each in self.layers)
 

@@ -30,7 +30,7 @@ Flags = Mapping[str, Any]  # True stands alone, None and False are left out, and
 
 @dataclass(frozen=True)
 class Launch:
-    """One replica of a group."""
+    """All that the command of one replica is written from."""
 
     replica: Replica
     settings: EngineSettings

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from perfdb.serving.engines.cache import state_of
 from perfdb.serving.engines.registry import ENGINES
-from perfdb.serving.engines.scheduling.request import Request
+from perfdb.serving.engines.scheduling.request import Request, Span
 from perfdb.serving.simulator.prefixes import shared_spans
 from perfdb.serving.workloads.workload import Workload, shared_start
 from tests.support.engines import group_of
@@ -139,6 +139,17 @@ def test_a_prompt_preempts_a_later_one_that_is_part_done():
     scheduler.cache.take(scheduler.cache.free)
     assert scheduler.schedule().chunks == [(216, 784)]
     assert [each.preemptions for each in queue] == [0, 1]
+
+
+def test_a_state_that_arrived_from_a_prefill_pool_holds_up_no_later_prompt():
+    group = group_of("vllm", RECURRENT, engine_version="0.36.0")
+    cache = group.cache_layout(5000).new_cache()
+    scheduler = group.engine.scheduler(group.settings, cache, group.replica.parallelism)
+    for is_transferred in (True, False):
+        scheduler.waiting.append(Request(0, 1000, 1, (Span(0, 0, 1),), is_transferred=is_transferred))
+        batch = scheduler.schedule()
+        scheduler.complete()
+    assert batch.chunks == [(168, 832)]
 
 
 def test_sglang_saves_a_junction_only_with_a_second_slot():

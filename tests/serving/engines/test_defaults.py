@@ -48,6 +48,12 @@ WIDE = {"model": "DeepSeek-V3", "device": "H200", "attention_dp_size": 16}
         ),
         ("sglang", "1.0.1", {"pp_size": 2}, {"overlap_scheduling": False, "max_graph_prompt_tokens": 0}),
         ("sglang", "0.5.14", {"role": "decode"}, {"prefix_caching": False}),
+        (
+            "sglang",
+            "1.0.1",
+            {"device": "B200", "max_num_batched_tokens": 1000},
+            {"max_num_batched_tokens": 960},
+        ),
         ("sglang", "0.5.9", {"model": RECURRENT}, {"overlap_scheduling": False}),
         ("trtllm", "1.3.0", {"device": "B200"}, {"max_num_seqs": 2048, "block_size": 32}),
         ("trtllm", "1.3.0", {"model": RECURRENT}, {"prefix_caching": False}),

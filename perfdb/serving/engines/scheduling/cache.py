@@ -39,7 +39,7 @@ class Cache(Protocol):
         """Let other prompts find the whole blocks of its shared start that it has computed."""
 
     def end_step(self) -> None:
-        """Note that a step with prompts has run."""
+        """Note that a step has run which computed prompts or received them."""
 
     def release(self, request: Request) -> None: ...
 

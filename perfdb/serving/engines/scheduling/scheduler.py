@@ -59,7 +59,7 @@ class Scheduler(ABC):
             if steps > 1:
                 self.cache.take(self.decoding.blocks_for(steps) - self._decode_blocks)
             finished = self.decoding.advance(steps)
-        if self._batch.chunks:
+        if self._batch.chunks or self._batch.starting:
             self.cache.end_step()
         for request in self._batch.starting:
             request.generated += 1

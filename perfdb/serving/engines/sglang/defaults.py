@@ -43,7 +43,10 @@ def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
 
 
 def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
-    drafts = settings.speculative_tokens
+    drafts, page = settings.speculative_tokens, settings.block_size
+    if settings.chunked_prefill and settings.role != "decode":  # it takes only chunks of whole pages
+        budget = max(1, settings.max_num_batched_tokens // page) * page
+        settings = settings.changed(max_num_batched_tokens=budget)
     if replica.parallelism.pp_size > 1:
         if drafts:
             raise PerfDBError(

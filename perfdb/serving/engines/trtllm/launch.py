@@ -54,11 +54,8 @@ def _options(launch: Launch) -> dict[str, Any]:
         cache["mamba_ssm_cache_dtype"] = replica.architecture.state_dtype
     if settings.kv_cache_tokens:
         cache["max_tokens"] = settings.kv_cache_tokens
-    sizes = [
-        size for size in settings.graph_sizes(settings.max_graph_requests) if size < settings.max_num_seqs
-    ]
     largest = min(settings.max_graph_requests, settings.max_num_seqs)
-    graphs = {"batch_sizes": sorted({*sizes, largest}), "enable_padding": True}
+    graphs = {"batch_sizes": sorted({*settings.graph_sizes(largest), largest}), "enable_padding": True}
     options: dict[str, Any] = {
         "kv_cache_config": cache,
         "cuda_graph_config": graphs if largest else None,
@@ -75,7 +72,7 @@ def _options(launch: Launch) -> dict[str, Any]:
             "speculative_model_dir": launch.draft_model,
         }
     elif settings.speculative_tokens:
-        drafts = "num_nextn_predict_layers" if not settings.is_since("1.3") else "max_draft_len"
+        drafts = "max_draft_len" if settings.is_since("1.3") else "num_nextn_predict_layers"
         options["speculative_config"] = {"decoding_type": "MTP", drafts: settings.speculative_tokens}
     if settings.role != "both":
         options["cache_transceiver_config"] = {"backend": "DEFAULT"}

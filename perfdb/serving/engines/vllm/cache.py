@@ -1,5 +1,6 @@
 """vLLM's cache: one pool of equal blocks, which groups of like layers take for tokens, windows and states."""
 
+import math
 from collections.abc import Iterator
 
 from perfdb.ops.sparse_layers.compressed import INDEXED_RATIO
@@ -16,17 +17,16 @@ LARGEST_WINDOW_BLOCK = 64  # tokens; DeepSeek-V4's windows have smaller blocks t
 
 def recurrent_block_size(state: State, multiple: int) -> int:
     """Returns the tokens of a block, which must have room for a recurrent layer's state."""
-    token_bytes = max(each.token_bytes + each.window_bytes for each in state.layers)
     recurrent_bytes = max(each.recurrent_bytes for each in state.layers)
-    return (
-        multiple * max(1, int(-(-recurrent_bytes // (multiple * token_bytes)))) if token_bytes else multiple
-    )
+    tokens = recurrent_bytes / state.widest_token_bytes if state.widest_token_bytes else 1
+    return multiple * math.ceil(tokens / multiple)
 
 
 class VllmLayout(CacheLayout):
+    _group_size = 1  # the layers that one block of the pool serves
+
     def _kept(self, state: State) -> State:
         """Each kind of layer is padded to whole groups of one size, and a state to a whole block."""
-        self._group_size = 1
         is_packed = any(each.token_bytes and each.window_bytes for each in state.layers)  # as DeepSeek-V4 is
         if is_packed:
             return State((*state.layers, *self._compressors()))
@@ -34,9 +34,7 @@ class VllmLayout(CacheLayout):
             return state
         fewest, most = (pick(each.number for each in state.layers) for pick in (min, max))
         size = self._group_size = most if most < NEARLY_AS_MANY * fewest else fewest
-        page_bytes = self.settings.block_size * max(
-            each.token_bytes + each.window_bytes for each in state.layers
-        )
+        page_bytes = self.settings.block_size * state.widest_token_bytes
         return State(
             tuple(
                 each._replace(
@@ -52,30 +50,25 @@ class VllmLayout(CacheLayout):
         for block, layers, _ in self.replica.cached_shards:
             if isinstance(block, CompressedAttention) and block.ratio:
                 is_indexed = block.ratio == INDEXED_RATIO
-                spans, width = (
-                    1 + is_indexed,
-                    block.widths.head_dim + is_indexed * block.widths.indexer.head_dim,
-                )
+                spans = 2 if is_indexed else 1  # an indexed layer pools spans that overlap
+                width = block.widths.head_dim + (block.widths.indexer.head_dim if is_indexed else 0)
                 yield Layers(len(layers), 0, spans * width * POOLING_BYTES, spans * block.ratio, 0)
 
     def _request_bytes(self, length: int) -> float:
         """A recurrent layer has a state for each draft too."""
         state, settings = self.state, self.settings
         windows = state.window_bytes(length, min(settings.block_size, LARGEST_WINDOW_BLOCK))
-        return (
-            length * state.token_bytes + windows + state.recurrent_bytes * (1 + settings.speculative_tokens)
-        )
+        states = state.recurrent_bytes * (1 + settings.speculative_tokens)
+        return length * state.token_bytes + windows + states
 
     def _prefill_bytes(self, length: int) -> float:
         """A window holds the chunks of the steps in flight, and a saved state lies beside the new one."""
         state, settings = self.state, self.settings
-        steps = (
-            self.replica.parallelism.pp_size + settings.overlap_scheduling if settings.is_since("0.36") else 1
-        )
-        chunk = state.window_bytes(length, steps * settings.max_num_batched_tokens) - state.window_bytes(
-            length, 0
-        )
-        return chunk + state.recurrent_bytes * settings.prefix_caching
+        in_flight = settings.max_num_batched_tokens
+        if settings.is_since("0.36"):
+            in_flight *= self.replica.parallelism.pp_size + settings.overlap_scheduling
+        chunks = state.window_bytes(length, in_flight) - state.window_bytes(length, 0)
+        return chunks + state.recurrent_bytes * settings.prefix_caching
 
     def _peak_bytes_a_token(self) -> float:
         """vLLM states its cache in the tokens of requests that have the greatest length."""
@@ -166,16 +159,15 @@ class VllmCheckpointCache(CheckpointCache):
         own_blocks = max(0, request.isl // size - shared)
         states = min(1, own_blocks)
         if not self._is_recent:
-            states = -(-own_blocks // max(1, self._budget // size)) + max(
-                0, request.computed // size - request.isl // size
-            )
+            chunk_ends = math.ceil(own_blocks / max(1, self._budget // size))
+            states = chunk_ends + max(0, request.computed // size - request.isl // size)
         self._park(object(), states * self._checkpoint_blocks)
 
     def _is_unwritten(self, request: Request, position: int) -> bool:
         return bool(self._unwritten) and any((span, position) in self._unwritten for span in request.shared)
 
     def _last_position(self, request: Request) -> int:
-        tokens = request.isl + request.generated - self._is_recent
+        tokens = request.isl + request.generated - (1 if self._is_recent else 0)
         return tokens // self.block_size - self._draft_blocks
 
     def _saved_positions(self, request: Request, junction: int) -> Iterator[int]:
