@@ -27,7 +27,6 @@ from perfdb.serving.workloads.synthetic import arrivals
 
 HOLDOUT = Path(__file__).parents[1] / "data" / "holdout"
 NAME = "real-server"
-LOAD_S = 36
 # The share of the server's full rate, the median prompt and output, and the gaps' burstiness.
 LOADS = {
     "light": (0.25, 1500, 120, 1.0),
@@ -59,7 +58,9 @@ def requests_of(name: str, count: int, seed: int) -> pd.DataFrame:
     return requests.assign(isl=requests["isl"] + SYSTEM_TOKENS, prefix_id=prefix_id, prefix_len=SYSTEM_TOKENS)
 
 
-def record(db: Connection, url: str, path: Path, server: dict[str, Any], seed: int) -> None:
+def record(
+    db: Connection, url: str, path: Path, server: dict[str, Any], seed: int, profile_s: float, load_s: float
+) -> None:
     """The file is saved after each part, so that a run that is stopped keeps what it has."""
     recording: dict[str, Any] = {"loads": {}}
 
@@ -71,13 +72,18 @@ def record(db: Connection, url: str, path: Path, server: dict[str, Any], seed: i
         save()
         return db.capacity.calibrate(query, progress)
 
-    fitted = profiling.profile({"url": url, "name": NAME} | server, db.capacity.describe, calibrate, None)
+    fitted = profiling.profile(
+        {"url": url, "name": NAME, "max_duration_s": profile_s} | server,
+        db.capacity.describe,
+        calibrate,
+        None,
+    )
     print(f"profile: {fitted.error_after_pct:.1f}%", fitted.settings, *fitted.warnings, sep="\n", flush=True)
     deployment: dict[str, Any] = server | {"calibration": NAME}
     for name, (share, _, _, burstiness) in LOADS.items():
         full = db.simulate(requests=requests_of(name, 1500, seed), concurrency=FULL_CLIENTS, **deployment)
         rate = share * full.requests_per_s
-        requests = requests_of(name, round(rate * LOAD_S), seed)
+        requests = requests_of(name, round(rate * load_s), seed)
         requests["arrival_s"] = arrivals(len(requests), rate, burstiness, seed).round(4)
         run = db.bench(url=url, requests=requests)
         requests[["ttft_ms", "tpot_ms"]] = run.requests[["ttft_ms", "tpot_ms"]].round(3)
@@ -126,6 +132,8 @@ def main() -> None:
     for name, default in {"model": None, "device": None, "framework": "vllm"}.items():
         recorder.add_argument(f"--{name}", default=default, required=not default)
     recorder.add_argument("--seed", type=int, default=1)
+    recorder.add_argument("--profile-s", type=float, default=180)
+    recorder.add_argument("--load-s", type=float, default=36, help="the duration of each load")
     scorer.add_argument("files", type=Path, nargs="*", default=sorted(HOLDOUT.glob("*_server_*.json.gz")))
     arguments = parser.parse_args()
     if arguments.command == "score":
@@ -133,7 +141,9 @@ def main() -> None:
         return
     with perfdb.connect() as db:
         server = {name: getattr(arguments, name) for name in ("model", "device", "framework")}
-        record(db, arguments.url, arguments.file, server, arguments.seed)
+        record(
+            db, arguments.url, arguments.file, server, arguments.seed, arguments.profile_s, arguments.load_s
+        )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,8 @@ def calibrate(
     """It starts from the engine's own constants, and stores nothing."""
     fields = CalibrateFields.parse(query)
     whole_runs = measured_runs(fields)
-    runs = [_shortened(run, MAX_FITTED_REQUESTS // len(whole_runs)) for run in whole_runs]
+    most = _fair_share([len(run.workload) for run in whole_runs])
+    runs = [_shortened(run, most) for run in whole_runs]
     if (replayed := sum(len(run.workload) for run in runs)) > MAX_REPLAYED_REQUESTS:
         raise PerfDBError(
             f"the results' summaries and warm-ups take {replayed:,} requests to replay, and a fit replays "
@@ -109,6 +110,16 @@ def _fields_of(run: MeasuredRun, fields: CalibrateFields) -> CalibrateFields:
     if run.acceptance_length and fields.speculative_tokens and not fields.acceptance_length:
         update["acceptance_length"] = min(max(run.acceptance_length, 1), fields.speculative_tokens + 1)
     return fields.model_copy(update=update)
+
+
+def _fair_share(counts: list[int]) -> int:
+    """Returns the most requests of one run that are fitted. Short runs leave their share to long ones."""
+    left = MAX_FITTED_REQUESTS
+    for done, count in enumerate(sorted(counts)):
+        if count > (share := left // (len(counts) - done)):
+            return share
+        left -= count
+    return MAX_FITTED_REQUESTS
 
 
 def _shortened(run: MeasuredRun, most: int) -> MeasuredRun:
