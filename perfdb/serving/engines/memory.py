@@ -123,13 +123,19 @@ class Footprint(ABC):
         """Returns the peak of a full step. It comes in an MLP or in the sampler, which never run together."""
         model = self.replica.architecture
         hidden_state = self.tokens * model.hidden * ACTIVATION_BYTES
-        mlp_state = self.tokens * model.mlp_width / self.replica.parallelism.tp_size * ACTIVATION_BYTES
-        in_mlp = LIVE_HIDDEN_STATES * hidden_state + 3 * mlp_state  # the gate, the input and their product
+        in_mlp = self.tokens * self._mlp_token_bytes
         in_sampler = hidden_state + min(sampled, self.tokens) * model.vocabulary * bytes_a_logit
         return (
             STEP_BUFFERS_GIB
             + (max(in_mlp, in_sampler, self.compiling_bytes) + self._expert_buffer_bytes) / GIB
         )
+
+    @property
+    def _mlp_token_bytes(self) -> float:
+        """Besides the hidden states, an MLP holds its gate, its input and their product."""
+        model = self.replica.architecture
+        width = model.mlp_width / self.replica.parallelism.tp_size
+        return (LIVE_HIDDEN_STATES * model.hidden + 3 * width) * ACTIVATION_BYTES
 
     @property
     def _expert_width(self) -> float:

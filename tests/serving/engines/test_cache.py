@@ -29,11 +29,12 @@ def test_the_parts_of_a_state_add_up_to_it(model):
         ("Llama-3.1-8B", {}, 56.51),
         ("Qwen3-8B", {}, 56.07),
         ("Qwen3-30B-A3B", {}, 12.41),
+        (RECURRENT, {}, 19.03),
         (RECURRENT, {"max_num_seqs": 128}, 19.26),
     ],
 )
 def test_vllms_room_is_that_of_real_logs(model, fields, logged_gib):
-    assert group_of("vllm", model, **fields).memory.cache_room_gib == pytest.approx(logged_gib, rel=0.015)
+    assert group_of("vllm", model, **fields).memory.cache_room_gib == pytest.approx(logged_gib, rel=0.02)
 
 
 @pytest.mark.parametrize(

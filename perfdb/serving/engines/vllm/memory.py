@@ -8,7 +8,7 @@ from perfdb.serving.models.replica import GIB, Replica
 
 PROFILED_BYTES_A_LOGIT = 14  # to size its cache, vLLM also draws top-k and top-p for every sequence
 SORTING_BYTES_A_LOGIT = 38  # before 0.17 that sorted every row; from two logs of gpt-oss-120b on an H100
-GRAPH_GIB_A_LAYER = 1 / 4096  # for each size of graph
+GRAPH_GIB_A_LAYER = 0.14 / 1024  # in each graph; logs of two models give 0.13 and 0.15 MiB
 SECOND_RUNNER_MODELS = ("llama", "mistral", "qwen3", "qwen2_moe", "deepseek_v2", "granitemoe")
 
 
@@ -49,8 +49,12 @@ class VllmMemory(Footprint):
 
     @property
     def graphs_gib(self) -> float:
-        sizes = len(self.settings.graph_sizes(self.settings.max_graph_tokens))
-        return GRAPH_GIB_A_LAYER * sizes * self.replica.layers / self.replica.parallelism.pp_size
+        """Each size has a graph in pieces, and a whole one if decodes reach it. They share activations."""
+        settings, tokens = self.settings, self.settings.max_graph_tokens
+        decode_tokens = min(tokens, settings.max_num_seqs * (1 + settings.speculative_tokens))
+        graphs = len(settings.graph_sizes(tokens)) + len(settings.graph_sizes(decode_tokens))
+        layers = self.replica.layers / self.replica.parallelism.pp_size
+        return GRAPH_GIB_A_LAYER * graphs * layers + tokens * self._mlp_token_bytes / GIB
 
     @property
     def uncounted_gib(self) -> float:
