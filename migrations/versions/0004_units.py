@@ -30,6 +30,7 @@ UNFITTED = {
 }
 NEW_TERMS = {
     **dict.fromkeys(("accept_ms", "piecewise_launch_ms", "recurrent_launch_ms"), 0),
+    "mixed_scale": 1,
     "shared_scale": 1,
     "launch_lead_ms": 1e6,
 }

@@ -122,9 +122,13 @@ class ServerClient:
             self._rehearse(lengths, concurrency)
 
     def run(
-        self, workload: Workload, limit_s: float = math.inf, progress: Progress | None = None
+        self,
+        workload: Workload,
+        limit_s: float = math.inf,
+        progress: Progress | None = None,
+        last_send_s: float = math.inf,
     ) -> Recording:
-        """Sends the workload, whose first request is due at once.
+        """Sends the workload, whose first request is due at once, or as much of it as `last_send_s` allows.
 
         At `limit_s`, or at Ctrl-C, the requests in flight are cut off and keep the tokens that they have.
         """
@@ -138,7 +142,7 @@ class ServerClient:
         processes = min(self._processes or processes_for(workload), clients)
         shares = [len(range(each, clients, processes)) for each in range(processes)]
         body = {"model": self.served_model, "stream": True, "temperature": 1.0, **self._dialect}
-        load = Load(due_s, workload.osl, prompts, body, self._timeout_s, clients)
+        load = Load(due_s, workload.osl, prompts, body, self._timeout_s, clients, last_send_s)
         loads = [load._replace(clients=share) if workload.concurrency else load for share in shares]
         results, interrupted = self._senders.send(loads, order, limit_s, progress)
         answers = [Answer(cause=NOT_SENT)] * len(workload)

@@ -83,6 +83,8 @@ class Sender:
         async with asyncio.TaskGroup() as requests:
             # Processes share the file's position, so each ticket is read once.
             while await free_clients.acquire() and (ticket := os.read(self._tickets, TICKET_BYTES)):
+                if self._now_s() > load.last_send_s:
+                    break
                 index = int.from_bytes(ticket, sys.byteorder)
                 osl = int(load.osl[index])
                 body = {**load.body, "prompt": load.prompts[index], "max_tokens": osl}

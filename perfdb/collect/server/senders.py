@@ -38,6 +38,7 @@ class Load(NamedTuple):
     body: Mapping[str, Any]  # but for the prompt and max_tokens
     timeout_s: float
     clients: int  # the requests that this process may have in flight
+    last_send_s: float  # after this, it only waits for those
 
 
 class Sent(NamedTuple):

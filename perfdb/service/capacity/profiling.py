@@ -16,14 +16,17 @@ from perfdb.core.results import Progress
 from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.fields import ProfileFields, Query
 from perfdb.service.capacity.files import with_files_read
+from perfdb.serving.calibration.inference import token_budget
 from perfdb.serving.calibration.loads import Limits, profile_loads
+from perfdb.serving.workloads.workload import Workload
 
 MEASURING_SHARE = 0.85  # of the time; the rest is for the fit
 SHORTEST_LOAD_S = 0.5
-SETTLE_S = 0.1  # for the server to end the requests that were cut off, and to count them
+SENDING_SHARE, OVERRUN = 0.8, 1.6  # of a load's time: its last request is sent, and is cut off
+COUNTING_S = 0.05  # for the server to count the last tokens
 MAX_OTHERS_SHARE = 0.1  # of the tokens of a load; one with more of other clients' is not fitted
 STALL = 2.5  # times a lone request's median gap between tokens; another's prompt has come between
-MAX_STALLED_SHARE = 0.15  # of its gaps
+MAX_STALLED = 0.1  # of its gaps
 MAX_SPOILT_LOADS = 2
 
 Describe = Callable[[Query], Mapping[str, Any]]
@@ -70,48 +73,93 @@ def measure(query: Query, describe: Describe, progress: Progress | None = None) 
         limits = Limits(*(int(described[name]) for name in Limits._fields))
         limits = limits._replace(max_model_len=min(limits.max_model_len, client.max_model_len or 2**31))
         client.warm_up(longest_isl=0)
-        results = list(_results(client, limits, deadline, warnings, progress))
-    if not results:
-        raise PerfDBError(
-            f"{client.url} sent no token in the time of a load. Nothing was stored", "unavailable"
-        )
+        recordings = dict(_recordings(client, limits, deadline, warnings, progress))
+    if not recordings:
+        cause = f"{client.url} sent no token in the time of a load"
+        raise PerfDBError(f"{cause}. Nothing was stored", "unavailable")
+    budget = token_budget(
+        (each.workload.isl, [answer.token_s for answer in each.answers]) for each in recordings.values()
+    )
+    if budget and "max_num_batched_tokens" not in given and budget != described["max_num_batched_tokens"]:
+        given["max_num_batched_tokens"] = budget
+        warnings.append(f"the server does not tell its token budget; its steps took {budget:,} tokens")
+    results = [
+        {"name": name, "requests": _requests(each), "concurrency": each.workload.concurrency, "paced": True}
+        for name, each in recordings.items()
+    ]
     return Profile(given | {"results": results}, list(dict.fromkeys(warnings)))
 
 
-def _results(
+def _recordings(
     client: ServerClient, limits: Limits, deadline: float, warnings: list[str], progress: Progress | None
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[tuple[str, Recording]]:
     """A load that ends early leaves its time to the others. The first only warms the server up."""
-    spoilt, counters, loads = [], client.counters(), profile_loads(limits)
+    spoilt, traffic, loads = [], _Traffic(client), profile_loads(limits)
     for done in range(len(loads)):
         if progress:
             progress(done, len(loads))
         load, share = loads[done], loads[done].time_share / sum(each.time_share for each in loads[done:])
-        if (limit_s := share * (deadline - time.monotonic()) - SETTLE_S) < SHORTEST_LOAD_S:
+        if (limit_s := share * (deadline - time.monotonic())) < SHORTEST_LOAD_S:
             continue
-        recording = client.run(load.workload, limit_s)
-        if recording.interrupted:
-            raise KeyboardInterrupt
-        time.sleep(SETTLE_S)
-        before, counters = counters, counters and client.counters()
-        others = counters.since(before).share_of_others(recording) if before and counters else 0
+        recording = _run(client, load.workload, limit_s, deadline)
+        sign = traffic.of_others(recording)
         if longest := _longest_taken(recording):
             loads = profile_loads(limits := limits._replace(max_model_len=longest))
         if not done:
             continue
-        if sign := _other_traffic(recording, others, has_counters=bool(counters)):
+        if sign:
             spoilt.append(load.name)
-            if len(spoilt) > MAX_SPOILT_LOADS or not counters:
+            if len(spoilt) > MAX_SPOILT_LOADS or not traffic.has_counters:
                 cause = f"{client.url} has other traffic: {sign}"
                 raise PerfDBError(f"{cause}; profile it while it is idle. Nothing was stored", "unavailable")
         elif any(len(answer.token_s) for answer in recording.answers):
             warnings += bench_warnings.client_warnings(recording)
-            clients = {"concurrency": load.workload.concurrency, "paced": True}
-            yield {"name": load.name, "requests": _requests(recording)} | clients
+            yield load.name, recording
         elif failure := next(bench_warnings.failure_warnings(recording), None):
             raise PerfDBError(f"in the load of {load.name}, {failure}. Nothing was stored", "unavailable")
     if spoilt:
         warnings.append(f"these loads met other traffic on the server, and are left out: {listing(spoilt)}")
+
+
+def _run(client: ServerClient, workload: Workload, limit_s: float, deadline: float) -> Recording:
+    """Requests are let finish where there is time, since SGLang goes on with those that are cut off."""
+    cut_off_s = min(OVERRUN * limit_s, deadline - time.monotonic())
+    recording = client.run(workload, cut_off_s, last_send_s=SENDING_SHARE * limit_s)
+    if recording.interrupted:
+        raise KeyboardInterrupt
+    if any(answer.cause == CUT_OFF for answer in recording.answers):  # one more ends about when those do
+        last = Workload(np.zeros(1), np.array([1]), workload.osl.max(keepdims=True))
+        if client.run(last, min(limit_s, max(0, deadline - time.monotonic()))).interrupted:
+            raise KeyboardInterrupt
+    return recording
+
+
+class _Traffic:
+    """Tells other clients' requests by the server's counters, or else by stalls in a lone request."""
+
+    def __init__(self, client: ServerClient) -> None:
+        self._client, self._counters = client, client.counters()
+        self.has_counters = self._counters is not None
+
+    def of_others(self, recording: Recording) -> str | None:
+        """Returns the sign of other traffic since the last call, if there is one."""
+        if self._counters is None:
+            gaps_ms = np.concatenate([each[each > 0] for each in recording.gaps_ms])
+            if recording.workload.concurrency != 1 or not len(gaps_ms):
+                return None
+            stalled = np.mean(gaps_ms > STALL * np.median(gaps_ms))
+            return f"{stalled:.0%} of a lone request's tokens were held up" if stalled > MAX_STALLED else None
+        time.sleep(COUNTING_S)
+        before, self._counters = self._counters, self._client.counters() or self._counters
+        counted = self._counters.since(before)
+        if any(answer.cause == CUT_OFF for answer in recording.answers):
+            counted = counted._replace(
+                output_tokens=counted.output_tokens - int(recording.workload.osl.max())
+            )
+        share = counted.share_of_others(recording)
+        return (
+            f"{share:.0%} of the tokens that it counted were not ours" if share > MAX_OTHERS_SHARE else None
+        )
 
 
 def _longest_taken(recording: Recording) -> int | None:
@@ -120,17 +168,6 @@ def _longest_taken(recording: Recording) -> int | None:
     refused = lengths[[answer.cause in REFUSED for answer in recording.answers]]
     taken = lengths[[len(answer.token_s) > 0 for answer in recording.answers]]
     return int(taken.max()) if len(refused) and len(taken) and taken.max() < refused.min() else None
-
-
-def _other_traffic(recording: Recording, others: float, has_counters: bool) -> str | None:
-    """Without counters, other clients show as stalls in the tokens of a request that should be alone."""
-    if others > MAX_OTHERS_SHARE:
-        return f"{others:.0%} of the tokens that it counted were not of the profile"
-    gaps_ms = np.concatenate([each[each > 0][1:] for each in recording.gaps_ms])
-    if has_counters or recording.workload.concurrency != 1 or not len(gaps_ms):
-        return None
-    stalled = np.mean(gaps_ms > STALL * np.median(gaps_ms))
-    return f"{stalled:.0%} of a lone request's tokens were held up" if stalled > MAX_STALLED_SHARE else None
 
 
 def _requests(recording: Recording) -> pd.DataFrame:

@@ -1,22 +1,48 @@
-"""Finding the settings that a server does not tell, by which of them explains its runs."""
+"""Finding the settings that a server does not tell, from how its runs went."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from perfdb.model.arrays import Floats
 from perfdb.serving.calibration.fit import Fit, fit, misfit
 from perfdb.serving.deployment import Deployment
-from perfdb.serving.engines.settings import EngineSettings
-from perfdb.serving.workloads.workload import MeasuredRun
+from perfdb.serving.workloads.workload import Ints, MeasuredRun
 
-BUDGETS = (512, 1024, 2048, 4096, 8192, 16384, 32768)
+LEAST_STEPS, LEAST_PROMPTS = 3, 3  # from which a token budget is told
+SHORTEST_QUEUED = 1000  # tokens; shorter prompts are prefilled as fast as they come
+FULL_STEP = 0.5  # of the time of the longer ones; attention makes later chunks slower
+BUDGET_TOLERANCE = 0.15  # around a power of two
 GRAPH_SIZES = (0, 512, 8192)
 HELD_BACK = 0.9  # of a load's clients; if fewer ever ran at once, a limit may have held the others back
 MAX_CHANGES = 5
 DECISIVE = 60  # of the misfit, which is in nats; a default stays unless another value is this much likelier
 
 Build = Callable[[Mapping[str, Any]], Sequence[Deployment]]
+
+
+def token_budget(runs: Iterable[tuple[Ints, Sequence[Floats]]]) -> int | None:
+    """Each run is its prompts' lengths, and the times of each request's tokens.
+
+    While equal prompts queue, the first request gets a token in every step, and so counts the steps that the
+    others' prompts take. That tells the budget only if all those steps were full, and so about equally long.
+    """
+    sizes = []
+    for isl, token_s in runs:
+        answered = sorted((times for times in token_s if len(times)), key=lambda times: times[0])
+        if np.ptp(isl) or isl[0] < SHORTEST_QUEUED or not answered:
+            continue
+        clock_s, first_s = answered[0], np.array([times[0] for times in answered])
+        middles_s = (clock_s[:-1] + clock_s[1:]) / 2
+        step = np.searchsorted(middles_s, first_s[first_s < clock_s[-1]])
+        if len(step) > LEAST_PROMPTS and step[-1] >= LEAST_STEPS:
+            short_s, long_s = np.percentile(np.diff(clock_s[: step[-1] + 1]), [20, 80])
+            if short_s > FULL_STEP * long_s:
+                sizes.append(isl[0] / np.polyfit(np.arange(len(step)), step, 1)[0])
+    largest = max(sizes, default=0)
+    nearest = 2 ** round(np.log2(max(1, largest)))
+    return nearest if abs(largest / nearest - 1) < BUDGET_TOLERANCE else None
 
 
 def inferred_settings(
@@ -30,7 +56,7 @@ def inferred_settings(
         settings, least = deployments[0].main.settings, misfit(deployments, runs, fitted)
         changes = [
             found | {name: value}
-            for name, values in _alternatives(settings, runs)
+            for name, values in _alternatives(runs)
             for value in values
             if name not in known and value != getattr(settings, name)
         ]
@@ -47,15 +73,11 @@ def inferred_settings(
     return {name: value for name, value in found.items() if value != getattr(usual, name)}, fitted
 
 
-def _alternatives(
-    settings: EngineSettings, runs: Sequence[MeasuredRun]
-) -> Iterator[tuple[str, Sequence[Any]]]:
+def _alternatives(runs: Sequence[MeasuredRun]) -> Iterator[tuple[str, Sequence[Any]]]:
     most_running = max(map(_most_running, runs))
     if 0 < most_running < HELD_BACK * max(run.workload.concurrency or 0 for run in runs):
         yield "max_num_seqs", [most_running]
     yield "prefix_caching", (True, False)
-    if settings.chunked_prefill:
-        yield "max_num_batched_tokens", BUDGETS
     yield "max_graph_tokens", GRAPH_SIZES
 
 

@@ -31,6 +31,7 @@ KERNELS = {
     "gap_ms": Constant(0.5, True),
     "decode_scale": Constant(0.07, True),
     "attention_scale": Constant(0.12, True),
+    "mixed_scale": Constant(0.25, True),
     "shared_scale": Constant(0.3, True),
     "prefill_scale": Constant(0.07, False),
     "prompt_attention_scale": Constant(0.2, False),

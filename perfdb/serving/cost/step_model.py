@@ -83,7 +83,7 @@ class StepModel:
         send_ms = sequences * overheads.send_us / 1000
         if prompt_tokens:
             gpu_ms, launch_ms = self._time_prompts(batches)
-            gpu_ms += attention_ms + self._fixed_ms
+            gpu_ms += overheads.mixed_scale * attention_ms + self._fixed_ms
             queued_ms = gpu_ms * overheads.launch_lead_ms / launch_ms if launch_ms else math.inf
             return StepTime(gpu_ms, host_ms, launch_ms, send_ms, 0, 1, queued_ms)
         gpu_ms, launch_ms = self._decode_times.get(decodes) or self._time_decodes(decodes)

@@ -162,7 +162,7 @@ def profiled(db, server, **truth):
 
 
 def test_a_live_servers_untold_settings_are_inferred_and_kept(db):
-    hidden = {"max_num_batched_tokens": 2048, "prefix_caching": False, "max_num_seqs": 40}
+    hidden = {"prefix_caching": False, "max_num_seqs": 40}
     fit = db.calibrate(
         name="live", results=profiled(db, SERVER | hidden), is_live=True, block_size=32, **SERVER
     )
@@ -170,8 +170,8 @@ def test_a_live_servers_untold_settings_are_inferred_and_kept(db):
     found = db.simulate(**SERVER, **OTHER, calibration="live")
     assert hidden.items() <= found.deployment.items()
     assert figures(found.requests) == pytest.approx(figures(measured(db, OTHER, SERVER | hidden)), rel=0.05)
-    given = db.simulate(**SERVER, **OTHER, calibration="live", max_num_batched_tokens=4096)
-    assert given.deployment["max_num_batched_tokens"] == 4096
+    given = db.simulate(**SERVER, **OTHER, calibration="live", max_num_seqs=64)
+    assert given.deployment["max_num_seqs"] == 64
 
 
 def test_experts_that_random_weights_collapsed_are_noticed_in_every_answer(db):
