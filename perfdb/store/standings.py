@@ -1,8 +1,8 @@
 """Which rows count: a function of the runs and their flags, whatever order the flags were set in.
 
 The runs that are not retracted are replayed in the order of storing. Each row is judged once, with the first
-run that holds it, against what counted before that run. So a run's rows depend on no later run's, except
-that a later one may confirm or supersede them.
+run that holds it, against what counted before that run. A later run may confirm or supersede a row, and
+may bear out the unit of a retracted run that held the row back.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +19,7 @@ from perfdb.store import units
 from perfdb.store.holdings import History, Holder, Holdings
 
 TOO_FAST = "most of them beat the device's roofline"
+OUTVOTED = "a later run and a retracted one are both faster by a unit-like factor"
 
 
 class SeriesRows:
@@ -38,6 +39,10 @@ class SeriesRows:
 
     def held_by(self, holder: Holder) -> Rows:
         return np.concatenate([self._rows_by_part[part_id] for part_id in holder.part_ids])
+
+    def usable_of(self, holder: Holder) -> Rows:
+        held = self.held_by(holder)
+        return np.sort(held[self.is_usable[held]])
 
     def mask_of(self, holders: Iterable[Holder]) -> Mask:
         """The rows that any of them holds."""
@@ -62,8 +67,8 @@ class Settled:
 def settle(holdings: Holdings, changed: Mapping[int, SeriesKey], since: int) -> Iterator[Settled]:
     """Bring up to date the standings of these series, and of the later versions that are held against them.
 
-    Rows of the runs before the position `since` keep their verdicts. It yields the series given, and any
-    other whose standings change.
+    Rows of the runs before the position `since` keep their verdicts, if none of those runs is retracted. It
+    yields the series given, and any other whose standings change.
     """
     waiting = dict(sorted(changed.items()))
     unvisited = set(changed)
@@ -73,6 +78,7 @@ def settle(holdings: Holdings, changed: Mapping[int, SeriesKey], since: int) -> 
         history = holdings.history(series_id, key)
         if history.rows.empty:
             continue
+        since = min([since, *(holder.position for holder in history.holders if holder.retracted)])
         settled = _Replay(holdings, series_id, SeriesRows(history)).run(since)
         if holdings.set_standings(series_id, history.rows, settled.standings) or series_id in unvisited:
             unvisited.discard(series_id)
@@ -117,20 +123,41 @@ class _Replay:
 
     def _judge(self, holder: Holder) -> Mask:
         """Which of the series' rows are the run's, and seem to be in another unit."""
-        rows, own = self._rows, self._rows.held_by(holder)
-        own, is_off = np.sort(own[rows.is_usable[own]]), np.zeros(len(rows.stored), bool)
+        rows, own = self._rows, self._rows.usable_of(holder)
+        is_off = np.zeros(len(rows.stored), bool)
         self._ratios[own] = ratios = self._trusted.ratios(rows.shape_of_row[own], rows.latency_ms[own])
         is_off[own] = units.in_another_unit(ratios)
-        if not is_off[own].all() and (doubt := self._doubt(holder, own)):
+        if not is_off[own].all() and (doubt := self._doubt(holder, own, holder.position)):
             is_off[own], self._doubts[holder.run_id] = True, doubt
+        elif np.isnan(ratios).all() and self._is_outvoted(holder, own):
+            is_off[own], self._doubts[holder.run_id] = True, OUTVOTED
         return is_off
 
-    def _doubt(self, holder: Holder, own: Rows) -> str | None:
-        """What speaks against a run's rows as a whole, apart from the series' own earlier ones."""
+    def _is_outvoted(self, holder: Holder, own: Rows) -> bool:
+        """Whether an earlier run that is retracted, and a later one that is not, are both a unit faster.
+
+        So retracting a good run does not hand the series to a wrong one, only because that came next. Slower
+        runs prove nothing: the device's limits give seconds away, but a retracted run may be in microseconds.
+        """
+        rows = self._rows
+        earlier = [each for each in rows.holders if each.retracted and each.position < holder.position]
+        later = [each for each in rows.holders if not each.retracted and each.position > holder.position]
+
+        def is_a_unit_faster(other: Holder) -> bool:
+            theirs, latencies = rows.usable_of(other), units.TrustedLatencies(rows.coordinates)
+            latencies.add(rows.shape_of_row[theirs], rows.latency_ms[theirs])
+            ratios = latencies.ratios(rows.shape_of_row[own], rows.latency_ms[own])
+            is_faster = units.is_most(ratios[np.isfinite(ratios)] >= units.UNIT_LIKE)
+            return is_faster and not self._doubt(other, theirs, holder.position)
+
+        return any(map(is_a_unit_faster, earlier)) and any(map(is_a_unit_faster, later))
+
+    def _doubt(self, holder: Holder, own: Rows, position: int) -> str | None:
+        """What speaks against a run's rows as a whole: the device, or the versions before `position`."""
         rows = self._rows
         if holder.too_fast or units.is_most(rows.is_too_fast[own]):
             return TOO_FAST
         if self._trusted or rows.is_collected[own].all():  # a collector has one unit, and kernels do change
             return None
-        earlier = self._holdings.earlier_versions(self._series_id, holder.position)
+        earlier = self._holdings.earlier_versions(self._series_id, position)
         return units.unlike_version(rows.key, rows.shapes.iloc[own], rows.latency_ms[own], earlier)

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -50,16 +51,35 @@ def off_rows(rows, active, other_versions):
     return {row for row in found if found[row] >= 100}
 
 
-def expected_standings(runs):
+def is_free_of_doubt(run, others):
+    return not off_rows(run.rows, set(), others)
+
+
+def is_outvoted(run, every_run, is_sound):
+    place = [each is run for each in every_run].index(True)
+    earlier = [each for each in every_run[:place] if each.retract]
+    later = [each for each in every_run[place + 1 :] if not each.retract]
+
+    def is_a_unit_faster(other):
+        same = [(row, [each[2] for each in other.rows if each[:2] == row[:2]]) for row in run.rows]
+        return most([row[2] >= 100 * max(ms) for row, ms in same if ms]) and is_sound(other)
+
+    return any(map(is_a_unit_faster, earlier)) and any(map(is_a_unit_faster, later))
+
+
+def expected_standings(every_run):
     """The reference model, which reads like docs/corrections.md."""
     standing, trusted_by_version = {}, {}  # the version that last gained a trusted row is last
-    runs = [run for run in runs if not run.retract]
+    runs = [run for run in every_run if not run.retract]
     confirmed = {row for run in runs if run.confirm for row in run.rows}
     for run in runs:
         [version] = {row[0] for row in run.rows}
         active = {row for row in standing if standing[row] == "active" and row[0] == version}
         others = [rows for other, rows in reversed(trusted_by_version.items()) if other != version]
-        off, brought = off_rows(run.rows, active, others) - confirmed, run.rows - standing.keys()
+        is_sound = partial(is_free_of_doubt, others=[] if active else others)
+        is_lone = not factors(run.rows, active) and is_outvoted(run, every_run, is_sound)
+        off = (run.rows if is_lone else off_rows(run.rows, active, others)) - confirmed
+        brought = run.rows - standing.keys()
         standing |= {row: "unconfirmed" if row in off else "active" for row in brought}
         if brought - off:
             trusted_by_version[version] = trusted_by_version.pop(version, set()) | (brought - off)
@@ -101,7 +121,7 @@ def test_any_history_gives_the_standings_of_the_reference_model(any_db, url, mon
             with any_db.select({"kernel_source": kernel}, details=True) as selection:
                 rows = selection.all_rows().reindex(columns=["version", "isl", "latency", "status"])
             found = sorted((*row[:3], row[3] == "ok") for row in rows.itertuples(index=False))
-            assert found == expected_standings(runs.values())
+            assert found == expected_standings(list(runs.values()))
         counted = [s.rows for s in any_db.catalog.now().series if s.key.kernel_source == kernel]
         assert sum(counted) == sum(row[3] for row in found)
 
@@ -124,12 +144,35 @@ def test_undoing_a_confirmation_undoes_all_that_followed_from_it(any_db):
 
 def test_restoring_a_run_undoes_its_retraction(any_db):
     first, second, _ = (add(any_db, flat(latency_ms)) for latency_ms in (0.007, 7.0, 0.0071))
-    assert "3 rows of other runs left the models" in any_db.retract(first).warnings[0]
+    assert any_db.retract(first).activated == 0
+    assert answer(any_db) == pytest.approx(0.0071)
     before = any_db.runs()
     any_db.retract(second)
     assert answer(any_db) == pytest.approx(0.0071)
     any_db.restore(second)
     pd.testing.assert_frame_equal(any_db.runs(), before)
+
+
+@pytest.mark.parametrize(
+    ("latencies_ms", "right_ms"),
+    [
+        ((0.007, 7.0, 7.1, 0.0071), 0.0071),
+        ((7.0, 0.007, 7.1), 0.007),  # the first was retracted for its microseconds
+        ((0.007, 7.0, 7.0e-6), 7.0),  # a run in seconds bears nothing out
+        ((0.007, 7.0), 7.0),
+    ],
+)
+def test_a_retracted_run_and_a_later_one_outvote_a_slower_run_between(db, latencies_ms, right_ms):
+    first, *_ = [add(db, flat(latency_ms)) for latency_ms in latencies_ms]
+    db.retract(first)
+    assert answer(db) == pytest.approx(right_ms)
+
+
+def test_an_import_that_outvotes_a_run_says_so(db):
+    db.retract(add(db, flat(0.007)))
+    add(db, flat(7.0))
+    assert "3 rows of other runs left the models" in db.import_frame(flat(0.0071)).warnings[0]
+    assert answer(db) == pytest.approx(0.0071)
 
 
 def test_a_first_import_in_seconds_is_unconfirmed(any_db):

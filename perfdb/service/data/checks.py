@@ -27,6 +27,7 @@ class Findings:
         self._arrival = arrival
         self._doubts: list[str] = []
         self._standings: Counter[str] = Counter()
+        self._others_unconfirmed = 0
         self._unit_ratios: list[Floats] = []
         self._repeat_ratios = list(map(_repeat_ratios_within, arrival.new_series))
         self._shifts: list[str] = []
@@ -37,6 +38,8 @@ class Findings:
         is_given = rows.mask_of(holder for holder in rows.holders if holder.run_id in arrival.run_ids)
         self._standings.update(settled.standings[is_given].tolist())
         self._unit_ratios.append(settled.ratios[is_given & (settled.standings == UNCONFIRMED)])
+        is_dropped = ~is_given & (rows.stored == ACTIVE) & (settled.standings == UNCONFIRMED)
+        self._others_unconfirmed += int(is_dropped.sum())
         self._doubts += [doubt for run_id, doubt in settled.doubts.items() if run_id in arrival.run_ids]
         is_modelled = rows.is_usable & (settled.standings == ACTIVE)
         shapes, latency_ms = rows.shape_of_row[is_modelled], rows.latency_ms[is_modelled]
@@ -63,6 +66,11 @@ class Findings:
             yield (
                 f"{cause}; is latency in milliseconds? Kept, but left out of models until "
                 f"`perfdb confirm {run}`{cure}"
+            )
+        if count := self._others_unconfirmed:
+            yield (
+                f"{count} row{'s' * (count > 1)} of other runs left the models, being off by a unit-like "
+                f"factor; if this file is the wrong one, `perfdb retract {run}` brings them back"
             )
         ratios = np.concatenate([np.empty(0), *self._repeat_ratios])
         if disagreeing := (ratios > DISAGREEMENT).sum():
