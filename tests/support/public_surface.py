@@ -48,8 +48,8 @@ def signature(name, function):
 
 
 def result(name, kind):
-    """Its constructor and attributes, and those of the results inside it."""
-    yield from signature(name, kind)
+    """Its attributes, and those of the results inside it. Only perfdb calls its constructor."""
+    yield f"{name} exists"
     for field in fields(kind):
         yield f"{name} has {field.name}"
         hint = typing.get_type_hints(kind, localns={"pd": pd})[field.name]
