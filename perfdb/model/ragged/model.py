@@ -23,7 +23,7 @@ from perfdb.model.latency.model import (
 )
 from perfdb.model.ragged.regression import Regression
 
-RAGGED_METHOD = "ragged-2"  # raise it when this package's fit changes, so that stored models are fitted again
+RAGGED_METHOD = "ragged-3"  # raise it when this package's fit changes, so that stored models are fitted again
 MIN_RAGGED_SHAPES = 12  # fewer cannot show how wide a 90% interval must be
 BEYOND_OCTAVES = 0.5  # past the ragged rows' range in any feature; they are scattered, and miss its ends
 # With no ragged rows to learn from, an interval widens by these powers of the longest length over the equal
