@@ -1,4 +1,4 @@
-"""Makes chat_trace.csv, a made-up log of a chat service: `python examples/make_chat_trace.py > FILE`.
+"""Makes chat_trace.csv, a synthetic log of a chat service: `python examples/make_chat_trace.py > FILE`.
 
 Three minutes of requests, whose rate doubles to a peak and falls again. Each prompt starts with one of four
 system prompts.

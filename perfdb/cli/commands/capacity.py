@@ -38,7 +38,7 @@ def simulate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Simulate a trace or a made-up load, request by request.
+    """Simulate a trace or a synthetic load, request by request.
 
     \b
     Give --requests FILE, or --isl and --osl with --requests-per-s or

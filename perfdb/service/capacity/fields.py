@@ -122,7 +122,7 @@ class Fields(Settings[None], _ModelFields):
     range_ratio: Share = Field(
         default=1.0,
         title="Shortest length, as a share",
-        description="Made-up lengths are uniform from this share of isl and osl up",
+        description="Synthetic lengths are uniform from this share of isl and osl up",
     )
 
 
@@ -198,8 +198,8 @@ class LoadFields(Fields):
     rate_multiplier: Positive | None = _optional(
         "Speed, times the log's", "Requests arrive this many times as fast"
     )
-    isl: Count | None = _optional("Prompt tokens", "Prompt tokens a request, for a made-up load")
-    osl: Count | None = _optional("Output tokens", "Output tokens a request, for a made-up load")
+    isl: Count | None = _optional("Prompt tokens", "Prompt tokens a request, for a synthetic load")
+    osl: Count | None = _optional("Output tokens", "Output tokens a request, for a synthetic load")
     num_requests: Count | None = _optional(
         "Requests to simulate", "By default all of a trace, 1,000 at a rate, or 10 a client"
     )
@@ -215,7 +215,7 @@ class LoadFields(Fields):
         description="The shape of the gamma-distributed gaps: 1 is Poisson, and less is burstier",
     )
     prefix_len: CountOrZero | None = _optional(
-        "Shared prefix, tokens", "The tokens of isl that made-up prompts share"
+        "Shared prefix, tokens", "The tokens of isl that synthetic prompts share"
     )
     num_prefixes: Count = Field(
         default=1, title="Different prefixes", description="How many different prefixes they have"

@@ -27,7 +27,7 @@ def is_overloaded(workload: Workload, outcome: Latencies) -> bool:
 
 
 def is_unsettled(workload: Workload, outcome: Latencies) -> bool:
-    """A made-up load at a rate ends before the server has filled, so it cannot show an overload."""
+    """A synthetic load at a rate ends before the server has filled, so it cannot show an overload."""
     if not (workload.is_benchmark and workload.requests_per_s) or len(workload) < FEWEST_REQUESTS:
         return False
     return bool(np.ptp(outcome.sent_ms) < SETTLING_LIVES * np.nanmean(outcome.e2e_ms))

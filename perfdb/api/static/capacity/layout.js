@@ -14,7 +14,7 @@ export const VIEWS = {
 
 const LENGTHS = ["isl", "osl"];
 export const ARRIVALS = ["requests_per_s", "concurrency", "rate_multiplier"];
-const MADE_UP = ["range_ratio", "prefix_len", "num_prefixes"];
+const SYNTHETIC = ["range_ratio", "prefix_len", "num_prefixes"];
 // The fields that each kind of load shows, those that it has no use for, and one without which it would be another kind.
 export const LOADS = {
   rate: { text: "A rate of requests", first: [...LENGTHS, "requests_per_s"], unused: [], needs: "requests_per_s" },
@@ -24,7 +24,7 @@ export const LOADS = {
     unused: ["requests_per_s", "burstiness"],
     needs: "concurrency",
   },
-  trace: { text: "A trace of my own", first: ["rate_multiplier"], unused: [...LENGTHS, ...MADE_UP] },
+  trace: { text: "A trace of my own", first: ["rate_multiplier"], unused: [...LENGTHS, ...SYNTHETIC] },
   full: {
     text: "As much as a GPU can take",
     first: LENGTHS,

@@ -42,7 +42,7 @@ function parsed(config) {
   return content;
 }
 
-/** A plan has a front only for made-up lengths and no percentile. This asks for one at the load's mean lengths. */
+/** A plan has a front only for synthetic lengths and no percentile. This asks for one at the load's mean lengths. */
 export function frontBodyOf(body, trace) {
   return {
     ...filtered(without(body, LOADS.full.unused), (name) => !isLimit(name)),
