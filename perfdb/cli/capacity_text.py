@@ -22,7 +22,7 @@ def print_estimate(found: Estimate) -> None:
     _warn(found.warnings)
 
 
-def print_simulation(found: Simulation, has_limits: bool) -> None:
+def print_simulation(found: Simulation) -> None:
     _print_deployment(found.deployment)
     show_rows([_latency_row(name, each) for name, each in _latencies(found).items()], as_json=False)
     print()
@@ -31,7 +31,8 @@ def print_simulation(found: Simulation, has_limits: bool) -> None:
         "GPUs": found.gpus,
         "rejected": found.rejected or None,
         "throughput": _throughput(found),
-        "goodput": _goodput(found) if has_limits else None,
+        "goodput": _goodput(found) if found.limits else None,
+        **_verdicts(found),
         "cache": f"{found.kv_cache_tokens:,} tokens; {found.mean_cache_use:.0%} in use on average, "
         f"{found.peak_cache_use:.0%} at the peak",
         "prefix hits": f"{found.cache_hit_rate:.0%} of prompt tokens",
@@ -61,10 +62,8 @@ def print_bench(run: BenchResult) -> None:
         "goodput": _goodput(run) if run.limits else None,
         "prefix hits": None if run.cache_hit_rate is None else f"{run.cache_hit_rate:.0%} of prompt tokens",
         "preemptions": None if run.preemptions is None else f"{run.preemptions:,}",
+        **_verdicts(run),
     }
-    for limit in run.limits:
-        found = "none" if limit.measured_ms is None else f"{rounded(limit.measured_ms)} ms"
-        lines[limit.name] = f"{found}, {'within' if limit.is_met else 'MISSES'} {limit.limit_ms:g} ms"
     if run.limits:
         lines["limits"] = "met" if run.meets_limits else "missed" + ": requests failed" * bool(run.failed)
     show(lines, as_json=False)
@@ -127,6 +126,14 @@ def _latencies(run: Metrics) -> dict[str, Latency]:
 def _throughput(run: Simulation | BenchResult) -> str:
     each = f", {rounded(run.tokens_per_s_per_gpu)} a GPU" if run.tokens_per_s_per_gpu else ""
     return f"{rounded(run.requests_per_s)} requests/s, {rounded(run.tokens_per_s)} tokens/s{each}"
+
+
+def _verdicts(run: Metrics) -> dict[str, str]:
+    lines = {}
+    for limit in run.limits:
+        found = "none" if limit.measured_ms is None else f"{rounded(limit.measured_ms)} ms"
+        lines[limit.name] = f"{found}, {'within' if limit.is_met else 'MISSES'} {limit.limit_ms:g} ms"
+    return lines
 
 
 def _goodput(run: Metrics) -> str:

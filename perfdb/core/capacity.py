@@ -73,6 +73,16 @@ class Latency:
     high_ms: float
 
 
+@dataclass(frozen=True)
+class LimitCheck:
+    """A limit beside the run's own figure. `measured_ms` is None if no request has that latency."""
+
+    name: str  # such as "p99 TTFT"
+    limit_ms: float
+    measured_ms: float | None
+    is_met: bool
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Metrics(Readable):
     """What a simulated and a measured run both have. Rates are from the first arrival to the last token."""
@@ -85,6 +95,7 @@ class Metrics(Readable):
     tokens_per_s: float  # of output
     goodput_requests_per_s: float  # of the requests that meet every limit
     share_within_limits: float  # of all requests, also those that were not served
+    limits: list[LimitCheck]  # over the whole run; one with no percentile is on the mean
     duration_s: float
     completed: int
     overloaded: bool  # the queue only grows, so a longer run would have longer latencies
@@ -112,16 +123,6 @@ class Simulation(Metrics):
     unchecked: list[str] = field(default_factory=list)  # why it is not validated
 
 
-@dataclass(frozen=True)
-class LimitCheck:
-    """A limit beside what was measured. `measured_ms` is None if no request has that latency."""
-
-    name: str  # such as "p99 TTFT"
-    limit_ms: float
-    measured_ms: float | None
-    is_met: bool
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BenchResult(Metrics):
     """What a running server did with a workload. What the server does not tell is None."""
@@ -135,7 +136,6 @@ class BenchResult(Metrics):
     failures: dict[str, int]  # how many failed for each cause
     rejected: int  # of the failed, those that the server refused as they were, as beyond its context
     interrupted: bool  # by Ctrl-C; the requests that it cut off have an error, but have not failed
-    limits: list[LimitCheck]
     meets_limits: bool | None  # each of them, with no request failed; None with no limits
     cache_hit_rate: float | None
     preemptions: int | None

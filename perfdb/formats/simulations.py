@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from perfdb.core.capacity import BenchResult, Latency, Metrics, Simulation
+from perfdb.core.capacity import BenchResult, Latency, LimitCheck, Metrics, Simulation
 from perfdb.core.results import result_of
 from perfdb.formats.writing import json_rows
 
@@ -19,6 +19,7 @@ LATENCIES = ("ttft", "tpot", "itl", "e2e")
 def summary_json(run: Metrics) -> dict[str, Any]:
     """All but the frames."""
     values = {name: value for name, value in vars(run).items() if name not in (*FRAMES, "tokens")}
+    values["limits"] = [asdict(limit) for limit in run.limits]
     return values | {name: values[name] and asdict(values[name]) for name in LATENCIES}
 
 
@@ -32,7 +33,6 @@ def simulation_json(simulation: Simulation) -> dict[str, Any]:
 def bench_json(run: BenchResult) -> dict[str, Any]:
     """All but each token's time, and the prediction's frames."""
     return summary_json(run) | {
-        "limits": [asdict(limit) for limit in run.limits],
         "predicted": run.predicted and summary_json(run.predicted),
         "requests": json_rows(run.requests),
         "timeline": json_rows(run.timeline),
@@ -54,6 +54,7 @@ def simulation_bytes(simulation: Simulation) -> bytes:
 def simulation_of(body: Mapping[str, Any]) -> Simulation:
     nested: dict[str, Any] = {name: body[name] and result_of(Latency, body[name]) for name in LATENCIES}
     nested |= {name: _frame(body[name]) for name in FRAMES if body[name] is not None}
+    nested["limits"] = [result_of(LimitCheck, limit) for limit in body["limits"]]
     return result_of(Simulation, {**body, **nested})
 
 

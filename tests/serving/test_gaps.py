@@ -46,5 +46,15 @@ def test_a_limit_on_gaps_fails_the_requests_that_a_prompt_stalls(bundled):
     assert (share(max_itl_p99_ms=100), share(max_itl_p90_ms=100), share(max_itl_ms=100)) == (2 / 3, 1, 1)
 
 
+def test_a_run_gives_its_verdict_on_any_percentile(bundled, cli):
+    run = bundled.simulate(**SERVER, **LOAD, max_ttft_ms=60_000, max_itl_p99_ms=1, max_itl_p95_ms=1)
+    limits = {limit.name: (limit.measured_ms, limit.is_met) for limit in run.limits}
+    assert limits["mean TTFT"] == (run.ttft.mean_ms, True)
+    assert limits["p99 ITL"] == (run.itl.p99_ms, False)
+    assert run.itl.p90_ms <= limits["p95 ITL"][0] <= run.itl.p99_ms
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in (SERVER | LOAD).items()]
+    assert "MISSES 1 ms" in cli("simulate", *flags, "--max-itl-p95-ms=1")[1]
+
+
 def test_single_tokens_have_no_gaps(bundled):
     assert bundled.simulate(**SERVER, **LOAD | {"osl": 1}, max_itl_p99_ms=1).itl is None

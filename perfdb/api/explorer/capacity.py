@@ -1,6 +1,7 @@
 """The capacity view's forms, from the calls' own fields, and its charts of a simulation."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cache
 from typing import Any
 
@@ -21,7 +22,6 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import newest_first
 from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name
-from perfdb.serving.workloads.workload import Metric
 
 LISTED = ("name", "stored_at", "model", "device", "framework", "error_before_pct", "error_after_pct")
 
@@ -112,20 +112,10 @@ def run_json(run: Result) -> Json:
 def simulation_view(simulation: Simulation, query: Mapping[str, Any]) -> Json:
     """Charts in place of the frames, which may have a million rows."""
     drawn = [latency for latency in LATENCIES if getattr(simulation, latency)]
-    percentiles = [
-        {"name": metric.name, "latency_ms": _latency_ms(simulation, metric), "limit_ms": limit_ms}
-        for metric, limit_ms in SimulateFields.parse(query).limits.items()
-        if metric.percentile is not None and getattr(simulation, metric.latency.removesuffix("_ms"))
-    ]
+    limits = zip(SimulateFields.parse(query).limits, simulation.limits, strict=True)
+    percentiles = [asdict(limit) for metric, limit in limits if metric.percentile is not None]
     return summary_json(simulation) | {
         "percentiles": percentiles,
         "distributions": {latency: distribution_figure(simulation, latency) for latency in drawn},
         "timeline": timeline_figure(simulation),
     }
-
-
-def _latency_ms(simulation: Simulation, metric: Metric) -> float | None:
-    """A simulation keeps each request's latencies, but of the gaps between tokens only three percentiles."""
-    if metric.latency in simulation.requests:
-        return metric.of(simulation.requests[metric.latency].to_numpy(float))
-    return getattr(simulation.itl, f"p{metric.percentile:g}_ms", None)

@@ -52,9 +52,7 @@ def simulate(
     if as_json:
         show(summary_json(found) if out else simulation_json(found), as_json)
     else:
-        capacity_text.print_simulation(
-            found, any(name.startswith("max_") and name.endswith("_ms") for name in query)
-        )
+        capacity_text.print_simulation(found)
     for path, frame in ((out, found.requests), (steps, found.steps)):
         if path and frame is not None:
             write_frame(frame, path)

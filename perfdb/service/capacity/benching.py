@@ -9,7 +9,7 @@ import numpy as np
 from perfdb.collect.server.about import Counters
 from perfdb.collect.server.client import REFUSED, ServerClient
 from perfdb.collect.server.recording import Recording
-from perfdb.core.capacity import BenchResult, LimitCheck, Simulation
+from perfdb.core.capacity import BenchResult, Simulation
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.results import Progress
 from perfdb.model.arrays import Floats
@@ -75,7 +75,6 @@ def _result(
     by_time = np.argsort(recording.sent_ms)
     latencies = (recording.ttft_ms, recording.tpot_ms, recording.e2e_ms)
     metrics = metrics_of(workload, recording, limits, Ranges(*(_range(each[by_time]) for each in latencies)))
-    checks = [_check(recording, metric, limit_ms) for metric, limit_ms in limits.items()]
     client_warnings = list(bench_warnings.client_warnings(recording))
     traffic_warnings = list(bench_warnings.traffic_warnings(recording, counted))
     served_tokens = recording.isl[~np.isnan(recording.e2e_ms)].sum()
@@ -93,8 +92,7 @@ def _result(
         failures=failures,
         rejected=sum(failures.get(cause, 0) for cause in REFUSED),
         interrupted=recording.interrupted,
-        limits=checks,
-        meets_limits=is_whole and all(check.is_met for check in checks) if checks else None,
+        meets_limits=is_whole and all(check.is_met for check in metrics["limits"]) if limits else None,
         cache_hit_rate=_cache_hit_rate(recording, counted),
         preemptions=counted.preemptions if counted else None,
         gpus=predicted.gpus if predicted else None,
@@ -130,13 +128,6 @@ def _range(values: Floats) -> tuple[float, float]:
     deviation = np.std(means, ddof=1) / math.sqrt(len(means))
     error = float(stdtrit(len(means) - 1, 0.95) * deviation / known.mean())
     return max(0.0, 1 - error), 1 + error
-
-
-def _check(recording: Recording, metric: Metric, limit_ms: float) -> LimitCheck:
-    measured_ms = recording.latency_ms(metric)
-    if math.isnan(measured_ms):
-        return LimitCheck(metric.name, limit_ms, None, True)
-    return LimitCheck(metric.name, limit_ms, measured_ms, measured_ms <= limit_ms)
 
 
 def _cache_hit_rate(recording: Recording, counted: Counters | None) -> float | None:

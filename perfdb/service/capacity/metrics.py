@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfdb.core.capacity import Latency
+from perfdb.core.capacity import Latency, LimitCheck
 from perfdb.core.plans import rounded
 from perfdb.serving.simulator.overload import is_overloaded, is_unsettled
 from perfdb.serving.workloads.latencies import Latencies
@@ -39,6 +39,7 @@ def metrics_of(
         "tokens_per_s": float(run.osl[served].sum()) / duration_s,
         "goodput_requests_per_s": int(good.sum()) / duration_s,
         "share_within_limits": float(good.mean()),
+        "limits": [_check(run, metric, limit_ms) for metric, limit_ms in limits.items()],
         "duration_s": duration_s,
         "completed": int(served.sum()),
         "overloaded": is_overloaded(workload, run),
@@ -73,6 +74,13 @@ def requests_frame(workload: Workload, run: Latencies) -> pd.DataFrame:
             "e2e_ms": run.e2e_ms,
         }
     )
+
+
+def _check(run: Latencies, metric: Metric, limit_ms: float) -> LimitCheck:
+    measured_ms = run.latency_ms(metric)
+    if np.isnan(measured_ms):
+        return LimitCheck(metric.name, limit_ms, None, True)
+    return LimitCheck(metric.name, limit_ms, measured_ms, measured_ms <= limit_ms)
 
 
 def _duration_s(run: Latencies) -> float:

@@ -152,9 +152,11 @@ def test_a_simulation_shows_gaps_the_cache_s_size_and_rejected_requests(explorer
     run = stored.simulate(**SERVER, **fields, requests_per_s=20, num_requests=40)
     gaps = page.locator(".tiles > div", has_text="p99 ITL")
     assert float(gaps.locator("b").inner_text()) == pytest.approx(run.itl.p99_ms, rel=0.01)
-    expect(page.locator(".tiles > div", has_text="p95 ITL")).to_contain_text(
-        "gives the gaps' p50, p90 and p99"
-    )
+    other = page.locator(".tiles > div", has_text="p95 ITL")
+    [p95_ms] = (limit.measured_ms for limit in run.limits if limit.name == "p95 ITL")
+    assert float(other.locator("b").inner_text()) == pytest.approx(p95_ms, rel=0.01)
+    assert run.itl.p90_ms <= p95_ms <= run.itl.p99_ms
+    expect(other.locator(".badge")).to_have_text("missed")
     expect(page.locator("tr", has_text="Gap between tokens")).to_contain_text(gaps.locator("b").inner_text())
     expect(page.locator(".headline")).to_contain_text(f"{run.rejected} rejected")
     expect(explorer.answer).to_contain_text(f"of {run.kv_cache_tokens:,} tokens")

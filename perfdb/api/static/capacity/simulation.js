@@ -43,10 +43,10 @@ export async function simulateAnswer(view, ask, signal, body, trace) {
 }
 
 /** The share that meets the limits holds every request to them, so it does not tell this. */
-function percentileTile({ name, latency_ms, limit_ms }) {
-  if (latency_ms === null) return tile(name, "–", "", "A simulation gives the gaps' p50, p90 and p99.");
-  const verdict = latency_ms <= limit_ms ? badge("met", "good") : badge("missed", "bad");
-  return tile(name, number(latency_ms), "ms", [verdict, ` limit ${number(limit_ms, 6)}`]);
+function percentileTile({ name, measured_ms, limit_ms, is_met }) {
+  if (measured_ms === null) return tile(name, "–", "", "No request has a second token.");
+  const verdict = is_met ? badge("met", "good") : badge("missed", "bad");
+  return tile(name, number(measured_ms), "ms", [verdict, ` limit ${number(limit_ms, 6)}`]);
 }
 
 export function simulationParts(run, { state, catalog }) {
