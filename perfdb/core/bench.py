@@ -57,7 +57,7 @@ class Implementation:
     version: Callable[[], str]  # raises ImportError if the implementation is not installed
     prepare: Callable[[Any, Config], Callable[[], Any]]  # (inputs, config) to the call that is timed
     default_config: Callable[[Point, Device], Config] = no_config
-    configs: Callable[[Point, Device], Iterable[Config]] = no_configs  # those that can launch there
+    configs: Callable[[Point, Device], Iterable[Config]] = no_configs  # to tune: those that launch there
     sources: tuple[str, ...] = ()  # modules whose text is hashed into a run's provenance
     check_platforms: tuple[str, ...] = ()  # further runtimes, such as interpreters, that can only check it
     compiler: Compiler | None = None

@@ -60,7 +60,7 @@ class Op:
     name: str
     doc: str
     fields: tuple[Size | Label, ...]  # in the order of the source schema
-    aliases: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()  # other names for it in queries
     filed_as: tuple[str, ...] = ()  # op_name values that source tables share between this op and others
     shares_name: bool = False  # rows of this name with other columns are of an op that nobody declared
     latency_columns_us: tuple[str, ...] = ()  # their sum is the latency of source rows that state none
@@ -69,9 +69,9 @@ class Op:
     constraints: tuple[Constraint, ...] = ()
     axes: Callable[[Columns], dict[str, Any]] | None = None  # what latency depends on; by default, every size
     work: Callable[[Columns], Work] | None = None
-    sweeps: Mapping[str, Callable[[], Iterable[Point]]] = field(default_factory=dict)
-    bench: Bench | None = None
-    rule: Rule | None = None
+    sweeps: Mapping[str, Callable[[], Iterable[Point]]] = field(default_factory=dict)  # named lists of shapes
+    bench: Bench | None = None  # how it is measured
+    rule: Rule | None = None  # a published table or formula for its config
     complete: Callable[[Point], Point] | None = None  # fills in or tidies a point that is to be measured
     read_cases: Callable[[Any], list[Point] | None] | None = None  # a sweep file in the op's own JSON format
     # For the latency model. Costs are further amounts that take time of their own; by default, the axes.

@@ -1,4 +1,8 @@
-"""The tables as they are at the newest migration. docs/storage.md explains them."""
+"""The tables as they are at the newest migration.
+
+None depends on an op, so a new op needs no migration. A shape is stored in its row, which avoids a look-up
+on import and a join on reading.
+"""
 
 import hashlib
 from collections.abc import Collection
@@ -22,7 +26,7 @@ state = sa.Table(
 )
 
 runs = sa.Table(
-    "runs",
+    "runs",  # one collection or imported file
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("stored_at", sa.Text, nullable=False),
@@ -41,7 +45,7 @@ series = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("identity_sha256", sa.Text, nullable=False, unique=True),
     sa.Column("fields", sa.Text, nullable=False),
-    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),  # changes with its rows
     sa.Column("kernel_sha256", sa.Text, nullable=False, server_default="", index=True),
 )
 
@@ -61,14 +65,14 @@ parts = sa.Table(
 )
 
 holdings = sa.Table(
-    "holdings",
+    "holdings",  # which runs hold which parts
     metadata,
     sa.Column("part_id", sa.Integer, sa.ForeignKey("parts.id"), primary_key=True),
     sa.Column("run_id", sa.Text, sa.ForeignKey("runs.id"), primary_key=True, index=True),
 )
 
 measurements = sa.Table(
-    "measurements",
+    "measurements",  # never deleted
     metadata,
     sa.Column("id", BigId, primary_key=True),
     sa.Column("part_id", sa.Integer, nullable=False, index=True),
@@ -89,7 +93,7 @@ measurements = sa.Table(
 )
 
 tuned_tables = sa.Table(
-    "tuned_tables",
+    "tuned_tables",  # other projects', whole; the newest unretracted for an op, device and key is used
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("op_name", sa.Text, nullable=False),

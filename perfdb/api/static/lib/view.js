@@ -2,6 +2,11 @@
 //
 // `state` is the question, and changes with each key that is pressed. Any edit at once removes the answer and aborts the
 // work on it. So the form, the command to copy and the answer never disagree, however slow the server is.
+//
+// A panel has a `title` and an `order` among the tabs. Its `form(view)` gives the controls for `view.state`, at every key.
+// Its `answer(view, ask)` gives the answer's nodes; `ask` calls the server, and throws once the question has changed.
+// It may also have `edit` (what else an edit changes), `command` (to copy), `shares` (the fields that go to other tabs),
+// `pauseMs` (the wait after an edit) and `whenSlow` (advice beside slow work).
 
 import { $, el, patch } from "./dom.js";
 import { linkTo } from "./links.js";
