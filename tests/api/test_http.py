@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from perfdb.api.app import create_app
+from perfdb.core.provenance import L40S_WITHDRAWAL
 from perfdb.formats.delimited import to_csv
 from tests.support.samples import (
     CONTEXT_CSV,
@@ -245,10 +246,8 @@ def test_the_last_model_answers_with_a_warning_while_the_next_is_fitted(writable
         released.set()
     assert meanwhile["latency_ms"] == before["latency_ms"]
     assert len(meanwhile["warnings"]) == len(before["warnings"]) + 1
-    assert (
-        wait_until(lambda: (now := predict())["source"] == "measured" and now)["warnings"]
-        == before["warnings"]
-    )
+    after = wait_until(lambda: (now := predict())["source"] == "measured" and now)
+    assert after["warnings"] == [L40S_WITHDRAWAL]
 
 
 def test_metrics_count_by_route_and_never_by_a_caller_s_text(http):
