@@ -1,15 +1,17 @@
 """What `recommend` answers over a grid of two sizes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.fields import Size
+from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.op import Op
+from perfdb.core.records import OK
 from perfdb.core.results import Recommendation
 from perfdb.plot import style
 from perfdb.plot.heatmap import Cells, Grid, heatmap_figure
-from perfdb.plot.layers import lookup_size, tuned_layers
 from perfdb.plot.rows import Rows, load_rows
 from perfdb.plot.slices import where
 from perfdb.plot.style import Json
@@ -28,7 +30,7 @@ def configs_figure(db: Connection, query: Mapping[str, Any]) -> Json:
         grid = _listed_grid(query, x, y)
     else:
         rows = load_rows(db, query, trials=True)
-        size = lookup_size(rows.op)
+        size = _lookup_size(rows.op)
         is_of_layer = size and y is None and x in (None, size)
         grid = _layer_grid(db, rows, size) if size and is_of_layer else _tuned_grid(rows, x, y)
     return heatmap_figure(grid, recommended(db, grid), color)
@@ -39,7 +41,7 @@ def _layer_grid(db: Connection, rows: Rows, x: str) -> Grid:
     held = rows.held([x])
     near = where(rows.frame, held)
     tuned = (near if len(near) else rows.frame)[x].tolist()
-    view = rows.view(held, x=x, layers=list(tuned_layers(db, rows)))
+    view = rows.view(held, x=x, layers=list(_tuned_layers(db, rows)))
     notes = [style.described(rows.key), rows.held_note(held)]
     values = {x: side_of(tuned, MAX_LAYER_SIDE)}
     return Grid(x, None, values, rows.filters | held, style.heading(rows.key), notes, view)
@@ -99,3 +101,25 @@ def recommended(db: Connection, grid: Grid) -> Cells:
     if not any(map(any, cells)):
         raise refusals[0]
     return cells
+
+
+def _lookup_size(op: Op) -> str | None:
+    """The size that a layer's file is keyed by. All the op's other sizes name the layer."""
+    files = op.rule and op.rule.table and op.rule.table.files
+    return files.lookup_size if files else None
+
+
+def _tuned_layers(db: Connection, rows: Rows) -> Iterator[Json]:
+    """Each layer that this kernel was tuned for on this device, of any type, with its fields and in words."""
+    stored = db.measurements(details=True, **{name: rows.key.fields[name] for name in SERIES_FIELDS})
+    trials = stored[stored["is_trial"] & (stored["status"] == OK)]
+    sizes = [size for size in rows.op.sizes if size.name != _lookup_size(rows.op)]
+    labels = [name for name, _ in rows.key.labels]
+    names = [*(size.name for size in sizes), *labels]
+    for layer in trials[names].drop_duplicates().sort_values(names).to_dict("records"):
+        stated = {size.name: layer[size.name] for size in sizes if layer[size.name] != size.default}
+        words = style.label_words((name, layer[name]) for name in labels)
+        yield {
+            "fields": {name: str(value) for name, value in layer.items()},
+            "text": ", ".join([style.settings(stated), *words]),
+        }

@@ -1,6 +1,6 @@
 """The rows of the one series that a plot's fields mean."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +14,9 @@ from perfdb.core.lengths import LISTS
 from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.ragged import SPREAD_NAMES, is_ragged
-from perfdb.core.records import OK, Series, SeriesKey
-from perfdb.plot.declared import op_to_plot
+from perfdb.core.records import OK, Series, SeriesKey, to_json
+from perfdb.ops import op_of, op_with, ops_named
+from perfdb.ops.stored import DECLARATION
 from perfdb.plot.slices import Sizes
 from perfdb.plot.style import Json, settings
 from perfdb.service.connection import Connection
@@ -58,7 +59,8 @@ def load_rows(db: Connection, query: Mapping[str, Any], trials: bool = False) ->
     stored = stored[stored["is_trial"] & (stored["status"] == OK)] if trials else stored
     stored = stored[stored["latency"].between(0, float("inf"), inclusive="neither")]
     columns = list(stored.columns)
-    op = op_to_plot(db, key, filters, [n for n in columns[: columns.index("latency")] if n not in key.fields])
+    own_columns = [name for name in columns[: columns.index("latency")] if name not in key.fields]
+    op = _op_to_plot(db, key, filters, own_columns)
     op.refuse_unknown(name for name in query if name not in picking and str(query[name]) != ABSENT)
     folds, idle = _layout(op, key)
     frame = tabulate(stored, op, key, folds)
@@ -171,3 +173,24 @@ def _given(op: Op, query: Mapping[str, Any], folds: Mapping[str, str]) -> dict[s
         if (added := given.pop(name, 0)) and into in given:
             given[into] += added
     return given
+
+
+def _op_to_plot(db: Connection, key: SeriesKey, filters: Mapping[str, str], sizes: Sequence[str]) -> Op:
+    """Returns the op, as the runs declare it if it is a user's own. `filters` pick the series' rows."""
+    declared = {} if ops_named(key.op_name) else _declarations(db)
+    if not declared:
+        return op_with(key.op_name, dict(key.labels), sizes)
+    own_runs = db.measurements(details=True, **filters)["run"].unique()
+    declarations = tuple(to_json(declared[run]) for run in own_runs if run in declared)
+    return op_of(Series(0, key, tuple(sizes), 0, 0, 0, 0, declarations=declarations))
+
+
+def _declarations(db: Connection) -> dict[str, Any]:
+    """By run. A server shows its runs only to a client with its token."""
+    try:
+        runs = db.runs().to_dict("records")
+    except PerfDBError as error:
+        if error.code not in ("unauthorized", "read_only"):
+            raise
+        return {}
+    return {run["run"]: run["provenance"][DECLARATION] for run in runs if DECLARATION in run["provenance"]}

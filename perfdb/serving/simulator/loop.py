@@ -17,7 +17,6 @@ from perfdb.serving.simulator.server import Delivery, Server
 from perfdb.serving.simulator.step_log import Record
 from perfdb.serving.simulator.timeline import Sample, Timeline
 from perfdb.serving.simulator.token_log import TokenLog
-from perfdb.serving.simulator.transfer import transfer_ms
 from perfdb.serving.simulator.work import SAMPLE_EVERY, Meter
 from perfdb.serving.workloads.gaps import Gaps
 from perfdb.serving.workloads.latencies import Latencies
@@ -25,6 +24,7 @@ from perfdb.serving.workloads.workload import Ints, Workload
 
 Progress = Callable[[int, int], None]  # told the requests done, and how many there are
 
+HANDSHAKE_MS = 1.0  # the two sides agree on the blocks before any is sent; assumed, not measured
 PROGRESS_EVERY = 1024  # requests
 SEND, WAKE = 0, 1  # a request that is sent at the instant when a server wakes goes first
 
@@ -161,7 +161,7 @@ class _Loop:
     def _transfer(self, request: Request, now_ms: float) -> None:
         request.is_transferred = True
         server = self.pools[1].route(request)
-        server.enqueue(request, now_ms + transfer_ms(self._deployment, request.isl))
+        server.enqueue(request, now_ms + _transfer_ms(self._deployment, request.isl))
         self._expect(server, self.pools[1])
 
     def _answer(self, now_ms: float) -> None:
@@ -186,3 +186,15 @@ class _Loop:
             self._timeline.samples,
             self._workload.osl,
         )
+
+
+def _transfer_ms(deployment: Deployment, tokens: int) -> float:
+    """Returns the time to send a prompt's cache from a replica that prefills to one that decodes.
+
+    Each GPU sends or receives its own share at once, so the side with the larger share sets the time.
+    Pools that fit in one domain of the fast link use it, and others the network. Transfers do not contend.
+    """
+    device = deployment.main.replica.device
+    gbps = device.link_gbps if deployment.gpus <= device.link_domain_gpus else device.network_gbps
+    share_bytes = max(group.replica.state_bytes(tokens) for group in deployment.groups)
+    return HANDSHAKE_MS + share_bytes / (gbps * 1e6)
