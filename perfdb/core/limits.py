@@ -24,6 +24,9 @@ MAX_PROMPT_STEPS = 2_000_000  # its prompt tokens over the token budget: these s
 MAX_BATCHES = (
     8_000_000  # that a simulation's attention ranks form; a million requests on one rank take a third
 )
+# A simulation of few requests gets less of those two, so that a tiny query cannot run for minutes.
+BASE_PROMPT_STEPS, PROMPT_STEPS_A_REQUEST = 200_000, 256  # as for 128k tokens under a budget of 512
+BASE_BATCHES, BATCHES_A_REQUEST = 500_000, 2000
 MAX_CALL_BATCHES = 30_000_000  # in all the simulations of a plan or a calibration
 MAX_REPLAY_BATCHES = 1_000_000  # in each of a calibration's, which are some dozens
 MAX_SCANNED_REQUESTS = 5_000_000  # by one scheduler within a few dozen steps

@@ -12,7 +12,15 @@ from dataclasses import dataclass
 from itertools import islice
 
 from perfdb.core.errors import PerfDBError
-from perfdb.core.limits import MAX_BATCHES, MAX_CALL_BATCHES, MAX_PROMPT_STEPS
+from perfdb.core.limits import (
+    BASE_BATCHES,
+    BASE_PROMPT_STEPS,
+    BATCHES_A_REQUEST,
+    MAX_BATCHES,
+    MAX_CALL_BATCHES,
+    MAX_PROMPT_STEPS,
+    PROMPT_STEPS_A_REQUEST,
+)
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.simulator.pool import ServerPool
 from perfdb.serving.simulator.server import Server
@@ -47,11 +55,19 @@ def shared_budget(prompt_steps: int, batches: int = MAX_BATCHES) -> Iterator[Non
         _budget.reset(token)
 
 
+def _budget_of(requests: int) -> Budget:
+    return Budget(
+        min(MAX_PROMPT_STEPS, BASE_PROMPT_STEPS + PROMPT_STEPS_A_REQUEST * requests),
+        min(MAX_BATCHES, BASE_BATCHES + BATCHES_A_REQUEST * requests),
+        MAX_CALL_BATCHES,
+    )
+
+
 class Meter:
     """It counts one simulation's work, and refuses as soon as it can tell that a limit would be passed."""
 
     def __init__(self, pools: Sequence[ServerPool], workload: Workload) -> None:
-        self._budget = _budget.get() or Budget(MAX_PROMPT_STEPS, MAX_BATCHES, MAX_CALL_BATCHES)
+        self._budget = _budget.get() or _budget_of(len(workload))
         self._pools, self._requests, self._output_tokens = pools, len(workload), int(workload.osl.sum())
         self._spent = 0.0
         settings, ranks = pools[0].group.settings, [len(pool.servers[0].ranks) for pool in pools]

@@ -47,6 +47,7 @@ def wakings(monkeypatch):
         ("estimate", HUGE | {"isl": 1, "osl": 1, "batch_size": 10**7}, "lower batch_size"),
         ("simulate", FOUR, "recomputed after a preemption"),
         ("simulate", FOUR | {"prefix_caching": False, "block_size": 1}, "recomputed after a preemption"),
+        ("simulate", FOUR | {"isl": 10**6, "osl": 10**7}, "limit of 201,024"),
         ("simulate", RANKS | {"num_requests": 700_000}, "attention ranks"),
         (
             "plan",
