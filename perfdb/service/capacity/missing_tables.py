@@ -18,6 +18,9 @@ WHEEL_FILE = "gemm_perf.parquet"  # every device of the wheel has one
 IMPORT_WHEEL = (
     "pip download --no-deps aiconfigurator-core==0.12.0 && perfdb import aiconfigurator_core-0.12.0-*.whl"
 )
+WITHOUT_TABLES = (
+    "add your own with `perfdb import PATH`, or run `perfdb profile URL` on a server and give its calibration"
+)
 WHEEL_ENGINES = ("trtllm", "vllm", "sglang")
 BUNDLED_WHOLE = ("NVIDIA H100 80GB HBM3", "vllm")  # the wheel has no further tables of this device and engine
 
@@ -40,7 +43,7 @@ def refusal(
 ) -> PerfDBError:
     """`stored` are the device's series of the first missing op, and `files` all that were imported."""
     engine = " ".join(filter(None, (scope.framework, scope.version)))
-    cure = _cure(missing, match_key("framework", scope.framework), _has_wheel(scope, files))
+    cure = _cure(missing, scope, _has_wheel(scope, files))
     return PerfDBError(
         f"there are no rows of {listing(map(table_name, missing))} for {engine} on {scope.device.name}; "
         f"{cure}; {_alternatives(scope, missing[0], stored)}" + f"; {hint}" * bool(hint),
@@ -57,14 +60,17 @@ def _has_wheel(scope: Scope, files: Mapping[str, str]) -> bool:
     return bool(digests)
 
 
-def _cure(missing: Sequence[Table], framework: str, has_wheel: bool) -> str:
+def _cure(missing: Sequence[Table], scope: Scope, has_wheel: bool) -> str:
+    framework = match_key("framework", scope.framework)
     commands = [command for table in missing if (command := _collect_command(table, framework))]
     if len(commands) == len(missing):
         return f"measure them on that device with `{' && '.join(dict.fromkeys(commands))}`"
+    if not scope.device.sm_version:
+        return f"NVIDIA has no tables of this device; {WITHOUT_TABLES}"
     if has_wheel:
-        return "the NVIDIA tables in this database lack them; add your own with `perfdb import PATH`"
+        return f"the NVIDIA tables in this database lack them; {WITHOUT_TABLES}"
     engines = "" if framework in WHEEL_ENGINES else f", which are for {listing(WHEEL_ENGINES)},"
-    return f"import NVIDIA's tables{engines} with `{IMPORT_WHEEL}`, or your own with `perfdb import PATH`"
+    return f"import NVIDIA's tables{engines} with `{IMPORT_WHEEL}`, {WITHOUT_TABLES}"
 
 
 def _alternatives(scope: Scope, table: Table, stored: Sequence[Series]) -> str:

@@ -140,6 +140,13 @@ def test_the_wheel_is_advised_for_what_is_not_bundled(bundled, framework, cure):
         bundled.estimate(**query, framework=framework, version="9.9")
 
 
+@pytest.mark.parametrize("device", ["TPU v6e", "MI300X"])
+def test_another_maker_s_device_is_advised_a_profile_and_not_the_wheel(db, device):
+    with pytest.raises(PerfDBError, match="perfdb profile URL") as refusal:
+        db.estimate(model="Qwen3-8B", device=device, framework="vllm", isl=10, osl=10, batch_size=1)
+    assert "pip download" not in str(refusal.value)
+
+
 def test_bundled_rows_that_timed_the_host_have_their_witnesses(bundled):
     """vLLM's fp8_block GEMMs would else be priced about five times too long."""
     snapshot = bundled.catalog.now()
