@@ -9,6 +9,7 @@ from perfdb.serving.accuracy import accuracy_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.describing import description, pricing_warnings
+from perfdb.serving.engines.cache import SAFE_SHARE
 from perfdb.serving.models.replica import GIB
 from perfdb.serving.simulator.breakdown import MeanStep, mean_steps
 from perfdb.serving.simulator.closed_loop import ClosedLoop, closed_loop, running_capacity
@@ -48,8 +49,8 @@ def estimate_of(
     low_ms, high_ms = _ttft_interval(found, accuracy, queued_ms, 0 if is_cache_stated else CAPACITY_ERROR)
     return Estimate(
         ttft_ms=found.ttft_ms,
-        ttft_low_ms=low_ms,
-        ttft_high_ms=high_ms,
+        ttft_low_ms=float(low_ms),
+        ttft_high_ms=float(high_ms),
         tpot_ms=tpot_ms,
         tpot_low_ms=tpot_ms * accuracy.tpot.low,
         tpot_high_ms=tpot_ms * accuracy.tpot.high,
@@ -98,10 +99,21 @@ def _cache_warnings(group: ReplicaGroup, load: ClosedLoad, capacity: int) -> Ite
     batch_size, most_running = load.batch_size, group.settings.max_num_seqs
     if capacity < min(batch_size, most_running):
         yield f"the KV cache holds only {capacity} of the {batch_size} requests; the others queue"
+    elif most_running < batch_size and _is_bound_by_states(group):
+        cure = ", and more fit with prefix_caching off" * group.settings.prefix_caching
+        yield f"states fit for only {most_running} of the {batch_size} requests; the others queue{cure}"
     elif most_running < batch_size:
         yield f"max_num_seqs admits only {most_running} of the {batch_size} requests; the others queue"
     elif batch_size > (1 - CAPACITY_ERROR) * group.capacity(load.isl + load.osl):
         yield "the KV cache is nearly full; with a little less memory, requests wait and TTFT jumps"
+
+
+def _is_bound_by_states(group: ReplicaGroup) -> bool:
+    """Says whether recurrent states leave next to no room for a larger `max_num_seqs`."""
+    more = group.settings.changed(max_num_seqs=2**31)
+    layout = group.engine.cache(group.replica, more, group.memory.cache_room_gib, 1)
+    is_full = SAFE_SHARE * layout.most_running() <= group.settings.max_num_seqs
+    return is_full and bool(layout.state.recurrent_bytes)
 
 
 def _lockstep_warnings(load: ClosedLoad, found: ClosedLoop) -> Iterator[str]:
