@@ -89,6 +89,11 @@ class Series:
     is_collected: bool = False  # perfdb measured some of its rows, where others were imported as a table
 
 
+def withdrawals_of(series: Iterable[Series]) -> list[str]:
+    """The notices that go with stored rows too: those of series that their publisher has withdrawn."""
+    return notices_of(each for each in series if each.key.is_withdrawn)
+
+
 def notices_of(series: Iterable[Series]) -> list[str]:
     """The notices of an answer that draws on several series, each given once."""
     return list(dict.fromkeys(notice for each in series for notice in each.key.notices))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from perfdb.core.names import SOURCE_FIELDS
-from perfdb.core.records import OK, UNCONFIRMED
+from perfdb.core.records import OK, UNCONFIRMED, withdrawals_of
 from perfdb.model.arrays import Rows
 from perfdb.ops import declared_ops
 from perfdb.service.query.catalog import Snapshot
@@ -39,15 +39,14 @@ class Selection:
     def __init__(self, reader: Reader, snapshot: Snapshot, filters: Mapping[str, Any], details: bool) -> None:
         self._reader, self._details = reader, details
         series, self._sizes, warnings = filter_series(snapshot, filters)
-        self._parts = {
-            p.id: p for p in reader.parts([s.id for s in series if details or s.rows or s.unusable])
-        }
+        series = [each for each in series if details or each.rows or each.unusable]
+        self._parts = {part.id: part for part in reader.parts([each.id for each in series])}
         self._defaults: dict[str, set[int]] = {name: set() for name in self._sizes}  # that stand for ABSENT
         can_pass = cache(self._can_pass)
         self._searched = [p.id for p in self._parts.values() if can_pass(p.size_names, p.op_name)]
         self._tests: dict[str, Test] = {name: sizes.allows for name, sizes in self._sizes.items()}
         self.columns = self._header()
-        self.warnings = warnings + self._unmatched_sizes()
+        self.warnings = warnings + self._unmatched_sizes() + withdrawals_of(series)
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """At least one, so that an empty selection still has its header."""

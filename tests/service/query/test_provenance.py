@@ -21,6 +21,7 @@ def test_a_prediction_says_that_its_rows_were_withdrawn(url, any_db, cli):
     assert L40S_WITHDRAWAL not in any_db.predict(**SHAPE, version="0.11.0").warnings
     flags = [f"--{name}={value}" for name, value in SHAPE.items()]
     assert "NVIDIA has withdrawn" in "".join(cli("--db", url, "predict", *flags)[1:])
+    assert "NVIDIA has withdrawn" in cli("--db", url, "export")[2]
 
 
 def test_every_kind_of_answer_says_so_through_a_server_too(db, server):
@@ -34,6 +35,8 @@ def test_every_kind_of_answer_says_so_through_a_server_too(db, server):
         assert not said(each.predict_frame(queries.head(1)))
         assert L40S_WITHDRAWAL in each.predict(**borrowing).warnings
         assert L40S_WITHDRAWAL in said(each.predict_frame(pd.DataFrame([borrowing])))
+        assert said(each.measurements(op_name="context_mla")) == L40S_WITHDRAWAL
+        assert not said(each.measurements(version="0.11.0"))
     ranked = db.rank(**SHAPE).set_index("version")["warnings"]
     assert [L40S_WITHDRAWAL in ranked[version] for version in queries["version"]] == [False, True]
     assert L40S_WITHDRAWAL in said(db.compare(baseline="version=0.11.0", candidate="version=0.12.0"))
