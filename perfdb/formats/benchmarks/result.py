@@ -59,6 +59,7 @@ class Result(Strict):
 
     name: str
     model: str | None = None  # as the server named it
+    tokenizer: str | None = None  # the checkpoint whose tokenizer the client used
     summary: Summary | None = None
     log: Log | None = None  # with the requests that failed
 

@@ -35,7 +35,8 @@ def results_of(document: Json, name: str) -> list[dict[str, Any]]:
     server = run.get("server_info") or {}
     is_random = str(run.get("dataset_name", "random")).startswith("random")  # SGLang saves its ratio anyway
     result = {
-        "model": run.get("tokenizer_id") or run.get("model_id") or server.get("model_path"),
+        "model": run.get("model_id") or server.get("model_path"),
+        "tokenizer": run.get("tokenizer_id"),
         "summary": _summary(run),
         "log": _log(run, name),
         "range_ratio": run.get("random_range_ratio") if is_random else None,

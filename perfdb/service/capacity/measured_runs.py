@@ -14,7 +14,7 @@ from perfdb.model.arrays import Floats
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.fields import MAX_RESULTS, CalibrateFields
 from perfdb.service.capacity.workloads import check_size, workload_of_trace
-from perfdb.serving.models.served_names import is_another_model
+from perfdb.serving.models.served_names import is_alias, is_another_model
 from perfdb.serving.workloads.synthetic import arrivals, ramped, synthetic
 from perfdb.serving.workloads.workload import MeasuredRun, Metric
 
@@ -84,11 +84,18 @@ def _measured_run(result: Result, fields: CalibrateFields) -> MeasuredRun:
 
 
 def _check_model(result: Result, fields: CalibrateFields) -> None:
+    """Sizes of one family share a tokenizer, so its name counts only where the model has an alias."""
     checkpoint = checkpoint_of(fields.model, fields.gemm_dtype, fields.moe_dtype)
-    if result.model and is_another_model(result.model, checkpoint):
+    name = result.tokenizer if result.tokenizer and is_alias(result.model or "") else result.model
+    if name and is_another_model(name, checkpoint):
         raise PerfDBError(
-            f"{result.name} is a run of {shown(result.model)}, which is another model than the one given; "
+            f"{result.name} is a run of {shown(name)}, which is another model than the one given; "
             "give its model and types, or remove that name from the result if it was only an alias"
+        )
+    if (result.acceptance_length or 0) > 1 and not fields.speculative_tokens:
+        raise PerfDBError(
+            f"{result.name} is a run with speculative decoding, at {result.acceptance_length:.3g} tokens a "
+            "step; give its speculative_tokens"
         )
 
 

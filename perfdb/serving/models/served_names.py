@@ -15,10 +15,15 @@ QUANTIZED = re.compile(r"(?<![a-z])(fp8|nvfp4|fp4|awq|gptq|int4|int8|w4a16|w8a8)
 SIZE_ERROR = 1.3  # names round a model's size, and some leave out its embeddings or its encoder
 
 
+def is_alias(served: str) -> bool:
+    """Says whether the name tells of no family and no size."""
+    name = _last_part(served)
+    return not (FAMILY.search(name) or BILLIONS.search(name))
+
+
 def is_another_model(served: str, checkpoint: Checkpoint) -> bool:
     """A server may give its model any alias, so only a name that tells of another one counts."""
-    parts = re.split(r"/|--", served.casefold().split("/snapshots/")[0].rstrip("/"))
-    name, own = parts[-1], architecture_of(checkpoint.config)
+    name, own = _last_part(served), architecture_of(checkpoint.config)
     if QUANTIZED.search(name) and not checkpoint.quantization.rules:
         return True
     if known := built_in_name(name):
@@ -30,6 +35,10 @@ def is_another_model(served: str, checkpoint: Checkpoint) -> bool:
         return True
     families = FAMILY.findall(name) if checkpoint.name in BUILT_IN else []
     return bool(families) and not any(family in checkpoint.name.casefold() for family in families)
+
+
+def _last_part(served: str) -> str:
+    return re.split(r"/|--", served.casefold().split("/snapshots/")[0].rstrip("/"))[-1]
 
 
 def _is_near(parameters: float, other: float) -> bool:

@@ -94,7 +94,8 @@ def test_vllm_s_details_are_replayed_request_by_request():
 
 def test_each_line_of_sglang_s_file_is_a_run(saved):
     closed = SUMMARY | DETAILS | {"request_rate": float("inf"), "max_concurrency": 2, "accept_length": 2.5}
-    looped, paced = runs(saved("sglang.jsonl", f"{json.dumps(closed)}\n{json.dumps(SUMMARY | DETAILS)}\n"))
+    path = saved("sglang.jsonl", f"{json.dumps(closed)}\n{json.dumps(SUMMARY | DETAILS)}\n")
+    looped, paced = runs(path, speculative_tokens=3)
     assert (looped.workload.concurrency, looped.acceptance_length, len(looped.ttft_ms)) == (2, 2.5, 3)
     assert paced.ttft_ms is None and paced.measured(Metric("tpot_ms", None)) == pytest.approx(15)
 
@@ -130,6 +131,11 @@ def test_a_warm_up_is_not_measured():
         (LOG.assign(error="HTTP 503"), "all the requests .* failed, the first with 'HTTP 503'"),
         (SUMMARY | {"request_rate": "trace"}, "the times of a trace"),
         (SUMMARY | {"ramp_up_strategy": "linear"}, "a ramp"),
+        (SUMMARY | {"spec_decode_acceptance_length": 2.5}, "give its speculative_tokens"),
+        (
+            SUMMARY | {"model_id": "prod", "tokenizer_id": "Qwen/Qwen3-8B"},
+            "'Qwen/Qwen3-8B', which is another",
+        ),
         (SUMMARY | {"dataset_name": "generated-shared-prefix"}, "generated-shared-prefix"),
         (SUMMARY | {"cache_hit_rate": 80}, "cache_hit_rate is '80'"),
         (aiperf_summary(loadgen={"request_rate": 2, "request_rate_ramp_duration": 9}), "ramp_duration"),
@@ -175,9 +181,13 @@ def test_a_file_of_another_model_is_refused(served, is_refused):
     for model in ("Llama-3.1-8B", BUILT_IN["meta-llama/Llama-3.1-8B"]):
         if is_refused:
             with pytest.raises(PerfDBError, match="another model"):
-                runs(SUMMARY | {"model_id": served}, model=model)
+                runs(SUMMARY | {"model_id": served, "tokenizer_id": "Llama-3.1-8B"}, model=model)
         else:
             assert len(runs(SUMMARY | {"model_id": served}, model=model)) == 1
+
+
+def test_a_client_may_use_the_tokenizer_of_another_size():
+    assert runs(VLLM | {"tokenizer_id": "meta-llama/Llama-3.1-70B"}, model="Llama-3.1-8B")
 
 
 def test_the_folder_that_was_served_is_the_model_whatever_its_name(tmp_path):
