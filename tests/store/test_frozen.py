@@ -1,6 +1,8 @@
 """What earlier releases stored still opens, whole. The files in frozen/ never change."""
 
+import json
 import sqlite3
+import zlib
 from contextlib import closing
 
 import pandas as pd
@@ -8,6 +10,7 @@ import psycopg
 import pytest
 
 import perfdb
+from perfdb.core.devices import DEVICES, bare_name
 from perfdb.store import schema
 from tests.support import made_up
 from tests.support.samples import ROOT, read_table, sample_rows
@@ -141,6 +144,22 @@ def test_series_that_an_earlier_release_kept_apart_by_spelling_become_one(url):
         [row] = db.series(kernel_source="sound")[["rows", "unusable"]].to_numpy().tolist()
         assert row == [3, 3]
         assert db.import_frame(db.measurements(kernel_source="sound").tail(3)).added == 0
+
+
+def test_rows_stored_before_their_device_was_known_stay_one_series(url):
+    respelt = "replace(fields, 'NVIDIA L40S', 'MI300X')"
+    restore("mistakes-0003", url, f"UPDATE series SET fields = {respelt}")
+    with perfdb.connect(url) as db:
+        rows = db.measurements(kernel_source="sound")
+        report = db.import_frame(rows.assign(device="AMD Instinct MI300X"))
+        assert (report.added, report.already_stored) == (0, 3)
+
+
+def test_a_new_alias_of_a_device_comes_with_a_migration():
+    """Rows that were stored under it must be keyed afresh, as in 0004, or they would import a second time."""
+    pairs = {(bare_name(alias), bare_name(device.name)) for device in DEVICES for alias in device.aliases}
+    aliases = json.dumps(sorted((alias, name) for alias, name in pairs if alias != name))
+    assert (schema.REVISION, zlib.crc32(aliases.encode())) == ("0004", 2835237299)
 
 
 @pytest.mark.parametrize("path", sorted(FROZEN.glob("records-*")), ids=lambda path: path.name)

@@ -6,6 +6,7 @@ import pytest
 
 import perfdb
 from perfdb.core.names import SOURCE_FIELDS
+from perfdb.core.provenance import L40S_WITHDRAWAL
 from perfdb.core.records import Record, Run, SeriesKey
 from perfdb.formats.records import dump_record
 from perfdb.model.latency.coordinates import coordinates_of, shapes_at
@@ -136,6 +137,9 @@ def test_bad_latencies_are_left_out_of_the_fit(db):
 def test_latency_in_seconds_draws_a_warning(db):
     report = db.import_frame(TABLE.query("num_heads == 64").eval("latency = latency / 1000"))
     assert "roofline" in report.warnings[0]
+    with pytest.raises(perfdb.PerfDBError, match="unconfirmed"):
+        ask(db, 64, 4, 3000)
+    db.confirm(*report.runs)
     assert "roofline" in ask(db, 64, 4, 3000).warnings[0]
 
 
@@ -143,7 +147,8 @@ def test_a_cache_larger_than_memory_draws_a_warning(bundled):
     found = bundled.predict(
         op_name="generation_mla", device="L40S", num_heads=16, batch_size=1024, isl=131072
     )
-    assert "does not fit in 44.39 GiB" in found.warnings[-1]
+    assert "does not fit in 44.39 GiB" in found.warnings[-2]
+    assert found.warnings[-1] == L40S_WITHDRAWAL
 
 
 @pytest.mark.parametrize("lengths", [[1024], [1024, 2048], [256, 512, 1024, 2048, 4096]])

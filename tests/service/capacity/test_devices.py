@@ -5,7 +5,6 @@ import pytest
 
 import perfdb
 from perfdb import PerfDBError
-from perfdb.core import devices
 from perfdb.core.devices import DEVICES, bare_name, find_device
 from perfdb.service.capacity.devices import device_of
 from tests.support import made_up
@@ -110,13 +109,3 @@ def test_what_a_gpu_reported_to_the_collector_describes_it(db, tmp_path):
     with serving_in_thread(db) as address:
         listed = {each["name"]: each for each in httpx.get(f"{address}/v1/devices").json()["devices"]}
     assert device_of(listed["NVIDIA H20"], db.catalog.now()).bandwidth_gbps == 4000
-
-
-def test_rows_stored_before_their_device_was_known_stay_one_series(db, monkeypatch):
-    rows = made_up.rows("gemm", device="MI300X")
-    with monkeypatch.context() as patch:
-        patch.delitem(devices._BY_NAME, "mi300x")
-        find_device.cache_clear()
-        assert db.import_frame(rows).added == len(rows)
-    find_device.cache_clear()
-    assert db.import_frame(rows.assign(device="AMD Instinct MI300X")).added == 0
