@@ -76,7 +76,8 @@ def deployment_of(
     def group(role: Role, count: int) -> ReplicaGroup:
         split = _parallelism(whole, fields, "prefill_" if role == "prefill" else "")
         replica = replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens))
-        replica = replace(replica, deepep_mode=engine.deepep_modes.get(role, "auto"))
+        if replica.uses_all_to_all:  # any other has the same costs in each role, and they are priced once
+            replica = replace(replica, deepep_mode=engine.deepep_modes.get(role, "auto"))
         tables, release, borrowed = _tables(snapshot, models, scope, replica, fields.borrow, on_roofline)
         releases.append(release)
         version = release if framework == engine.name else None

@@ -1,10 +1,11 @@
 """The deployments that one platform allows, and the few of them that are worth simulating."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from perfdb.core.errors import PerfDBError, listing
-from perfdb.core.plans import Role
+from perfdb.core.plans import Mode, Role
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.engines.registry import engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
@@ -16,11 +17,6 @@ from perfdb.serving.planner.sizing import Bounds
 MAX_REPLICA_GPUS = 64
 SHORTLISTED = 3  # of the replicas for each role, with attention DP and as many without
 SHORTLISTED_PAIRS = 4  # of a replica that prefills and one that decodes
-ROLES: dict[str | None, tuple[Role, ...]] = {
-    "aggregated": ("both",),
-    "disaggregated": ("prefill", "decode"),
-    None: ("both", "prefill", "decode"),
-}
 
 
 class Space(NamedTuple):
@@ -36,17 +32,20 @@ class Space(NamedTuple):
 def space_of(problem: Problem, platform: Platform) -> Space:
     """A replica that lacks a table is passed over with a warning."""
     deployments, workload = _single_replicas(problem, platform), problem.workload
-    group = deployments[0].main
-    settings, lengths = group.settings, workload.isl + workload.osl
+    settings, lengths = deployments[0].main.settings, workload.isl + workload.osl
     longest = int(lengths[settings.accepts(lengths)].max()) + settings.speculative_tokens
-    fitting = [each for each in deployments if each.main.capacity(longest) and not each.main.overflow_gib]
-    if "max_model_len" in settings.given and (limit := settings.max_model_len):
-        longest = max(longest, limit)  # an engine starts only with room for one such request
-        fitting = [each for each in fitting if each.main.cache.longest_request(limit) == limit]
-    if not fitting:
+    limit = (settings.max_model_len or 0) if "max_model_len" in settings.given else 0
+
+    def fits(deployment: Deployment) -> bool:
+        """An engine starts only with room for one request of a stated max_model_len."""
+        group = deployment.main
+        starts = not limit or group.cache.longest_request(limit) == limit
+        return bool(group.capacity(longest)) and starts and not group.overflow_gib
+
+    if not (fitting := list(filter(fits, deployments))):
         where = f"the memory of {max(each.gpus for each in deployments)} GPUs of {platform.device.name}"
         cache = f", in a cache of {settings.kv_cache_tokens} tokens," if settings.kv_cache_tokens else ""
-        warning = f"the model and one request of {longest} tokens{cache} do not fit in {where}"
+        warning = f"the model and one request of {max(longest, limit)} tokens{cache} do not fit in {where}"
         return Space(platform, [], [], [warning])
     unstaged = [each for each in fitting if each.main.replica.parallelism.pp_size == 1]
     if any(each.gpus <= platform.device.link_domain_gpus for each in unstaged):
@@ -56,11 +55,14 @@ def space_of(problem: Problem, platform: Platform) -> Space:
     missing: list[PerfDBError] = []
     for deployment in fitting:
         try:
-            curves += [curve_of(deployment, role, problem.demand) for role in ROLES[problem.mode]]
+            for each in filter(fits, _in_each_role(deployment, platform, problem.mode)):
+                curves.append(curve_of(each, each.main.settings.role, problem.demand))
         except PerfDBError as error:
             if error.code != "not_found":
                 raise
             missing.append(error)
+    if not (curves or missing):
+        return Space(platform, [], [], [f"no replica on {platform.device.name} can run in a pool of its own"])
     if not curves:
         return Space(platform, [], [], [str(missing[0])], missing[0])
     warnings = [f"{len(missing)} of {len(fitting)} layouts were not searched: {each}" for each in missing[:1]]
@@ -94,6 +96,21 @@ def _single_replicas(problem: Problem, platform: Platform) -> list[Deployment]:
             f"with {listing(given)} as given, a replica has {deployments[0].gpus} GPUs, over max_gpus"
         )
     return deployments
+
+
+def _in_each_role(deployment: Deployment, platform: Platform, mode: Mode | None) -> Iterator[Deployment]:
+    """Builds the replica again for each of two pools, where it has other settings, kernels and memory."""
+    if mode != "disaggregated":
+        yield deployment
+    if mode == "aggregated":
+        return
+    try:
+        pair = platform.deploy(deployment.main.replica.parallelism._asdict() | {"prefill_replicas": 1})
+    except PerfDBError as error:
+        if error.code != "unsupported":
+            raise
+    else:
+        yield from (replace(pair, main=group, prefill=None) for group in pair.groups)
 
 
 def _shortlist(curves: Sequence[Curve], demand: Demand) -> list[Bounds]:

@@ -69,3 +69,10 @@ def engines():
             for op_name in ("gemm", "context_attention", "generation_attention"):
                 db.import_frame(made_up.rows(op_name, framework=framework))
         yield db
+
+
+def test_a_plan_s_two_pools_are_launched_and_simulated_in_their_roles(tables):
+    load = {"isl": 500, "osl": 20, "requests_per_s": 2, "num_requests": 40}
+    best = tables.plan(**SERVER, **load, mode="disaggregated", max_gpus=2).options[0]
+    assert 0 < best.command.index("kv_producer") < best.command.index("kv_consumer")
+    assert tables.simulate(**best.query).ttft.mean_ms == pytest.approx(best.ttft_ms)
