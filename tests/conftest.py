@@ -1,7 +1,10 @@
+import gc
 import os
+import shutil
 import signal
 from contextlib import closing
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -64,15 +67,30 @@ def url(request, sqlite_url):
     return sqlite_url if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 
 
+@pytest.fixture(scope="session")
+def empty_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("empty") / "perf.db"
+    perfdb.connect(f"sqlite:///{path}").close()
+    return path
+
+
 @pytest.fixture
-def any_db(url):
+def migrated_url(sqlite_url, empty_file):
+    """`sqlite_url` with its tables made. A copy is far quicker than running the migrations for each test."""
+    if not (path := Path(sqlite_url.removeprefix("sqlite:///"))).exists():
+        shutil.copy(empty_file, path)
+    return sqlite_url
+
+
+@pytest.fixture
+def any_db(url, migrated_url):
     with perfdb.connect(url) as connection:
         yield connection
 
 
 @pytest.fixture
-def db(sqlite_url):
-    with perfdb.connect(sqlite_url) as connection:
+def db(migrated_url):
+    with perfdb.connect(migrated_url) as connection:
         yield connection
 
 
@@ -84,9 +102,9 @@ def bundled(private_environment):
 
 
 @pytest.fixture
-def server(sqlite_url):
+def server(migrated_url):
     """The URL of a real server over `sqlite_url`, which takes TOKEN."""
-    with open_database(sqlite_url) as database, serving_in_thread(database) as address:
+    with open_database(migrated_url) as database, serving_in_thread(database) as address:
         yield address
 
 
@@ -110,6 +128,10 @@ def cli(capfd):
         return (stopped.value.code, *capfd.readouterr())
 
     return run
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch, pandas and the tests themselves
 
 
 def pytest_runtest_setup(item):

@@ -46,27 +46,34 @@ def test_sound_rows_give_an_empty_audit_with_its_header(db):
     assert {"isl", "latency", "reason"} <= set(found)
 
 
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """More series than an audit fits, and one whose repeats disagree."""
+    many = sample_rows(201, kernel_source=[f"kernel {n}" for n in range(201)])
+    repeated = sample_rows(30)
+    with perfdb.connect(f"sqlite:///{tmp_path_factory.mktemp('crowded')}/perf.db") as db:
+        db.import_frame(pd.concat([many, repeated, repeated.assign(latency=repeated["latency"] * 4)]))
+        yield db
+
+
 @pytest.mark.parametrize("method", ["evaluate", "audit"])
-def test_no_series_or_too_many_are_refused(db, method):
-    db.import_frame(sample_rows(201, version=[str(n) for n in range(201)]))
+def test_no_series_or_too_many_are_refused(crowded, method):
     for filters, message in (
         ({"device": "B200"}, "context_mla on NVIDIA L40S"),
         ({"reason": "spike"} if method == "audit" else {}, "narrow"),
         ({"isl": 1}, "isl"),
     ):
         with pytest.raises(PerfDBError, match=message):
-            getattr(db, method)(**filters)
+            getattr(crowded, method)(**filters)
 
 
-def test_an_audit_of_too_many_series_to_fit_makes_its_other_checks(db, sqlite_url, cli):
-    many = sample_rows(201, version=[str(n) for n in range(201)], kernel_source="other")
-    repeated = sample_rows(30)
-    db.import_frame(pd.concat([many, repeated, repeated.assign(latency=repeated["latency"] * 4)]))
+def test_an_audit_of_too_many_series_to_fit_makes_its_other_checks(crowded, cli):
+    db = crowded
     with pytest.warns(perfdb.PerfDBWarning, match="spikes were not looked for"):
         [found] = db.audit(summary=True).to_dict("records")
     assert (found["version"], found["reason"], found["findings"]) == ("0.12.0", "repeats disagree", 60)
     assert (len(db.audit(reason="repeats")), len(db.audit(reason=["faster", "contradicted"]))) == (60, 0)
-    status, printed, notes = cli("--db", sqlite_url, "audit")
+    status, printed, notes = cli("--db", db.store.name, "audit")
     assert (status, printed.splitlines()[0]) == (0, "repeats disagree: 60 rows of 1 series")
     assert notes.count("spikes were not looked for") == 1
     with pytest.raises(PerfDBError, match="one of spike"):
