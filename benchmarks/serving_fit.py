@@ -18,25 +18,33 @@ from perfdb.model.arrays import Floats
 from perfdb.serving.cost.overheads import TYPICAL, Overheads
 from perfdb.serving.engines.registry import ENGINES
 
-# Round first guesses, and the spread of each one's logarithm. All engines share one departure from the
-# guess, and each has its own from that.
+# First guesses, and the spread of each one's logarithm. All engines share one departure from the guess, and
+# each has its own from that. Those with no spread are read from the times of vLLM's steps, and not fitted.
 PRIORS = {
-    "request_ms": (10, 0.4),
-    "tokenize_us": (1.5, 0.5),
-    "step_ms": (1.5, 0.4),
-    "sequence_us": (20, 0.25),
-    "launch_ms": (0.4, 0.5),
-    "expert_launch_ms": (0.3, 0.8),
-    "gap_ms": (0.2, 0.7),
+    "request_ms": (6, 0.5),
+    "accept_ms": (0.5, 0),
+    "tokenize_us": (3, 0.4),
+    "send_us": (40, 0.25),
+    "step_ms": (1.5, 0.3),
+    "sequence_us": (25, 0.25),
+    "piecewise_launch_ms": (0.15, 0),
+    "launch_ms": (0.5, 0.25),
+    "expert_launch_ms": (0.8, 0.6),
+    "recurrent_launch_ms": (1, 0),
+    "launch_lead_ms": (43, 0),
+    "gap_ms": (0.35, 0.6),
     "sync_us": (1, 0.4),
     "decode_scale": (1, 0.05),
     "attention_scale": (1, 0.05),
     "prefill_scale": (1, 0.05),
+    "prompt_attention_scale": (1, 0.1),
+    "mixed_scale": (1.4, 0.15),
+    "shared_scale": (0.55, 0),
 }
 GUESS, SPREAD = np.array([PRIORS[name] for name in Overheads._fields]).T
 # The scale of a Cauchy loss: a run that is far off, for a setting that it does not record, hardly pulls.
 NOISE = {"ttft_ms": 0.15, "tpot_ms": 0.07}
-REPLAY_NOISE, REPLAY_WEIGHT = 0.05, 8  # only the replays record their settings and their requests
+RECORDED_NOISE, RECORDED_WEIGHT = 0.05, 8  # of the runs that record their settings and their requests
 RUNS_A_ROOT = 1.5  # a group of n runs is worth sqrt(n) independent ones; so many are drawn for each
 PROBE = 0.5  # spreads
 LEAST_SHARE = 0.3  # of a latency: slopes are not trusted to take it lower
@@ -70,7 +78,7 @@ def solve(near: Slopes, left_out: str | None = None) -> dict[str, Overheads]:
 
     best = least_squares(terms, np.zeros((1 + len(ENGINES)) * len(GUESS)), ftol=1e-5).x
     *engines, typical = (Overheads(*row) for row in constants_at(best).tolist())
-    unscaled = typical._replace(decode_scale=1, attention_scale=1, prefill_scale=1)
+    unscaled = typical._replace(decode_scale=1, attention_scale=1, prefill_scale=1, prompt_attention_scale=1)
     return dict(zip(ENGINES, engines, strict=True)) | {TYPICAL: unscaled}
 
 
@@ -79,20 +87,21 @@ def slopes_at(all_cases: Sequence[Case], overheads: dict[str, Overheads]) -> Slo
 
     def ratios_with(factors: Floats) -> Floats:
         changed = {engine: Overheads(*(factors * each).tolist()) for engine, each in overheads.items()}
-        return np.concatenate(
-            [case.simulate_as_run(changed[case.engine]) / case.measured_ms for case in cases]
-        )
+        return np.concatenate([case.simulate(changed[case.engine]) / case.measured_ms for case in cases])
 
     figures = [(case, name) for case in cases for name in case.figures]
     constants = np.array([overheads[case.engine] for case, _ in figures])
     ratios = ratios_with(np.ones(len(GUESS)))
-    changes = np.column_stack([ratios_with(factors) - ratios for factors in np.exp(np.diag(PROBE * SPREAD))])
+    probes = np.exp(np.diag(PROBE * SPREAD))
+    changes = np.column_stack(
+        [ratios_with(each) - ratios if each.max() > 1 else 0 * ratios for each in probes]
+    )
     return Slopes(
         constants,
         ratios,
-        changes / (constants * np.expm1(PROBE * SPREAD)),
-        np.array([REPLAY_NOISE if case.source == "replays" else NOISE[name] for case, name in figures]),
-        np.array([REPLAY_WEIGHT if case.source == "replays" else 1 for case, _ in figures]) / RUNS_A_ROOT,
+        changes / (constants * np.expm1(PROBE * np.where(SPREAD, SPREAD, 1))),
+        np.array([NOISE[name] if case.source == "published" else RECORDED_NOISE for case, name in figures]),
+        np.array([1 if case.source == "published" else RECORDED_WEIGHT for case, _ in figures]) / RUNS_A_ROOT,
         np.array([list(ENGINES).index(case.engine) for case, _ in figures]),
         np.array([case.group for case, _ in figures]),
     )
@@ -106,5 +115,7 @@ def _sample(cases: Sequence[Case]) -> list[Case]:
     return [
         members[place]
         for members in groups.values()
-        for place in random.permutation(len(members))[: math.ceil(RUNS_A_ROOT * math.sqrt(len(members)))]
+        for place in random.permutation(len(members))[
+            : math.ceil(RUNS_A_ROOT * math.sqrt(len(members))) if members[0].source == "published" else None
+        ]
     ]

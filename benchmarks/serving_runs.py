@@ -30,7 +30,7 @@ Simulate = Callable[[Overheads], Floats]
 SIZES = ("isl", "osl", "batch_size", "tp_size", "attention_dp_size", "moe_tp_size", "moe_ep_size")
 MEANS = ("ttft_ms", "tpot_ms")
 INFERENCEX_RANGE_RATIO = 0.8
-SPARE_TOKENS = 512  # beside one prompt and the decodes, in a budget that is sized to the prompts
+FIGURES = ("ttft_p50_ms", "ttft_p90_ms", "tpot_ms")
 
 
 class Case(NamedTuple):
@@ -41,74 +41,66 @@ class Case(NamedTuple):
     measured_ms: Floats
     peer_ms: Floats
     simulate: Simulate  # with what the run records, and otherwise the engine's defaults
-    simulate_as_run: Simulate  # also with the settings that are inferred
 
 
-def hopper_runs(db: Database, path: Path) -> Iterator[Case]:
-    """The checkpoints with experts are block-scaled, whatever a run's label says.
-
-    NVIDIA's own TensorRT-LLM runs do not record their token budget. Their TTFT is the same number of
-    prefills at every prompt length, so a step held one prompt.
-    """
-    for row in pd.read_csv(path).to_dict("records"):
-        label = row["gemm_quant_mode"] if pd.notna(row["gemm_quant_mode"]) else "bfloat16"
-        dtype = "fp8_block" if pd.notna(row["moe_ep_size"]) else label
-        is_fp8_cache = dtype == "fp8" or (dtype == "fp8_block" and row["backend"] == "trtllm")
-        is_inferencex = "DeepSeek" in row["model"] or "70B" in row["model"]
-        query = {
-            "model": row["model"],
-            "gemm_dtype": dtype,
-            "kv_cache_dtype": "fp8" if is_fp8_cache else "bfloat16",
-            "range_ratio": INFERENCEX_RANGE_RATIO if is_inferencex else 1,
-        }
-        inferred = {}
-        if row["backend"] == "trtllm" and not is_inferencex:
-            budget = row["isl"] + row["batch_size"] + SPARE_TOKENS
-            inferred = {"max_num_batched_tokens": budget, "chunked_prefill": False}
-        group = f"{row['model'].split('/')[-1]} {row['system']} {row['backend']}"
-        yield _closed_loop_case(db, "hopper", group, row, query, inferred)
-
-
-def current_runs(db: Database, path: Path, wheel: Path) -> Iterator[Case]:
-    """A family is one group on all its GPUs, as one launch script serves them."""
+def published_runs(db: Database, path: Path, wheel: Path) -> Iterator[Case]:
+    """A family is one group on all its GPUs, as one launch script serves them, with no prefix cache."""
     table = pd.read_csv(path)
     configs = {name: _checkpoint(wheel, name) for name in table["checkpoint"].unique()}
     for row in table.to_dict("records"):
-        query = {name: row[name] for name in ("gemm_dtype", "kv_cache_dtype")}
-        query |= {"model": configs[row["checkpoint"]], "range_ratio": INFERENCEX_RANGE_RATIO}
-        yield _closed_loop_case(db, "current", f"{row['family']} {row['backend']}", row, query, {})
+        query = {name: row[name] for name in ("gemm_dtype", "kv_cache_dtype", *SIZES)}
+        query |= {"model": configs[row["checkpoint"]], "device": row["system"], "framework": row["backend"]}
+        fields = EstimateFields.parse(
+            query | {"range_ratio": INFERENCEX_RANGE_RATIO, "prefix_caching": False}
+        )
+        simulate = partial(
+            _closed_loop_ms, fitting_deployment(db.catalog.now(), db.models, fields, None), fields
+        )
+        measured_ms, peer_ms = (np.array([row[side + name] for name in MEANS]) for side in ("", "peer_"))
+        group = f"{row['family']} {row['backend']}"
+        yield Case("published", group, row["backend"], MEANS, measured_ms, peer_ms, simulate)
 
 
 def replays(db: Database, folder: Path) -> Iterator[Case]:
     """Each is NAME.csv.gz with its requests, and NAME.json with its deployment, warm-up and figures."""
     for path in sorted(folder.glob("*.json")):
         about = json.loads(path.read_text(encoding="utf-8"))
-        requests = pd.read_csv(path.with_suffix(".csv.gz")).drop(columns=list(MEANS))
-        fields = SimulateFields.parse(about["deployment"] | {"requests": requests})
-        workload = workload_of(fields)
-        deployment = deployment_of(db.catalog.now(), db.models, fields, workload)
-        simulate = partial(_replay_ms, deployment, workload, about["warm_up"])
-        figures = ("ttft_p50_ms", "ttft_p90_ms", "tpot_ms")
-        measured_ms, peer_ms = (
-            np.array([about[side][name] for name in figures]) for side in ("measured", "peer")
+        requests, group = pd.read_csv(path.with_suffix(".csv.gz")), path.stem.rsplit("-", 2)[0]
+        yield _request_case(
+            db, "replays", group, about["deployment"], requests, about["warm_up"], about["peer"]
         )
-        group = path.stem.rsplit("-", 2)[0]
-        yield Case("replays", group, deployment.framework, figures, measured_ms, peer_ms, simulate, simulate)
 
 
-def _closed_loop_case(
-    db: Database, source: str, group: str, row: Row, query: dict[str, Any], inferred: dict[str, Any]
+def recordings(db: Database, folder: Path) -> Iterator[Case]:
+    """Each is a folder with a model's config.json, its requests by `load`, and about.json."""
+    for path in sorted(folder.glob("*/about.json")):
+        about = json.loads(path.read_text(encoding="utf-8"))
+        deployment = about["deployment"] | {"model": json.loads(path.with_name("config.json").read_bytes())}
+        for load, requests in pd.read_csv(path.with_name("requests.csv.gz")).groupby("load"):
+            if not str(load).startswith("profile") and not str(load).endswith("-again"):
+                fields = deployment | {"concurrency": about["concurrency"].get(load)}
+                peer = about["peer"].get(load, {})
+                yield _request_case(
+                    db, "recordings", path.parent.name, fields, requests.dropna(axis=1), 0, peer
+                )
+
+
+def _request_case(
+    db: Database,
+    source: str,
+    group: str,
+    query: dict[str, Any],
+    requests: pd.DataFrame,
+    warm_up: int,
+    peer: Row,
 ) -> Case:
-    def simulator(more: dict[str, Any]) -> Simulate:
-        named = {"device": row["system"], "framework": row["backend"]} | {name: row[name] for name in SIZES}
-        fields = EstimateFields.parse(named | query | more)
-        return partial(_closed_loop_ms, fitting_deployment(db.catalog.now(), db.models, fields, None), fields)
-
-    measured_ms = np.array([row[name] for name in MEANS])
-    peer_ms = np.array([row.get(f"peer_{name}", np.nan) for name in MEANS])
-    plain = simulator({})
-    as_run = simulator(inferred) if inferred else plain
-    return Case(source, group, row["backend"], MEANS, measured_ms, peer_ms, plain, as_run)
+    fields = SimulateFields.parse(query | {"requests": requests.drop(columns=list(MEANS))})
+    workload = workload_of(fields)
+    deployment = deployment_of(db.catalog.now(), db.models, fields, workload)
+    measured_ms = np.array([metric.of(requests[metric.latency].to_numpy()[warm_up:]) for metric in METRICS])
+    peer_ms = np.array([peer.get(name, np.nan) for name in FIGURES])
+    simulate = partial(_replay_ms, deployment, workload, warm_up)
+    return Case(source, group, deployment.framework, FIGURES, measured_ms, peer_ms, simulate)
 
 
 def _closed_loop_ms(deployment: Deployment, fields: EstimateFields, overheads: Overheads) -> Floats:

@@ -99,6 +99,10 @@ def _complete_calibrations() -> None:
             constants |= dict(zip(CONSTANTS, unfitted, strict=True)) | constants | NEW_TERMS
             constants["send_us"] = constants["sequence_us"]
             constants["prompt_attention_scale"] = constants["prefill_scale"]
+        if deployment["framework"] == "sglang" and deployment.get("version", "0").startswith("0"):
+            # Its steps with prompts were fitted as if no graph covered any of them.
+            experts_ms = fitted["expert_launch_ms"] * ("moe_dtype" in deployment)
+            fitted["piecewise_launch_ms"] = fitted["launch_ms"] + experts_ms
         sizes, ratio = [2**n for n in range(4, 16)], fitted["decode_scale"] / fitted["prefill_scale"]
         factors = [1 + (ratio - 1) / math.hypot(1, size / RIDGE_TOKENS) for size in sizes]
         content |= {

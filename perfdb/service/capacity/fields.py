@@ -342,7 +342,7 @@ class ProfileFields(NamedFields, ServerFields):
     call = "profile"
     OF_THE_CLIENT: ClassVar = {*ServerFields.model_fields, "max_duration_s"}
 
-    max_duration_s: Annotated[float, Field(ge=5, le=MAX_PROFILE_S), REAL] = Field(
+    max_duration_s: Annotated[float, Field(ge=10, le=MAX_PROFILE_S), REAL] = Field(
         default=MAX_PROFILE_S, title="Longest duration, s", description="A shorter profile measures less"
     )
 

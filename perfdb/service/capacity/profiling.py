@@ -99,9 +99,9 @@ def _recordings(
         if progress:
             progress(done, len(loads))
         load, share = loads[done], loads[done].time_share / sum(each.time_share for each in loads[done:])
-        if (limit_s := share * (deadline - time.monotonic())) < SHORTEST_LOAD_S:
-            continue
-        recording = _run(client, load.workload, limit_s, deadline)
+        if (left_s := deadline - time.monotonic()) < SHORTEST_LOAD_S:
+            break
+        recording = _run(client, load.workload, max(SHORTEST_LOAD_S, share * left_s), deadline)
         sign = traffic.of_others(recording)
         if longest := _longest_taken(recording):
             loads = profile_loads(limits := limits._replace(max_model_len=longest))

@@ -10,6 +10,9 @@ from perfdb.serving.cost.step_cost import StepCost
 from perfdb.serving.engines.scheduling.request import Batch
 from perfdb.serving.engines.settings import EngineSettings
 
+# FlashAttention sizes its tiles for the longest query of a step. Up to this length, they still suit decodes.
+DECODE_TILE_TOKENS = 16
+
 
 class StepTime(NamedTuple):
     gpu_ms: float
@@ -83,7 +86,9 @@ class StepModel:
         send_ms = sequences * overheads.send_us / 1000
         if prompt_tokens:
             gpu_ms, launch_ms = self._time_prompts(batches)
-            gpu_ms += overheads.mixed_scale * attention_ms + self._fixed_ms
+            longest = max([new for batch in batches for new, _ in batch.chunks])
+            gpu_ms += attention_ms * (overheads.mixed_scale if longest > DECODE_TILE_TOKENS else 1)
+            gpu_ms += self._fixed_ms
             queued_ms = gpu_ms * overheads.launch_lead_ms / launch_ms if launch_ms else math.inf
             return StepTime(gpu_ms, host_ms, launch_ms, send_ms, 0, 1, queued_ms)
         gpu_ms, launch_ms = self._decode_times.get(decodes) or self._time_decodes(decodes)
