@@ -27,6 +27,7 @@ from perfdb.serving.workloads.synthetic import arrivals
 
 HOLDOUT = Path(__file__).parents[1] / "data" / "holdout"
 NAME = "real-server"
+BUNDLED_ENGINE = "vllm"  # no other has tables in the default database
 # The share of the server's full rate, the median prompt and output, and the gaps' burstiness.
 LOADS = {
     "light": (0.25, 1500, 120, 1.0),
@@ -97,6 +98,8 @@ def errors(path: Path, db: Connection, empty: Connection) -> Iterator[dict[str, 
     profile = recording["profile"]
     server = {name: profile[name] for name in ("model", "device", "framework")}
     ways = {"profiled": (db, NAME), "profiled, no table": (empty, NAME), "tables": (db, None)}
+    if server["framework"] != BUNDLED_ENGINE:
+        ways = {f"{server['framework']}, no table": (empty, NAME)}
     for way, (connection, calibration) in ways.items():
         if calibration:
             connection.calibrate(**profile)

@@ -28,6 +28,7 @@ from perfdb.serving.workloads.workload import MeasuredRun
 SHORT_REQUEST = 512  # tokens; a cache that also keeps states of a fixed size holds the fewest in such ones
 MAX_FITTED_REQUESTS = 8000  # of all results after their warm-ups; a fit replays them some fifteen times
 MAX_REPLAYED_REQUESTS = 64_000  # with warm-ups, and with summaries, which are replayed whole
+CLIENT_LAGGED = "the client fell behind the server, so latencies may be too long; profile from an idle host"
 
 
 def calibrate(
@@ -78,7 +79,10 @@ def calibrate(
         for run, whole in zip(runs, whole_runs, strict=True)
         if run is not whole
     ]
-    return replace(calibration, warnings=[*calibration.warnings, *warnings])
+    lagged = [CLIENT_LAGGED] if fields.client_lagged else []
+    return replace(
+        calibration, warnings=[*calibration.warnings, *warnings], caveats=[*calibration.caveats, *lagged]
+    )
 
 
 def describe(snapshot: Snapshot, models: Models, query: Query) -> Description:

@@ -80,9 +80,11 @@ def measure(query: Query, describe: Describe, progress: Progress | None = None) 
     budget = token_budget(
         (each.workload.isl, [answer.token_s for answer in each.answers]) for each in recordings.values()
     )
-    if budget and "max_num_batched_tokens" not in given and budget != described["max_num_batched_tokens"]:
+    if budget and "max_num_batched_tokens" not in given:
         given["max_num_batched_tokens"] = budget
-        warnings.append(f"the server does not tell its token budget; its steps took {budget:,} tokens")
+        if budget != described["max_num_batched_tokens"]:
+            warnings.append(f"the server does not tell its token budget; its steps took {budget:,} tokens")
+    given["client_lagged"] = any(any(bench_warnings.client_warnings(each)) for each in recordings.values())
     results = [
         {"name": name, "requests": _requests(each), "concurrency": each.workload.concurrency, "paced": True}
         for name, each in recordings.items()

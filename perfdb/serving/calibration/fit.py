@@ -22,7 +22,7 @@ from perfdb.serving.deployment import Deployment
 from perfdb.serving.workloads.workload import MeasuredRun
 
 # Of each move, the share that is made. A replay's errors are noisy, so the last few moves are averaged.
-STEP_SHARES = (1 / 2, 1 / 3, 1 / 4)
+STEP_SHARES = (1, 1 / 2, 1 / 3, 1 / 4, 1 / 5)
 MAX_APPROACHES = 12  # whole moves before those
 NEAR = 0.03  # the approach ends with a move that changes the latencies by less, in their logarithms
 LONGEST_MOVE = 0.7  # of any logarithm, as the slopes hold only nearby

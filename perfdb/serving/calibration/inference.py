@@ -14,9 +14,10 @@ LEAST_STEPS, LEAST_PROMPTS = 3, 3  # from which a token budget is told
 SHORTEST_QUEUED = 1000  # tokens; shorter prompts are prefilled as fast as they come
 FULL_STEP = 0.5  # of the time of the longer ones; attention makes later chunks slower
 BUDGET_TOLERANCE = 0.15  # around a power of two
+BUDGETS = (512, 1024, 2048, 4096, 8192, 16_384)  # that are tried where none could be counted
 GRAPH_SIZES = (0, 512, 8192)
 HELD_BACK = 0.9  # of a load's clients; if fewer ever ran at once, a limit may have held the others back
-MAX_CHANGES = 5
+MAX_CHANGES, MAX_TRIALS = 4, 2  # the trials are for each change
 DECISIVE = 60  # of the misfit, which is in nats; a default stays unless another value is this much likelier
 
 Build = Callable[[Mapping[str, Any]], Sequence[Deployment]]
@@ -48,28 +49,34 @@ def token_budget(runs: Iterable[tuple[Ints, Sequence[Floats]]]) -> int | None:
 def inferred_settings(
     build: Build, runs: Sequence[MeasuredRun], fitted: Fit, known: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Fit]:
-    """Makes the one change that helps most and fits again, until none helps."""
+    """Tries the change that promises most, and keeps it if a fit of its own bears that out."""
     found: dict[str, Any] = {}
     usual = build(found)[0].main.settings
+    least = misfit(build(found), runs, fitted)
+
+    def keeps(change: dict[str, Any]) -> bool:
+        nonlocal found, fitted, least
+        deployments = build(found | change)
+        refitted = fit(deployments, runs, None)
+        if (reached := misfit(deployments, runs, refitted)) > least - DECISIVE:
+            return False
+        found, fitted, least = found | change, refitted, reached
+        return True
+
     for _ in range(MAX_CHANGES):
-        deployments = build(found)
-        settings, least = deployments[0].main.settings, misfit(deployments, runs, fitted)
+        settings = build(found)[0].main.settings
         changes = [
-            found | {name: value}
+            {name: value}
             for name, values in _alternatives(runs)
             for value in values
             if name not in known and value != getattr(settings, name)
         ]
-        gains = [least - misfit(build(each), runs, fitted) for each in changes]
-        if max(gains, default=0) < DECISIVE:
+        promised = [misfit(build(found | each), runs, fitted) for each in changes]
+        best = [changes[n] for n in np.argsort(promised)[:MAX_TRIALS] if promised[n] < least - DECISIVE]
+        if not any(map(keeps, best)):
             break
-        found = changes[int(np.argmax(gains))]
-        fitted = fit(build(found), runs, None)
-    if "overlap_scheduling" not in known:  # every constant depends on it, so it needs a fit of its own
-        other = found | {"overlap_scheduling": not usual.overlap_scheduling}
-        refitted = fit(build(other), runs, None)
-        if misfit(build(other), runs, refitted) < misfit(build(found), runs, fitted) - DECISIVE:
-            found, fitted = other, refitted
+    if "overlap_scheduling" not in known:  # every constant depends on it, so only a fit of its own can tell
+        keeps({"overlap_scheduling": not usual.overlap_scheduling})
     return {name: value for name, value in found.items() if value != getattr(usual, name)}, fitted
 
 
@@ -77,6 +84,7 @@ def _alternatives(runs: Sequence[MeasuredRun]) -> Iterator[tuple[str, Sequence[A
     most_running = max(map(_most_running, runs))
     if 0 < most_running < HELD_BACK * max(run.workload.concurrency or 0 for run in runs):
         yield "max_num_seqs", [most_running]
+    yield "max_num_batched_tokens", BUDGETS
     yield "prefix_caching", (True, False)
     yield "max_graph_tokens", GRAPH_SIZES
 

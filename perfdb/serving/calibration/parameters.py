@@ -16,9 +16,9 @@ class Constant(NamedTuple):
 
 
 HOST = {
-    "request_ms": Constant(0.7, False),
-    "accept_ms": Constant(0.7, False),
-    "tokenize_us": Constant(0.8, False),
+    "request_ms": Constant(1.0, False),  # a network or a proxy adds to it
+    "accept_ms": Constant(0.3, False),
+    "tokenize_us": Constant(0.3, False),
     "send_us": Constant(0.4, True),
     "step_ms": Constant(0.4, True),
     "sequence_us": Constant(0.5, True),

@@ -9,6 +9,7 @@ from perfdb.connections.opening import open_database
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import SimulateFields
 from perfdb.service.capacity.workloads import workload_of
+from perfdb.serving.calibration.inference import token_budget
 from perfdb.serving.calibration.loads import Limits, profile_loads
 from perfdb.serving.cost.correction import Correction, Curves, Factors
 from perfdb.serving.simulator.loop import run
@@ -124,7 +125,7 @@ def in_seconds(frame):
             "unlike",
         ),
         (
-            lambda db: [measured(db, LIGHT, constants={"decode_scale": 0.2, "attention_scale": 0.2})],
+            lambda db: [measured(db, LIGHT, constants=dict.fromkeys(("decode_scale", "step_ms"), 0.15))],
             "as fast",
         ),
         (
@@ -150,13 +151,17 @@ def test_stalls_do_not_bend_the_fit(db):
     assert figures(found.requests) == pytest.approx(figures(measured(db, OTHER)), rel=0.06)
 
 
-def profiled(db, server, **truth):
+def profiled(db, server):
     loads = [
         load for load in profile_loads(Limits(32768, 400_000, 64))[1:] if load.name != "mixed, 6 clients"
     ]
     workloads = [load.workload.take(np.arange(min(len(load.workload), 70))) for load in loads]
     return [
-        {"requests": measured(db, LIGHT, server, workload=each, **truth), "concurrency": each.concurrency}
+        {
+            "requests": measured(db, LIGHT, server, workload=each),
+            "concurrency": each.concurrency,
+            "paced": True,
+        }
         for each in workloads
     ]
 
@@ -182,3 +187,16 @@ def test_experts_that_random_weights_collapsed_are_noticed_in_every_answer(db):
         )
         said = " ".join(db.simulate(**EXPERTS, **OTHER, calibration=name).warnings)
         assert ("random weights" in said) == (name == "collapsed")
+
+
+@pytest.mark.parametrize("budget", [512, 2048, 8192, 6000])
+def test_the_token_budget_is_counted_from_queued_prompts(db, budget):
+    db.calibrate(name="amd", results=[measured(db, LIGHT)], **SERVER)
+    requests = pd.DataFrame({"arrival_s": 0.005 * np.arange(24), "isl": 4000, "osl": 96})
+    steps = db.simulate(
+        **SERVER, calibration="amd", requests=requests, max_num_batched_tokens=budget, record_steps=True
+    ).steps
+    ended_s = (steps.start_s + steps.latency_ms / 1000).to_numpy()
+    firsts = np.searchsorted(steps.prompt_tokens.cumsum(), requests.isl.cumsum())
+    found = token_budget([(requests.isl.to_numpy(), [ended_s[first : first + 96] for first in firsts])])
+    assert found == (None if budget == 6000 else budget)

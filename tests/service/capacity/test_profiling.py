@@ -1,5 +1,6 @@
 """`profile`, against a server on loopback whose steps take a known time."""
 
+import itertools
 import threading
 from contextlib import contextmanager
 
@@ -12,23 +13,23 @@ from tests.support.inference_server import InferenceServer
 from tests.support.servers import TOKEN
 
 SERVER = {"model": "Llama-3.1-8B", "device": "TPU v6e", "framework": "vllm"}
-STEPS = {"step_ms": 8, "token_ms": 0.03, "max_model_len": 2048, "max_num_seqs": 16, "kv_cache_tokens": 64_000}
-QUICK = {"name": "prod", "max_duration_s": 12, "max_num_seqs": 16}
+# Steps are long beside a busy host's delays, and what so short a profile cannot find out is stated.
+LIMITS = {"max_num_seqs": 8, "max_num_batched_tokens": 2048}
+STEPS = {"step_ms": 20, "token_ms": 0.03, "max_model_len": 2048, "kv_cache_tokens": 64_000} | LIMITS
+QUICK = {"name": "prod", "max_duration_s": 10, "overlap_scheduling": False} | LIMITS
 
 
 @contextmanager
-def other_client(url):
+def other_client(url, tokens, pause_s):
     stop = threading.Event()
 
     def send():
-        body = {"model": "served", "max_tokens": 40, "stream": True}
-        for number in range(1000):
-            if stop.wait(0.08):
-                return
-            with httpx.stream(
-                "POST", f"{url}/v1/completions", json=body | {"prompt": [number] * 1500}
-            ) as reply:
-                next(reply.iter_lines())
+        with httpx.Client(base_url=url) as client:
+            for number in itertools.count():
+                if stop.wait(pause_s):
+                    return
+                body = {"model": "served", "prompt": [number] * 2000, "max_tokens": tokens, "stream": True}
+                client.post("/v1/completions", json=body)
 
     thread = threading.Thread(target=send)
     thread.start()
@@ -51,14 +52,16 @@ def test_a_profile_through_a_server_is_stored_and_stands_for_the_engine(server):
     }.items() <= run.deployment.items()
     assert run.kv_cache_tokens == pytest.approx(64_000, rel=0.001)
     # The bounds leave room for a busy host. benchmarks/real_server.py measures the accuracy.
-    assert run.tpot.mean_ms == pytest.approx(8, rel=0.3) and 30 < run.ttft.mean_ms < 70
+    assert run.tpot.mean_ms == pytest.approx(20, rel=0.3) and 40 < run.ttft.mean_ms < 90
 
 
-@pytest.mark.parametrize("engine_name", ["vllm", None], ids=["by counters", "by stalls"])
-def test_other_traffic_is_refused(db, engine_name):
+@pytest.mark.parametrize(
+    ("engine_name", "tokens", "pause_s"), [("vllm", 40, 0), (None, 1, 0.07)], ids=["by counters", "by stalls"]
+)
+def test_other_traffic_is_refused(db, engine_name, tokens, pause_s):
     with (
         InferenceServer(**STEPS, engine=engine_name) as engine,
-        other_client(engine.url),
+        other_client(engine.url, tokens, pause_s),
         pytest.raises(PerfDBError, match="other traffic"),
     ):
         db.profile(url=engine.url, **QUICK, **SERVER)
