@@ -10,9 +10,9 @@ from perfdb.serving.deployment import Deployment
 from perfdb.serving.simulator.breakdown import MeanStep
 
 # As `python -m benchmarks.disaggregated` scores real runs with a prefill pool.
-DISAGGREGATED_ACCURACY = Accuracy(ttft=ErrorRange(0.3, 13.0), tpot=ErrorRange(0.67, 1.41))
+DISAGGREGATED_ACCURACY = Accuracy(ttft=ErrorRange(0.36, 13.7), tpot=ErrorRange(0.64, 1.41))
 DISAGGREGATED_WARNING = (
-    "on real disaggregated runs TPOT is typically 17% off, and TTFT 40%, more often too low than too high; "
+    "on real disaggregated runs TPOT is typically 16% off, and TTFT 39%, more often too low than too high; "
     "calibrate on a benchmark of your own"
 )
 RECORDED_ENGINE = "vllm"  # the only one with runs whose every setting is known; none has attention DP
