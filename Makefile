@@ -30,11 +30,12 @@ system-packages:
 # The system's own pip, where it can, installs the newest in half the time that venv and an upgrade take.
 $(BIN)/python:
 	$(PYTHON) -m venv --without-pip $(VENV)
-	$(PYTHON) -m pip --python $@ install -q --no-compile pip 2>/dev/null \
+	$(PYTHON) -m pip --python $@ install -q --no-compile pip uv 2>/dev/null \
 		|| { $(PYTHON) -m venv $(VENV) && $@ -m pip install -q --upgrade pip; }
 
+# uv takes a quarter of pip's time, but does not know of a mirror that only pip is configured for.
 $(VENV)/.serving: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e .
+	$(BIN)/uv pip install -q --python $(BIN)/python -e . || $(BIN)/python -m pip install -q --no-compile -e .
 	touch $@
 
 # libtpu is not open source, and not every package index carries it.
