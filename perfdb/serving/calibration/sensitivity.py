@@ -98,9 +98,8 @@ def slopes_of(
     for name, each_ms in outside_ms.items():
         outside[:, SCALES.index(name)] = np.minimum(1, each_ms / ttft_ms)
     inside = np.maximum(0, 1 - outside.sum(axis=1, keepdims=True))
-    scheduled_ms = (
-        first_ms - inside[:, 0] * ttft_ms
-    )  # steps that ran while it was in the front end are not its
+    # A request waits for none of the steps that run while it is in the front end.
+    scheduled_ms = first_ms - inside[:, 0] * ttft_ms
     ttft = outside + inside * ttft_gain * steps[0].mean_over(steps[0].shares, scheduled_ms, first_ms)
     tpot = tpot_gain * steps[-1].mean_over(steps[-1].shares, first_ms, sent_ms + e2e_ms)
     ttft_share = (ttft_ms / e2e_ms)[:, None]

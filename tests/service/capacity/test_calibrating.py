@@ -179,6 +179,17 @@ def test_a_live_servers_untold_settings_are_inferred_and_kept(db):
     assert given.deployment["max_num_seqs"] == 64
 
 
+def test_a_slow_prefill_is_not_taken_for_a_slow_tokenizer(db):
+    fit = db.calibrate(name="light", results=[measured(db, LIGHT).assign(tpot_ms=np.nan)], **SERVER)
+    assert fit.constants["prefill_scale"] == pytest.approx(SLOWER["prefill_scale"], rel=0.15)
+    assert fit.constants["tokenize_us"] < 2 * fit.default_constants["tokenize_us"]
+
+
+def test_a_client_that_lagged_is_named_in_every_answer(db):
+    db.calibrate(name="lagged", results=[measured(db, LIGHT)], client_lagged=True, **SERVER)
+    assert "client fell behind" in " ".join(db.simulate(**SERVER, **LIGHT, calibration="lagged").warnings)
+
+
 def test_experts_that_random_weights_collapsed_are_noticed_in_every_answer(db):
     collapsed = Curves(decode=Factors((1, 4, 64), (1, 0.6, 0.3)))
     for name, curves in (("spread", Curves()), ("collapsed", collapsed)):
