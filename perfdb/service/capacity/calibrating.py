@@ -28,7 +28,7 @@ from perfdb.serving.workloads.workload import MeasuredRun
 SHORT_REQUEST = 512  # tokens; a cache that also keeps states of a fixed size holds the fewest in such ones
 MAX_FITTED_REQUESTS = 8000  # of all results after their warm-ups; a fit replays them some fifteen times
 MAX_REPLAYED_REQUESTS = 64_000  # with warm-ups, and with summaries, which are replayed whole
-CLIENT_LAGGED = "the client fell behind the server, so latencies may be too long; profile from an idle host"
+CLIENT_LIMITED = "the client fell behind the server, so latencies may be too long; profile from an idle host"
 
 
 def calibrate(
@@ -79,9 +79,9 @@ def calibrate(
         for run, whole in zip(runs, whole_runs, strict=True)
         if run is not whole
     ]
-    lagged = [CLIENT_LAGGED] if fields.client_lagged else []
+    limited = [CLIENT_LIMITED] if fields.client_limited else []
     return replace(
-        calibration, warnings=[*calibration.warnings, *warnings], caveats=[*calibration.caveats, *lagged]
+        calibration, warnings=[*calibration.warnings, *warnings], caveats=[*calibration.caveats, *limited]
     )
 
 

@@ -355,7 +355,7 @@ class LiveFields(NamedFields):
         title="The fields are a live server's",
         description="As `profile` sets it: the settings become the defaults of queries under the calibration",
     )
-    client_lagged: Switch = Field(
+    client_limited: Switch = Field(
         default=False,
         title="The client fell behind",
         description="As `profile` sets it: every answer under the calibration then says so",

@@ -84,7 +84,7 @@ def measure(query: Query, describe: Describe, progress: Progress | None = None) 
         given["max_num_batched_tokens"] = budget
         if budget != described["max_num_batched_tokens"]:
             warnings.append(f"the server does not tell its token budget; its steps took {budget:,} tokens")
-    given["client_lagged"] = any(any(bench_warnings.client_warnings(each)) for each in recordings.values())
+    given["client_limited"] = any(any(bench_warnings.client_warnings(each)) for each in recordings.values())
     results = [
         {"name": name, "requests": _requests(each), "concurrency": each.workload.concurrency, "paced": True}
         for name, each in recordings.items()

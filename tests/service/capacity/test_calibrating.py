@@ -186,7 +186,7 @@ def test_a_slow_prefill_is_not_taken_for_a_slow_tokenizer(db):
 
 
 def test_a_client_that_lagged_is_named_in_every_answer(db):
-    db.calibrate(name="lagged", results=[measured(db, LIGHT)], client_lagged=True, **SERVER)
+    db.calibrate(name="lagged", results=[measured(db, LIGHT)], client_limited=True, **SERVER)
     assert "client fell behind" in " ".join(db.simulate(**SERVER, **LIGHT, calibration="lagged").warnings)
 
 

@@ -35,7 +35,7 @@ export const LOADS = {
 
 export const TYPES = ["gemm_dtype", "kv_cache_dtype"];
 const OWN_CONTROLS = ["model", "device", "framework", "price_per_gpu_hour", "requests", "results", "borrow"];
-const NOT_OFFERED = ["record_steps", "is_live", "client_lagged"];
+const NOT_OFFERED = ["record_steps", "is_live", "client_limited"];
 const ENGINE = ["engine_version", "max_model_len"];
 
 export const loadsOf = (viewName) =>
