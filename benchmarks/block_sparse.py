@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from perfdb.collect.runtimes.cuda import CudaRuntime
-from perfdb.collect.worker.sampling import sample
+from perfdb.collect.sampling import sample
 from perfdb.kernels.block_sparse import bench
 from perfdb.kernels.block_sparse.layout import Layout
 from perfdb.kernels.block_sparse.operands import Call, unpack

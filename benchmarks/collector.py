@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from perfdb.collect.collector import Collector, Setup
-from perfdb.collect.worker.jobs import Job
+from perfdb.collect.jobs import Job
 from perfdb.ops import find_op
 from perfdb.service.measuring.sweeps import sweep_points
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from perfdb.connections.local import Database
 from perfdb.core.ragged import is_ragged
+from perfdb.model.evaluation import score
 from perfdb.model.latency.coordinates import take
-from perfdb.model.latency.evaluation import score
 from perfdb.model.latency.repeats import combine_repeats
 from perfdb.model.latency.roughness import off_grid
 from perfdb.ops import op_of

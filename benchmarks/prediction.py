@@ -19,7 +19,7 @@ import pandas as pd
 from perfdb.connections.local import Database
 from perfdb.model.latency.fit import fit
 from perfdb.ops import find_op
-from perfdb.service.query.predict import predict_many
+from perfdb.service.prediction.predict import predict_many
 
 SYSTEM, BACKEND, VERSION = "h200_sxm", "trtllm", "1.3.0rc20"
 HEADS = [8, 16, 32, 64, 128]

@@ -42,7 +42,7 @@ def crossovers(path: Path) -> None:
 
 def stages() -> None:
     from perfdb.collect.runtimes.cuda import CudaRuntime
-    from perfdb.collect.worker.sampling import sample
+    from perfdb.collect.sampling import sample
     from perfdb.kernels.qsa import attention, bench, indexer, update
     from perfdb.kernels.qsa.dimensions import routes_for
 

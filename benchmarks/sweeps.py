@@ -10,7 +10,7 @@ import pandas as pd
 
 import perfdb
 from perfdb.core.paths import shipped
-from perfdb.model.latency.adaptive import rounds
+from perfdb.model.adaptive import rounds
 from perfdb.ops import find_op, op_in
 
 

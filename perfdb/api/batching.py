@@ -11,8 +11,8 @@ from perfdb.api.work.fitting import Fitted, in_thread
 from perfdb.connections.local import Database
 from perfdb.core.errors import PerfDBError
 from perfdb.core.results import Prediction
+from perfdb.service.prediction.predict import Query, Result, predict_shapes, read_query
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.predict import Query, Result, predict_shapes, read_query
 from perfdb.service.query.resolve import Choice
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
+from perfdb.collect.jobs import Host, Job, NoPlatformError
 from perfdb.collect.worker.handle import DEFAULT_TIMEOUT_S, Worker
-from perfdb.collect.worker.jobs import Host, Job, NoPlatformError
 from perfdb.core.bench import CASE, Bench, Config, Implementation, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.lengths import LISTS

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from perfdb.collect.collector import Collector
+from perfdb.collect.jobs import Job
 from perfdb.collect.worker.handle import Worker
-from perfdb.collect.worker.jobs import Job
 from perfdb.core.bench import Config, Point
 from perfdb.core.errors import PerfDBError
 from perfdb.core.ranking import rank_records, winner_of

@@ -21,7 +21,8 @@ from perfdb.service.connection import (
 from perfdb.service.data import correcting, importing
 from perfdb.service.data.exporting import Selection
 from perfdb.service.measuring.sinks import ConnectionSink, Sink
-from perfdb.service.query import listing, predict
+from perfdb.service.prediction import predict
+from perfdb.service.query import listing
 from perfdb.service.query.catalog import Catalog
 from perfdb.service.query.frames import series_frame, warned
 from perfdb.service.query.models import Models

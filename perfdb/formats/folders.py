@@ -1,6 +1,7 @@
 """The files that a path stands for: itself, or the tables inside a folder or a wheel."""
 
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -9,14 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
+from typing import Any
 
 from perfdb.core import limits
 from perfdb.core.errors import PerfDBError, shown
-from perfdb.formats.files import READERS
+from perfdb.formats.files import READERS, parse_json
 from perfdb.formats.tuned_tables import is_named_table
 from perfdb.formats.unpacking import check_bytes, ending_of
 
 ARCHIVES = (".whl", ".zip")
+MAX_CONFIG_BYTES = 2**24  # a checkpoint's list of every expert's format takes a few megabytes
 _DATA_FOLDER = re.compile(r"(?:^|/)systems/data/.*_perf\.[^/]+$")
 
 
@@ -42,6 +45,15 @@ def read_start(path: Path) -> bytes:
         raise PerfDBError(f"cannot read {path}: {error.strerror}", "not_found") from None
     except ValueError:
         raise PerfDBError(f"{shown(path)} cannot be a file's name") from None
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    if os.path.isfile(path) and path.stat().st_size > MAX_CONFIG_BYTES:  # noqa: PTH113
+        raise PerfDBError(f"{path} is too large to be a config", "too_large")
+    content = parse_json(read_bytes(path), str(path))
+    if not isinstance(content, dict):
+        raise PerfDBError(f"{path} holds no JSON object, so it is not a config")
+    return content
 
 
 @contextmanager

@@ -17,11 +17,12 @@ from perfdb.service.signatures import LazyModule, takes
 
 if TYPE_CHECKING:
     from perfdb.collect.own.finding import Measurable
-    from perfdb.service.capacity import benching, devices, files, keywords, profiling
+    from perfdb.service.capacity import benching, files, keywords, profiling
     from perfdb.service.measuring.sinks import Sink
+    from perfdb.service.query import devices
 else:  # the serving code loads only for those who call it
     benching = LazyModule("perfdb.service.capacity.benching")
-    devices = LazyModule("perfdb.service.capacity.devices")
+    devices = LazyModule("perfdb.service.query.devices")
     files = LazyModule("perfdb.service.capacity.files")
     keywords = LazyModule("perfdb.service.capacity.keywords")
     profiling = LazyModule("perfdb.service.capacity.profiling")

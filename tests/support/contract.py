@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from perfdb.collect.worker.jobs import Job
+from perfdb.collect.jobs import Job
 from perfdb.collect.worker.process import Measurer
 from perfdb.ops import find_op
 from perfdb.service.measuring.sweeps import sweep_points

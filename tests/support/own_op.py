@@ -1,8 +1,8 @@
 """A user's op in two files. It needs no torch, so that its workers start at once."""
 
 import perfdb
+from perfdb.collect.jobs import Job
 from perfdb.collect.own.finding import op_to_measure
-from perfdb.collect.worker.jobs import Job
 from perfdb.collect.worker.process import Measurer
 from tests.support.contract import smallest_point
 

@@ -19,8 +19,8 @@ from perfdb.connections.local import Database
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_BATCH
 from perfdb.core.results import ConfigTable, Prediction, Recommendation
+from perfdb.service.prediction.predict import predict_many
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.predict import predict_many
 
 router = APIRouter(prefix="/v1", tags=["answers"])
 

@@ -23,9 +23,9 @@ from perfdb.core.results import ImportReport
 from perfdb.formats.delimited import to_csv
 from perfdb.formats.records import FORMAT_KEY
 from perfdb.formats.writing import flat, json_rows
-from perfdb.service.capacity.devices import list_devices
 from perfdb.service.data import importing
 from perfdb.service.query import listing
+from perfdb.service.query.devices import list_devices
 
 router = APIRouter(prefix="/v1", tags=["rows"])
 

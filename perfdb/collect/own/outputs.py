@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from perfdb.collect.worker.jobs import WrongResultError
+from perfdb.collect.jobs import WrongResultError
 from perfdb.collect.worker.user_code import is_torch
 
 # A row that cancels to nearly zero is held against this share of the typical row's norm, and not its own.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from perfdb.collect.worker.jobs import FatalError
+from perfdb.collect.jobs import FatalError
 
 KEPT_BYTES = 4 * 2**30  # freeing and allocating for every shape would take longer than timing it
 HEAD_START_CYCLES = 150_000  # about 80 us: longer than the host takes to queue one sample

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax._src import hardware_utils
 
 from perfdb.collect.runtimes.tpu_common import JaxRuntime
-from perfdb.collect.worker.sampling import FEWEST_SAMPLES, MAX_SAMPLES, TIME_CAP_S
+from perfdb.collect.sampling import FEWEST_SAMPLES, MAX_SAMPLES, TIME_CAP_S
 from perfdb.core.devices import Device, find_device
 from perfdb.core.errors import PerfDBError
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
-from perfdb.collect.worker.jobs import Host, Job, Outcome
+from perfdb.collect.jobs import Host, Job, Outcome
 from perfdb.core.bench import Bench, Implementation
 from perfdb.core.errors import PerfDBError
 

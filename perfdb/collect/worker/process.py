@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from perfdb.collect import runtimes
-from perfdb.collect.worker.jobs import FatalError, Host, Job, NoPlatformError, Outcome, WrongResultError
-from perfdb.collect.worker.sampling import sample
+from perfdb.collect.jobs import FatalError, Host, Job, NoPlatformError, Outcome, WrongResultError
+from perfdb.collect.sampling import sample
 from perfdb.collect.worker.user_code import explained, is_on_gpu, spoil
 from perfdb.core.bench import Bench, Implementation, Point
 from perfdb.core.errors import PerfDBError

@@ -21,9 +21,9 @@ from perfdb.service.borrowing.lenders import (
     lendable,
     nearest_lenders,
 )
-from perfdb.service.capacity.devices import described_device, device_of
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.devices import described_device, device_of
 from perfdb.service.query.outliers import small_series_warning, without_outliers
 from perfdb.service.query.resolve import (
     Choice,

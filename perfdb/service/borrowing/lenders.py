@@ -21,8 +21,8 @@ from perfdb.model.borrowing.similarity import (
 )
 from perfdb.model.latency.roofline import arithmetic_of, has_hardware
 from perfdb.ops import op_of
-from perfdb.service.capacity.devices import described_device
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.devices import described_device
 from perfdb.service.query.outliers import without_outliers
 from perfdb.service.query.resolve import Choice, by_version, matching, values_of
 

@@ -13,11 +13,11 @@ from perfdb.model.latency.roofline import arithmetic_of, has_hardware
 from perfdb.ops import op_of
 from perfdb.service.borrowing.borrower import Borrower
 from perfdb.service.borrowing.lenders import SOFTWARE_FIELDS, Transfer, by_device, lendable, nearest_lenders
-from perfdb.service.capacity.devices import described_device
 from perfdb.service.capacity.missing_tables import Scope, table_name
 from perfdb.service.capacity.tables import MAX_CHOICES, DeviceTables
 from perfdb.service.query.answers import Refused
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.devices import described_device
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice
 from perfdb.serving.cost.calls import Table, Timings

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from perfdb.core.errors import PerfDBError
-from perfdb.formats.files import parse_json
-from perfdb.formats.folders import read_bytes
+from perfdb.formats.folders import MAX_CONFIG_BYTES, read_object
 from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name, unknown_model
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, SIDE_FILES, Checkpoint, read_checkpoint
 from perfdb.serving.models.checkpoints.weight_formats import UNQUANTIZED
 from perfdb.serving.models.replica import Replica
 
-MAX_CONFIG_BYTES = 2**24  # a list of every expert's format takes a few megabytes
 CACHED_CHECKPOINTS = 16  # a plan asks for its checkpoint once a layout
 
 
@@ -77,12 +75,3 @@ def _is_path(model: object) -> bool:
     if isinstance(model, str) and model.strip() and model.isprintable() and not built_in_name(model):
         return model.casefold().endswith(".json") or os.path.exists(os.path.expanduser(model))  # noqa: PTH110, PTH111
     return isinstance(model, os.PathLike)
-
-
-def read_object(path: Path) -> dict[str, Any]:
-    if os.path.isfile(path) and path.stat().st_size > MAX_CONFIG_BYTES:  # noqa: PTH113
-        raise PerfDBError(f"{path} is too large to be a config", "too_large")
-    content = parse_json(read_bytes(path), str(path))
-    if not isinstance(content, dict):
-        raise PerfDBError(f"{path} holds no JSON object, so it is not a config")
-    return content

@@ -10,12 +10,12 @@ from perfdb.core.names import DEFAULT_DTYPE, match_key
 from perfdb.core.plans import Role
 from perfdb.service.capacity.borrowed_tables import BorrowedTables
 from perfdb.service.capacity.checkpoints import checkpoint_of, checkpoint_warnings
-from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import DeploymentFields
 from perfdb.service.capacity.missing_tables import Scope
 from perfdb.service.capacity.tables import device_tables, kept_tables, with_best_release
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.devices import device_of
 from perfdb.service.query.models import Models
 from perfdb.serving.calibration.applying import calibrated
 from perfdb.serving.cost.calls import Tables

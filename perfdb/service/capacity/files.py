@@ -14,8 +14,8 @@ from perfdb.formats.folders import read_start
 from perfdb.formats.load_files import read_results, read_trace
 from perfdb.formats.traces import Trace, as_trace
 from perfdb.service.capacity.checkpoints import model_read
-from perfdb.service.capacity.devices import device_read
 from perfdb.service.capacity.fields import Query
+from perfdb.service.query.devices import device_read
 from perfdb.service.query.frames import stated
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, SIDE_FILES
 

@@ -21,10 +21,10 @@ from perfdb.core.plans import Plan
 from perfdb.service.capacity.bench_command import with_bench_commands
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.deployments import deployment_of
-from perfdb.service.capacity.devices import device_of
 from perfdb.service.capacity.fields import DeploymentFields, PlanFields, Query, SimulateFields
 from perfdb.service.capacity.workloads import DEFAULT_REQUESTS, workload_of
 from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.devices import device_of
 from perfdb.service.query.models import Models
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.models.checkpoints.checkpoint import Checkpoint

@@ -17,7 +17,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.lengths import LISTS
 from perfdb.core.names import BORROW
 from perfdb.core.op import Columns, Op
-from perfdb.model.latency.adaptive import Forecast, rounds
+from perfdb.model.adaptive import Forecast, rounds
 from perfdb.ops import op_in
 from perfdb.service.measuring.running import CollectReport, Monitor, Observer, Request, earlier_records
 from perfdb.service.measuring.sinks import Destination, Sink

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from perfdb.collect.collector import bench_of
+from perfdb.collect.jobs import Job
 from perfdb.collect.worker.handle import Worker
-from perfdb.collect.worker.jobs import Job
 from perfdb.core.bench import Compiler, Config, Implementation
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError, listing, shown

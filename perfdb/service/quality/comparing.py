@@ -11,6 +11,7 @@ from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.records import Series, notices_of
 from perfdb.core.values import parse_switch
 from perfdb.service.data.exporting import tidy
+from perfdb.service.prediction.fallbacks import sound_choice
 from perfdb.service.quality.pairing import RUN, Collection, file_collection, narrowed, pair_series
 from perfdb.service.quality.shape_tables import (
     FAILED,
@@ -27,7 +28,6 @@ from perfdb.service.quality.shape_tables import (
 )
 from perfdb.service.quality.sides import SIDES, side_fields
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.fallbacks import sound_choice
 from perfdb.service.query.filter_values import SizeFilter, filter_texts
 from perfdb.service.query.filters import unmatched_sizes
 from perfdb.service.query.frames import stated, with_warnings

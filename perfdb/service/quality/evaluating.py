@@ -23,7 +23,7 @@ def evaluate(
     store: Store, snapshot: Snapshot, filters: Mapping[str, Any], progress: Progress | None = None
 ) -> pd.DataFrame:
     """A row for each series and way of holding shapes out."""
-    from perfdb.model.latency.evaluation import Score, scores  # scipy is slow to import
+    from perfdb.model.evaluation import Score, scores  # scipy is slow to import
 
     found = []
     chosen, _, warnings = series_to_model(snapshot, filters, MOST_SERIES, MOST_ROWS)

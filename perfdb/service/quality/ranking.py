@@ -15,12 +15,12 @@ from perfdb.core.records import Series
 from perfdb.core.results import Prediction, Progress
 from perfdb.core.values import parse_switch
 from perfdb.formats.files import parse_json
+from perfdb.service.prediction.predict import predict
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.filters import filter_series, values_named, whole_series, with_rows
 from perfdb.service.query.frames import CONTRADICTED, stated, with_warnings
 from perfdb.service.query.models import Models
 from perfdb.service.query.outliers import OUTLIER_ROWS, is_outlier
-from perfdb.service.query.predict import predict
 from perfdb.service.query.resolve import ABSENT, matching, values_of, with_size
 
 MOST_SERIES = 500  # each may have to be fitted

@@ -1,1 +1,1 @@
-"""From a query to its series, and from that series' model to a prediction."""
+"""From a query to its device and series, and to the models of those series."""

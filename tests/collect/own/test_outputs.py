@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from perfdb.collect.jobs import WrongResultError
 from perfdb.collect.own.outputs import relative_error
-from perfdb.collect.worker.jobs import WrongResultError
 from perfdb.collect.worker.process import _refuse_false_timing
 from perfdb.kernels.own.checking import checked_call
 

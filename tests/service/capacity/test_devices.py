@@ -6,7 +6,7 @@ import pytest
 import perfdb
 from perfdb import PerfDBError
 from perfdb.core.devices import DEVICES, bare_name, find_device
-from perfdb.service.capacity.devices import device_of
+from perfdb.service.query.devices import device_of
 from tests.support import made_up
 from tests.support.samples import ROOT
 from tests.support.servers import serving_in_thread

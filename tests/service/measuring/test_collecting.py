@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import perfdb
-from perfdb.collect.worker import sampling
+from perfdb.collect import sampling
 from tests.support.samples import PERFDB_WITH_TEST_OPS, wait_until
 
 pytestmark = pytest.mark.usefixtures("with_test_ops")

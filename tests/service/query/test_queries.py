@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfdb import PerfDBError
+from perfdb.service.prediction.predict import predict, predict_many
 from perfdb.service.query.frames import with_results
-from perfdb.service.query.predict import predict, predict_many
 from tests.support.samples import CONTEXT_CSV, read_table, sample_rows
 
 L40S = {"op_name": "context_mla", "device": "L40S", "num_heads": 16, "batch_size": 4, "isl": 3000}

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from perfdb.collect import runtimes
+from perfdb.collect.jobs import Job
 from perfdb.collect.runtimes import tpu
-from perfdb.collect.worker.jobs import Job
 from perfdb.collect.worker.process import Measurer
 from perfdb.core.devices import Device
 from perfdb.kernels.rpa import absent, attention, bench, inputs, reference

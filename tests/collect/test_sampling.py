@@ -1,7 +1,7 @@
 import itertools
 import random
 
-from perfdb.collect.worker import sampling
+from perfdb.collect import sampling
 
 
 def test_sampling_stops_when_the_noise_settles():

@@ -13,14 +13,14 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.names import BORROW
 from perfdb.core.results import PREDICTION_SOURCES, Prediction
 from perfdb.model.arrays import Rows
+from perfdb.service.prediction.batches import Batch
+from perfdb.service.prediction.fallbacks import Parts, sound_answers
+from perfdb.service.prediction.warnings import borrowed_warnings, doubted_rows, warnings_of
 from perfdb.service.query.answers import Answers, Borrowed, Refused, Shapes, answer
-from perfdb.service.query.batches import Batch
 from perfdb.service.query.catalog import Snapshot
-from perfdb.service.query.fallbacks import Parts, sound_answers
 from perfdb.service.query.frames import GRAVEST, NUMBER_COLUMNS, plain_queries, stated, with_columns
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice
-from perfdb.service.query.warnings import borrowed_warnings, doubted_rows, warnings_of
 
 if TYPE_CHECKING:
     from perfdb.service.borrowing.lenders import Transfer

@@ -14,7 +14,7 @@ from perfdb.core.fields import parse_text
 from perfdb.core.names import match_key
 from perfdb.core.values import Checked, Count, Gpus, Positive, Word
 from perfdb.formats.files import parse_json
-from perfdb.service.capacity.checkpoints import read_object
+from perfdb.formats.folders import read_object
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.frames import stated
 

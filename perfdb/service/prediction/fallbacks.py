@@ -9,13 +9,13 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.records import Series
 from perfdb.model.arrays import Mask, Rows
 from perfdb.model.latency.model import EXTRAPOLATED
+from perfdb.service.prediction.warnings import ratios_to_siblings
 from perfdb.service.query import outliers
 from perfdb.service.query.answers import Answers, Borrowed, Refused, Shapes
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.catalog import CACHED_CHOICES, Snapshot
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice, choose, matching
-from perfdb.service.query.warnings import ratios_to_siblings
 
 Parts = Iterator[Answers | Borrowed | Refused]  # of the answer to many shapes
 Answer = Callable[[Choice, Shapes, int], Parts]

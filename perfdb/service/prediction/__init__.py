@@ -1,0 +1,1 @@
+"""Predictions with their warnings, from the models of a device or of its lenders."""
