@@ -101,7 +101,7 @@ def setting_warnings(deployment: Deployment, given: Settings[None], workload: Wo
                     f"a replica of the {each.settings.role} pool" if deployment.prefill else "this replica"
                 )
                 yield f"{engine} cannot run {which} with {name} {value}, so it has {used}"
-    if workload.prefixes and not settings.prefix_caching and given.prefix_caching is None:
+    if workload.shares_tokens and not settings.prefix_caching and given.prefix_caching is None:
         yield f"{engine} caches no prefixes of a model with recurrent layers by default; see prefix_caching"
     if overflow_gib := max(each.overflow_gib for each in deployment.groups):
         yield f"with so many kv_cache_tokens, a replica exceeds the GPU's memory by {overflow_gib:.1f} GiB"

@@ -75,9 +75,7 @@ def _replayed(fields: LoadFields) -> Workload:
     trace = as_trace(fields.requests, "requests")
     workload = replace(workload_of_trace(trace), concurrency=fields.concurrency)
     if fields.num_requests:
-        workload = workload.take(
-            np.sort(np.argsort(workload.arrival_s, kind="stable")[: fields.num_requests])
-        )
+        workload = workload.first(fields.num_requests)
     own_rate = replace(workload, concurrency=None).requests_per_s
     if fields.requests_per_s and own_rate:
         return workload.faster(fields.requests_per_s / own_rate)

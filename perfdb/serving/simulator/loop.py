@@ -82,10 +82,9 @@ class _Loop:
         size = len(workload)
         self._isl, self._osl = workload.isl.tolist(), workload.osl.tolist()
         self._arrival_ms = (1000 * (workload.arrival_s - workload.arrival_s.min())).tolist()
-        order = (
-            range(size) if workload.concurrency else np.argsort(workload.arrival_s, kind="stable").tolist()
-        )
-        self._unsent = iter(order)
+        self._unsent = iter(workload.starts.tolist())
+        self._is_first, self._next_turn = workload.is_first_turn.tolist(), workload.next_turn.tolist()
+        self._delay_ms = (1000 * workload.sessions.delay_s).tolist() if workload.sessions else []
         self._sent_ms, self._first_ms, self._last_ms = ([math.nan] * size for _ in range(3))
         self._cached_tokens, self._preemptions, self._replica = [0] * size, [0] * size, [-1] * size
         self._to_decode: dict[int, Request] = {}  # of each request that is in the prefill pool
@@ -113,11 +112,15 @@ class _Loop:
 
     def _send_next(self, earliest_ms: float) -> None:
         if (index := next(self._unsent, None)) is not None:
-            heapq.heappush(self._events, (max(earliest_ms, self._arrival_ms[index]), SEND, index, None, None))
+            self._send_at(index, earliest_ms)
+
+    def _send_at(self, index: int, earliest_ms: float) -> None:
+        heapq.heappush(self._events, (max(earliest_ms, self._arrival_ms[index]), SEND, index, None, None))
 
     def _send(self, index: int, now_ms: float) -> None:
         self._sent_ms[index] = now_ms
-        if not self._workload.concurrency:
+        is_timed = self._is_first[index] and not self._workload.concurrency
+        if is_timed:
             self._send_next(now_ms)
         isl, osl, pool = self._isl[index], self._osl[index], self.pools[0]
         request = pool.request(index, isl, osl)
@@ -129,11 +132,11 @@ class _Loop:
         if request:
             server = pool.route(request)
             wake_ms = server.wake_ms
-            server.receive(request, now_ms, is_batched=not self._workload.concurrency)
+            server.receive(request, now_ms, is_batched=is_timed)
             if server.wake_ms != wake_ms:
                 self._expect(server, pool)
         else:
-            self._answer(now_ms)
+            self._answer(index, now_ms)
 
     def _expect(self, server: Server, pool: ServerPool) -> None:
         if server.wake_ms < math.inf:
@@ -156,7 +159,7 @@ class _Loop:
                 sending_ms = (request.osl - 1) * self._deployment.overheads.send_us / 1000
                 self._last_ms[index] = max(delivery.time_ms, self._first_ms[index] + sending_ms)
                 self._replica[index] = server.number
-                self._answer(self._last_ms[index])
+                self._answer(index, self._last_ms[index])
 
     def _transfer(self, request: Request, now_ms: float) -> None:
         request.is_transferred = True
@@ -164,8 +167,11 @@ class _Loop:
         server.enqueue(request, now_ms + _transfer_ms(self._deployment, request.isl))
         self._expect(server, self.pools[1])
 
-    def _answer(self, now_ms: float) -> None:
-        if self._workload.concurrency:
+    def _answer(self, index: int, now_ms: float) -> None:
+        """A session goes on after a turn that was rejected, as if that had been answered at once."""
+        if (turn := self._next_turn[index]) >= 0:
+            self._send_at(turn, now_ms + self._delay_ms[turn])
+        elif self._workload.concurrency:
             self._send_next(now_ms)
         self._done += 1
         if self._progress and (self._done % PROGRESS_EVERY == 0 or self._done == len(self._isl)):

@@ -4,7 +4,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_RANKS
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.scheduling.request import Request
-from perfdb.serving.simulator.prefixes import shared_spans
+from perfdb.serving.simulator.prefixes import NOTHING, shared_spans
 from perfdb.serving.simulator.routers import router_of
 from perfdb.serving.simulator.server import Server
 from perfdb.serving.simulator.step_log import Record, StepLog
@@ -55,7 +55,7 @@ class ServerPool:
         if isl + osl > self._longest:
             return None
         osl, layout = 1 if self._only_prefills else osl, self.layout
-        request = Request(index, isl, osl, self._shared[index] if self._shared else ())
+        request = Request(index, isl, osl, *(self._shared[index] if self._shared else NOTHING))
         if not layout.is_uniform:
             request.fixed_blocks, request.prefill_blocks = (
                 layout.fixed_blocks(isl + osl),

@@ -1,68 +1,175 @@
-"""From the prefixes that a workload names to the runs of cache blocks that its prompts share."""
+"""From the prefixes and sessions of a workload to the runs of cache blocks that its requests share.
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+The requests form a tree, which branches where their tokens part. Each edge would be a span, but a turn would
+then have a span for every turn before it. So edges that one session passes one after another are joined.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_SHARED_SPANS
 from perfdb.serving.engines.scheduling.request import Span
-from perfdb.serving.workloads.workload import Prefix, Workload
+from perfdb.serving.workloads.workload import Workload
+
+MANY = -1  # as the session of a node that several have
 
 
-def shared_spans(workload: Workload, block_size: int) -> list[tuple[Span, ...]]:
-    """Returns each request's first blocks that another prompt has too. A last token is always computed."""
-    if workload.prefixes is None:
-        return [()] * len(workload)
-    contents: dict[tuple[int, int], int] = {}  # a number for each segment after all that comes before it
-    first: dict[int, Span] = {}  # of each content, as the first prompt with it has it
-    shared: set[int] = set()
-    cuts: defaultdict[int, set[int]] = defaultdict(set)
-    paths: list[list[Span]] = []
-    for prefix, isl in zip(workload.prefixes, workload.isl.tolist(), strict=True):
-        path = []
-        for span in _spans_of(prefix, isl, block_size, contents) if prefix else ():
-            if (known := first.setdefault(span.content, span)) is not span:
-                shared.add(span.content)
-            if known != span:  # prompts share a segment to different lengths, so it is cut where each leaves
-                cuts[span.content] |= {known.start, known.end, span.start, span.end}
-            path.append(known if known == span else span)
-        paths.append(path)
+class Shared(NamedTuple):
+    """The start of a request's tokens that other requests have too."""
 
-    pieces = {
-        content: [Span(content, start, end) for start, end in pairwise(sorted(blocks))]
-        for content, blocks in cuts.items()
-    }
-    found, total = [], 0
-    for path in paths:
-        found.append(_pieces_of(path, shared, pieces))
-        if (total := total + len(found[-1])) > MAX_SHARED_SPANS:
-            raise PerfDBError(
-                "the prompts share prefixes of too many different lengths to simulate; "
-                "give fewer requests with num_requests, or a larger block_size",
-                "too_large",
-            )
-    return found
+    spans: tuple[Span, ...]
+    end: int  # in blocks
 
 
-def _spans_of(
-    prefix: Prefix, isl: int, block_size: int, contents: dict[tuple[int, int], int]
-) -> Iterator[Span]:
-    content, start, shareable = -1, 0, min(prefix.tokens, isl - 1)
-    for count, segment_id in enumerate(prefix.segment_ids, 1):
-        content = contents.setdefault((content, segment_id), len(contents))
-        end = min(count * prefix.segment_tokens, shareable) // block_size
-        if end > start:
-            yield Span(content, start, end)
-            start = end
+NOTHING = Shared((), 0)
 
 
-def _pieces_of(path: list[Span], shared: set[int], pieces: dict[int, list[Span]]) -> tuple[Span, ...]:
-    found: list[Span] = []
-    for span in path:
-        if span.content not in shared:
-            break
-        of_content = pieces.get(span.content, [span])
-        found += of_content[: bisect_right(of_content, span.end, key=lambda piece: piece.end)]
-    return tuple(found)
+@dataclass(slots=True, eq=False)
+class _Node:
+    """The blocks from its parent's end to its own."""
+
+    parent: "_Node | None"
+    end: int
+    session: int  # of the requests that have them
+    first_row: int  # of those requests
+    last_leaving: int = -1  # the last row that shares no more than this
+    children: int = 0
+    span_end: int = 0  # of the edges that are joined with it
+    shared: Shared = NOTHING
+
+    def note(self, session: int, row: int) -> None:
+        self.session = session if session == self.session else MANY
+        self.first_row = min(self.first_row, row)
+
+    @property
+    def extends_parent(self) -> bool:
+        """Tells whether every turn that finds some of these blocks will take all that it finds."""
+        parent = self.parent
+        return bool(
+            parent
+            and parent.session != MANY
+            and parent.children == 1
+            and parent.last_leaving < self.first_row
+        )
+
+
+def shared_spans(workload: Workload, block_size: int) -> list[Shared]:
+    """Returns what each request shares. A prompt's last token is always computed, and an output's never."""
+    tree = _Tree(workload, block_size)
+    tree.add_prefixes()
+    tree.add_turns()
+    tree.join_edges()
+    return [node.shared for node in tree.deepest]
+
+
+class _Tree:
+    def __init__(self, workload: Workload, block_size: int) -> None:
+        self._workload, self._block_size = workload, block_size
+        self._session = workload.sessions.number.tolist() if workload.sessions else range(len(workload))
+        self._root = _Node(None, 0, MANY, 0)
+        self._nodes: list[_Node] = []
+        self.deepest = [self._root] * len(workload)  # the last node that each request shares
+
+    def add_prefixes(self) -> None:
+        """In sorted order, the prompts under a node are neighbours, so neighbours alone are compared."""
+        prompts = self._sorted_prompts()
+        path = [self._root]
+        for place, (ids, tokens, segment_tokens, row) in enumerate(prompts):
+            end = 0
+            if place + 1 < len(prompts):
+                next_ids, next_tokens, next_segment_tokens, _ = prompts[place + 1]
+                alike = _common_ids(ids, next_ids) * min(segment_tokens, next_segment_tokens)
+                end = min(alike, tokens, next_tokens) // self._block_size
+            if end > path[-1].end:
+                path.append(self._add(path[-1], end, self._session[row], row))
+            self.deepest[row] = path[-1]
+            path[-1].note(self._session[row], row)
+            while path[-1].end > end:
+                closed = path.pop()
+                if path[-1].end < end:
+                    path.append(self._add(path[-1], end, closed.session, closed.first_row))
+                closed.parent = path[-1]
+                path[-1].note(closed.session, closed.first_row)
+
+    def _sorted_prompts(self) -> list[tuple[tuple[int, ...], int, int, int]]:
+        """A turn that continues a conversation has its start from there, unless hashes say more."""
+        workload, prompts = self._workload, []
+        rows = zip(
+            workload.prefixes or (), workload.isl.tolist(), workload.kept_tokens.tolist(), strict=False
+        )
+        for row, (prefix, isl, kept) in enumerate(rows):
+            if prefix and (prefix.is_hashed or not kept):
+                tokens, size = min(prefix.tokens, isl - 1), prefix.segment_tokens
+                prompts.append((prefix.segment_ids[: -(-tokens // size)], tokens, size, row))
+        return sorted(prompts)
+
+    def add_turns(self) -> None:
+        """Gives each turn and the one before a node for what it keeps, below all that the two shared."""
+        workload, deepest = self._workload, self.deepest
+        rows = np.flatnonzero(workload.kept_tokens)
+        before = workload.previous_turn[rows]
+        ends = np.minimum(workload.kept_tokens[rows], (workload.isl + workload.osl)[before] - 1)
+        for row, previous, end in zip(
+            rows.tolist(), before.tolist(), (ends // self._block_size).tolist(), strict=True
+        ):
+            # Hashes may have given it nodes, of which those that no earlier request has can be moved.
+            fork, beyond = deepest[row], None
+            while fork.parent and fork.session != MANY and fork.first_row >= row:
+                fork, beyond = fork.parent, fork if fork.end > end else beyond
+            kept = deepest[previous]
+            if fork.end > kept.end:
+                continue
+            if end > kept.end:
+                kept = deepest[previous] = self._add(kept, end, self._session[row], previous)
+            if beyond and beyond.end > kept.end:
+                beyond.parent = kept
+            else:
+                deepest[row] = kept
+
+    def join_edges(self) -> None:
+        nodes = sorted(self._nodes, key=attrgetter("end"))  # so parents come first
+        for row, node in enumerate(self.deepest):
+            node.last_leaving = row
+        for node in reversed(nodes):
+            if node.parent and (node.children or node.last_leaving >= 0):
+                node.parent.children += 1
+        nodes = [node for node in nodes if node.children or node.last_leaving >= 0]
+        for node in reversed(nodes):
+            node.span_end = node.span_end or node.end
+            if node.parent and node.extends_parent:
+                node.parent.span_end = node.span_end
+        total = 0
+        for content, node in enumerate(nodes):
+            spans, start = (node.parent or self._root).shared
+            if not node.extends_parent:
+                spans = (*spans, Span(content, start, node.span_end))
+                _check_spans(total := total + len(spans))
+            node.shared = Shared(spans, node.end)
+        _check_spans(sum(len(node.shared.spans) for node in self.deepest))
+
+    def _add(self, parent: _Node, end: int, session: int, row: int) -> _Node:
+        self._nodes.append(node := _Node(parent, end, session, row))
+        return node
+
+
+def _common_ids(first: Sequence[int], second: Sequence[int]) -> int:
+    """Returns how many ids both start with. It bisects, since slices are compared far faster than ids."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low
+
+
+def _check_spans(count: int) -> None:
+    if count > MAX_SHARED_SPANS:
+        raise PerfDBError(
+            "the prompts share prefixes of too many different lengths to simulate; "
+            "give fewer requests with num_requests, or a larger block_size",
+            "too_large",
+        )

@@ -1,13 +1,15 @@
 """Requests as arrays, with an entry a request."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from perfdb.model.arrays import Floats
+from perfdb.model.arrays import Floats, Mask
 
 Ints = NDArray[np.int64]
 
@@ -24,10 +26,33 @@ class Prefix(NamedTuple):
     segment_ids: tuple[int, ...]
     segment_tokens: int
     tokens: int  # at most the prompt's length
+    is_hashed: bool = True  # the ids describe a logged prompt, and do not name one that is in lasting use
 
 
 def shared_start(prefix_id: int, tokens: int) -> Prefix:
-    return Prefix((prefix_id,), tokens, tokens)
+    return Prefix((prefix_id,), tokens, tokens, is_hashed=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Sessions:
+    """Which requests are turns of one conversation. A session's turns are in the order of their rows."""
+
+    number: Ints  # of each request's session; a request that is in none has a number of its own
+    delay_s: Floats  # for which a later turn waits after the answer before it
+    labels: NDArray[np.object_] | None = None  # each request's session_id, where a trace names them
+
+    @cached_property
+    def previous(self) -> Ints:
+        """It has the row of the turn before each, or -1."""
+        order = np.argsort(self.number, kind="stable")
+        previous = np.full(len(order), -1)
+        previous[order[1:]] = np.where(np.diff(self.number[order]) == 0, order[:-1], -1)
+        return previous
+
+    def take(self, rows: Ints) -> "Sessions":
+        return Sessions(
+            self.number[rows], self.delay_s[rows], None if self.labels is None else self.labels[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,34 +60,146 @@ class Workload:
     """Requests in the user's order, which need not be that of arrival. The first need not arrive at 0.
 
     With a `concurrency` the loop is closed: so many clients each send the next request, in order, as soon
-    as their last is answered, but never before its `arrival_s`.
+    as their last is answered, but never before its `arrival_s`. A client stays with a session to its end.
+
+    A later turn is sent `delay_s` after the answer before it ends, but never before its `arrival_s`. One that
+    has no time of its own has the `arrival_s` of the turn before.
     """
 
     arrival_s: Floats
     isl: Ints
     osl: Ints
-    prefixes: tuple[Prefix | None, ...] | None = None  # None if no prompts share anything
+    prefixes: tuple[Prefix | None, ...] | None = None  # None if no prompts share anything but as turns
     concurrency: int | None = None
     warnings: tuple[str, ...] = ()  # from reading it, for the answer to pass on
     is_benchmark: bool = False  # its requests ask for outputs of exactly their length
+    sessions: Sessions | None = None
 
     def __len__(self) -> int:
         return len(self.isl)
 
     @property
+    def previous_turn(self) -> Ints:
+        """It has the row of the turn before each request, or -1."""
+        return self.sessions.previous if self.sessions else np.full(len(self), -1)
+
+    @property
+    def next_turn(self) -> Ints:
+        """It has the row of the turn after each request, or -1."""
+        previous, following = self.previous_turn, np.full(len(self), -1)
+        following[previous[previous >= 0]] = np.flatnonzero(previous >= 0)
+        return following
+
+    @property
+    def is_first_turn(self) -> Mask:
+        return self.previous_turn < 0
+
+    @property
+    def starts(self) -> Ints:
+        """It has the rows of the first turns and lone requests, in the order in which they are sent."""
+        rows = np.flatnonzero(self.is_first_turn)
+        return rows if self.concurrency else rows[np.argsort(self.arrival_s[rows], kind="stable")]
+
+    @property
+    def shares_tokens(self) -> bool:
+        """Tells whether a prefix cache can be of any use."""
+        return self.prefixes is not None or bool(self.kept_tokens.any())
+
+    @cached_property
+    def kept_tokens(self) -> Ints:
+        """It has the tokens at the start of each prompt that are the prompt and output of the turn before.
+
+        A prompt that is too short for both keeps that prompt alone, as when reasoning is not sent back. One
+        that is no longer than that prompt starts anew, and so does one whose hashes differ from its hashes.
+        """
+        previous = self.previous_turn
+        prompt, conversation = self.isl[previous], (self.isl + self.osl)[previous]
+        kept = np.where(self.isl >= conversation, conversation, prompt)
+        kept[(previous < 0) | (self.isl <= prompt)] = 0
+        if self.prefixes:
+            for row in np.flatnonzero(kept).tolist():
+                if _differ(self.prefixes[previous[row]], self.prefixes[row]):
+                    kept[row] = 0
+        return kept
+
+    @property
     def requests_per_s(self) -> float | None:
-        """It is the mean rate of an open loop whose requests do not all arrive at once."""
-        span_s = float(np.ptp(self.arrival_s))
-        return (len(self) - 1) / span_s if span_s and self.concurrency is None else None
+        """It is the mean rate of an open loop whose requests do not all arrive at once.
+
+        Turns that wait for answers count with the turn that set them off, as they do in the steady state.
+        """
+        previous = self.previous_turn
+        return self._rate((previous < 0) | (self.arrival_s > self.arrival_s[previous]), len(self))
+
+    @property
+    def sessions_per_s(self) -> float | None:
+        """It is the mean rate at which sessions begin in an open loop."""
+        return self._rate(self.is_first_turn, int(self.is_first_turn.sum()))
+
+    def _rate(self, is_timed: Mask, count: int) -> float | None:
+        span_s, timed = float(np.ptp(self.arrival_s[is_timed])), int(is_timed.sum())
+        return (timed - 1) / span_s * (count / timed) if span_s and self.concurrency is None else None
 
     def faster(self, multiplier: float) -> Self:
+        """The delays between turns stay as they are."""
         return replace(self, arrival_s=self.arrival_s / multiplier)
 
     def take(self, rows: Ints) -> Self:
-        prefixes = self.prefixes and tuple(self.prefixes[row] for row in rows.tolist())
+        """The rows of one session must stay in their order."""
         return replace(
-            self, arrival_s=self.arrival_s[rows], isl=self.isl[rows], osl=self.osl[rows], prefixes=prefixes
+            self,
+            arrival_s=self.arrival_s[rows],
+            isl=self.isl[rows],
+            osl=self.osl[rows],
+            prefixes=self.prefixes and tuple(self.prefixes[row] for row in rows.tolist()),
+            sessions=self.sessions and self.sessions.take(rows),
         )
+
+    def first(self, count: int) -> Self:
+        """Keeps the requests that arrive first. Turns with a delay count as arriving with the one before."""
+        return self.take(np.sort(np.argsort(self.arrival_s, kind="stable")[:count]))
+
+    def share(self, kept: int, of: int) -> Self:
+        """Keeps the first `kept` of every `of` sessions or lone requests, and that share of the clients."""
+        starts = self.starts
+        number = self.sessions.number if self.sessions else np.arange(len(self))
+        rows = np.flatnonzero(np.isin(number, number[starts[np.arange(len(starts)) % of < kept]]))
+        return replace(
+            self.take(rows), concurrency=self.concurrency and math.ceil(self.concurrency * kept / of)
+        )
+
+    def repeated(self, times: int) -> Self:
+        """Returns the load so many times in a row, at its own rate.
+
+        Each copy has sessions and hashed prompts of its own, so that none finds an earlier copy in the cache.
+        """
+        rows, copy = np.tile(np.arange(len(self)), times), np.repeat(np.arange(times), len(self))
+        rate = replace(self, concurrency=None).requests_per_s
+        whole = self.take(rows)
+        sessions = whole.sessions and Sessions(
+            whole.sessions.number + copy * (whole.sessions.number.max() + 1), whole.sessions.delay_s
+        )
+        return replace(
+            whole,
+            arrival_s=whole.arrival_s + copy * (len(self) / rate if rate else 0),
+            prefixes=whole.prefixes and tuple(map(_of_copy, whole.prefixes, copy.tolist())),
+            sessions=sessions,
+        )
+
+
+def _differ(before: Prefix | None, after: Prefix | None) -> bool:
+    """Only hashes can tell that a turn leaves its conversation. That of a partial block tells nothing."""
+    if not (before and after and before.is_hashed and after.is_hashed):
+        return False
+    whole = min(before.tokens, after.tokens) // before.segment_tokens
+    return before.segment_ids[:whole] != after.segment_ids[:whole]
+
+
+def _of_copy(prefix: Prefix | None, copy: int) -> Prefix | None:
+    """Prompts that differ in their first id share nothing."""
+    if not (copy and prefix and prefix.is_hashed):
+        return prefix
+    return prefix._replace(segment_ids=(hash((prefix.segment_ids[0], copy)), *prefix.segment_ids[1:]))
 
 
 class Metric(NamedTuple):

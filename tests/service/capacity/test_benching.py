@@ -252,7 +252,7 @@ def test_saved_requests_have_their_prefixes(tmp_path, ending, hash_ids):
     sent = workload([{"arrival_s": 0, "isl": 900, "osl": 1, "hash_ids": each} for each in hash_ids])
     run = Recording(sent, [Answer(0.0, 1.0, np.ones(1))] * 3, 1, 0.0, False)
     write_frame(bench_frames.requests(run), path := tmp_path / f"run{ending}")
-    spans = [[(span.start, span.end) for span in each] for each in shared_spans(workload(path), 16)]
+    spans = [[(span.start, span.end) for span in each] for each, _ in shared_spans(workload(path), 16)]
     assert spans == [[(0, 32)], [], [(0, 32)]]
 
 

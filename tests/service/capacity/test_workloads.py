@@ -15,7 +15,7 @@ from perfdb.service.capacity import workloads
 from perfdb.service.capacity.fields import SimulateFields
 from perfdb.service.capacity.files import to_json, with_files_read
 from perfdb.service.capacity.workloads import workload_of
-from perfdb.serving.workloads.workload import Prefix
+from perfdb.serving.workloads.workload import Prefix, shared_start
 from tests.support.samples import ROOT
 
 SERVER = {"model": "Llama-3.1-8B", "device": "H100", "framework": "vllm"}
@@ -117,7 +117,7 @@ def test_a_bad_trace_is_refused_by_line(saved, text, message):
 def test_prefixes():
     shared = [{"prefix_id": "a", "prefix_len": 400}, {"prefix_id": "a", "prefix_len": 400}, {}]
     prefixes = load(requests=[a | b for a, b in zip(MAPPINGS, shared, strict=True)]).prefixes
-    assert prefixes == (Prefix((0,), 374, 374), Prefix((0,), 400, 400), None)
+    assert prefixes == (shared_start(0, 374), shared_start(0, 400), None)
     hashed = [a | {"hash_ids": b} for a, b in zip(MAPPINGS, ([4], "[4, 2]", None), strict=True)]
     assert load(requests=hashed).prefixes == (Prefix((4,), 512, 374), Prefix((4, 2), 512, 1024), None)
 

@@ -85,7 +85,7 @@ def scheduled(group, requests, together=False):
     scheduler = group.engine.scheduler(group.settings, layout.new_cache(), group.replica.parallelism)
     queue = [
         Request(
-            n, isl[n], osl[n], spans[n], layout.fixed_blocks(isl[n] + osl[n]), layout.prefill_blocks(isl[n])
+            n, isl[n], osl[n], *spans[n], layout.fixed_blocks(isl[n] + osl[n]), layout.prefill_blocks(isl[n])
         )
         for n in range(len(isl))
     ]
@@ -147,7 +147,7 @@ def test_a_state_that_arrived_from_a_prefill_pool_holds_up_no_later_prompt():
     cache = group.cache_layout(5000).new_cache()
     scheduler = group.engine.scheduler(group.settings, cache, group.replica.parallelism)
     for is_transferred in (True, False):
-        scheduler.waiting.append(Request(0, 1000, 1, (Span(0, 0, 1),), is_transferred=is_transferred))
+        scheduler.waiting.append(Request(0, 1000, 1, (Span(0, 0, 1),), 1, is_transferred=is_transferred))
         batch = scheduler.schedule()
         scheduler.complete()
     assert batch.chunks == [(168, 832)]

@@ -24,7 +24,7 @@ def loaded(engine, requests, blocks, **changes):
     given = SETTINGS[engine].changed(block_size=BLOCK, ignore_eos=False).changed(**changes)
     scheduler = ENGINES[engine].scheduler(given, BlockCache(blocks, BLOCK, True), Parallelism())
     spans = shared_spans(workload, BLOCK)
-    scheduler.waiting += [Request(n, isl[n], osl[n], spans[n]) for n in range(len(isl))]
+    scheduler.waiting += [Request(n, isl[n], osl[n], *spans[n]) for n in range(len(isl))]
     return scheduler
 
 

@@ -119,8 +119,11 @@ class BlockCache:
                 del self._idle[oldest], self._segments[oldest.key]
 
     def share(self, request: Request) -> None:
+        self._share_blocks(request)
+
+    def _share_blocks(self, request: Request) -> None:
         before = self._shared_blocks.get(request, 0)
-        after = min(request.computed // self.block_size, request.shared[-1].end)
+        after = min(request.computed // self.block_size, request.shared_end)
         if after == before:
             return
         self._shared_blocks[request] = after
@@ -140,6 +143,7 @@ class BlockCache:
         pass
 
     def release(self, request: Request) -> None:
+        self._share_blocks(request)  # those of its output, for the next turn
         shared = self._shared_blocks.pop(request, 0)
         self.free += self.blocks_for(request.computed) - shared + request.fixed_blocks
         self.reused -= shared

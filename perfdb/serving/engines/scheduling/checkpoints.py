@@ -33,7 +33,7 @@ class CheckpointCache(BlockCache, ABC):
 
     def lookup(self, request: Request) -> tuple[int, int]:
         found, held = super().lookup(request)
-        self._junctions[request] = found = min(found, request.shared[-1].end) if request.shared else 0
+        self._junctions[request] = found = min(found, request.shared_end)
         for span in reversed(request.shared):
             if span.start < found and (positions := self._positions.get(span)):
                 positions -= {each for each in positions if not self._holds((span, each))}
@@ -60,6 +60,6 @@ class CheckpointCache(BlockCache, ABC):
 
     def _save(self, request: Request, position: int) -> None:
         for span in request.shared:
-            if span.start < position <= span.end:
+            if span.start < position <= min(span.end, request.shared_end):
                 self._positions[span].add(position)
                 self._keep((span, position))

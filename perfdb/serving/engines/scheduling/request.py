@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
-    """Blocks `start` to `end` of every prompt that has this `content` there."""
+    """Blocks `start` to `end` of every request that has this `content` there.
+
+    A conversation is one span, which each turn fills further. So a request may leave its last span early.
+    """
 
     content: int
     start: int
@@ -17,7 +20,8 @@ class Request:
     index: int  # its place in the workload
     isl: int
     osl: int
-    shared: tuple[Span, ...] = ()  # the start of its prompt that other prompts have too
+    shared: tuple[Span, ...] = ()  # the start of its tokens that other requests have too
+    shared_end: int = 0  # in blocks; it lies in the output if the next turn continues that
     fixed_blocks: int = 0  # for state that stops growing: sliding windows and recurrent layers
     prefill_blocks: int = 0  # that must be free besides, to compute its prompt
     is_transferred: bool = False  # another replica prefilled it, and has sent its cache

@@ -155,7 +155,7 @@ class VllmCheckpointCache(CheckpointCache):
     def release(self, request: Request) -> None:
         """The states beyond its shared start take room too, although no other prompt can resume from them."""
         super().release(request)
-        size, shared = self.block_size, request.shared[-1].end if request.shared else 0
+        size, shared = self.block_size, request.shared_end
         own_blocks = max(0, request.isl // size - shared)
         states = min(1, own_blocks)
         if not self._is_recent:
