@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
+from perfdb.core.errors import PerfDBError
 from perfdb.serving.engines.scheduling.cache import BlockCache, Cache
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.architectures.blocks.block import Block
@@ -127,6 +128,18 @@ class CacheLayout(ABC):
 
     def new_cache(self) -> Cache:
         return BlockCache(self.blocks, self.settings.block_size, self.settings.prefix_caching)
+
+    @property
+    def host_bytes(self) -> float:
+        """Returns one GPU's share of the host cache."""
+        return (self.settings.host_cache_gib or 0) * GIB / self.replica.parallelism.gpus
+
+    def check_host_cache(self) -> None:
+        """Refuses a host cache that the engine would not start with, or that cannot be simulated."""
+        if not self.settings.prefix_caching:
+            raise PerfDBError(
+                "host_cache_gib extends the prefix cache, which is off; turn prefix_caching on", "unsupported"
+            )
 
     def _kept(self, state: State) -> State:
         """Returns the state as the engine stores it, with any padding."""

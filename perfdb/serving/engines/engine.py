@@ -73,8 +73,10 @@ class Engine:
                 f"{self.title} runs prompts and decodes in the same step; leave out mixed_chunk"
             )
         room_gib = self.memory(replica, settings).budget().cache_room_gib
-        most_running = self.cache(replica, settings, room_gib, settings.max_model_len or 1).most_running()
-        return settings.changed(max_num_seqs=max(1, most_running))
+        layout = self.cache(replica, settings, room_gib, settings.max_model_len or 1)
+        if settings.has_host_cache:
+            layout.check_host_cache()
+        return settings.changed(max_num_seqs=max(1, layout.most_running()))
 
 
 def _for_prompts(settings: EngineSettings, workload: Workload) -> EngineSettings:

@@ -10,11 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.plans import Role
-from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Share, Switch, checked
+from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Positive, Share, Switch, checked
 from perfdb.core.versions import release_number
 
 MAX_SPECULATIVE_TOKENS = 32
 MAX_BLOCK_SIZE = 2**16  # in vLLM a block holds a recurrent state, and so some thousand tokens
+MAX_HOST_CACHE_GIB = 2**20
 
 Unset = TypeVar("Unset")
 
@@ -54,6 +55,13 @@ class Settings(BaseModel, Generic[Unset]):
     )
     kv_cache_tokens: Count | None = _setting(
         "Cache size, tokens", "The cache of one attention rank, in place of the computed one"
+    )
+    host_cache_gib: Annotated[float, Field(ge=0, le=MAX_HOST_CACHE_GIB), REAL] | None = _setting(
+        "Host cache, GiB", "Host memory that keeps evicted blocks, for one replica; none by default"
+    )
+    host_copy_gbps: Positive | None = _setting(
+        "Copies to the host, GB/s",
+        "Between one GPU and the host cache, as profile measures; by default from the device's host link",
     )
     prefix_caching: Switch | Unset = _setting("Prefix caching", "Whether prompts reuse cached prefixes")
     overlap_scheduling: Switch | Unset = _setting(
@@ -119,6 +127,11 @@ class EngineSettings(Settings[Never]):
 
     def is_since(self, release: str) -> bool:
         return _is_since(self.engine_version, release)
+
+    @property
+    def has_host_cache(self) -> bool:
+        """A pool that only decodes is sent its prompts' blocks, so it has none."""
+        return bool(self.host_cache_gib) and self.role != "decode"
 
     @property
     def max_decode_tokens(self) -> int:

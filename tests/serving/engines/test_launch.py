@@ -18,21 +18,24 @@ OTHER_VALUES = {
     "block_size": 128,
     "memory_fraction": 0.5,
     "kv_cache_tokens": 50_000,
+    "host_cache_gib": 200,
     "prefix_caching": False,
     "overlap_scheduling": False,
     "max_graph_tokens": 64,
     "speculative_tokens": 2,
 }
-OF_THE_REQUESTS = {"ignore_eos", "acceptance_length"}
+WITHOUT_FLAGS = {"ignore_eos", "acceptance_length", "host_copy_gbps"}
 
 
 @pytest.mark.parametrize("engine", list(ENGINES))
 def test_every_setting_shows_in_the_command(engine):
     usual = group_of(engine).settings
     values = OTHER_VALUES | {name: not getattr(usual, name) for name in ("chunked_prefill", "mixed_chunk")}
-    assert set(values) == set(Settings.model_fields) - OF_THE_REQUESTS
+    assert set(values) == set(Settings.model_fields) - WITHOUT_FLAGS
     if not ENGINES[engine].scheduler.SEPARATES_PROMPTS:
         del values["mixed_chunk"]
+    if engine == "trtllm":
+        del values["host_cache_gib"]
     for name, value in values.items():
         assert command_for(engine, **{name: value}) != command_for(engine), name
 
@@ -60,6 +63,11 @@ def test_every_setting_shows_in_the_command(engine):
         ("vllm", {"chunked_prefill": False}, "--max-model-len 8192"),
         ("vllm", {"kv_cache_tokens": 16_000, "block_size": 64}, "--num-gpu-blocks-override 251"),
         ("vllm", {"model": "Qwen3.5-27B"}, "--mamba-ssm-cache-dtype float32"),
+        ("vllm", {"host_cache_gib": 100, "tp_size": 4}, "--kv-offloading-size 100"),
+        ("vllm", WIDE | {"host_cache_gib": 1000}, "--kv-offloading-size 62.5"),
+        ("vllm", {"host_cache_gib": 1, "role": "prefill"}, '{"cpu_bytes_to_use": 1073741824}'),
+        ("sglang", {"host_cache_gib": 400, "tp_size": 4}, "--enable-hierarchical-cache --hicache-size 107"),
+        ("sglang", {"host_cache_gib": 200, "model": "Qwen3.5-27B"}, "--hicache-ratio"),
         ("sglang", {"model": "Qwen3.5-27B"}, "--mamba-ssm-dtype float32"),
         ("sglang", {"model": "DeepSeek-V4-Flash", "tp_size": 8}, "--moe-runner-backend marlin"),
         ("sglang", WIDE, "--tp-size 16 --dp-size 16 --enable-dp-attention --ep-size 16"),

@@ -1,14 +1,17 @@
 """SGLang's cache: a pool of tokens, and beside it pools of fixed sizes for windows and recurrent states."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 
+from perfdb.core.errors import PerfDBError
 from perfdb.serving.engines.cache import SAFE_SHARE, CacheLayout, State, without_windows
 from perfdb.serving.engines.scheduling.cache import Cache
 from perfdb.serving.engines.scheduling.checkpoints import Checkpoint, CheckpointCache
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
+from perfdb.serving.models.replica import GIB
 
 STATE_SHARE = 0.9 / 1.9  # of the room; --mamba-full-memory-ratio is 0.9
 CACHED_SLOTS = 2  # for each running request, beside those that it holds: for its prompt's end and its own
@@ -17,6 +20,7 @@ WINDOW_RATIO, COMPRESSED_WINDOW_RATIO = 0.8, 0.1  # the window pool's tokens, fo
 WINDOW_EVICTION_TOKENS = 128  # a request frees what has left its window only every so many tokens
 SPLIT_BEFORE_1_0 = ("llama4", "gpt_oss", "deepseek_v4", "gemma4", "mimo", "step3p")  # as model types begin
 HOPPER = 90
+GB = 10**9
 
 
 def held_slots(settings: EngineSettings) -> int:
@@ -108,6 +112,24 @@ class SglangLayout(CacheLayout):
         if self.sizes_windows_by_requests and state.window_token_bytes:
             return min(sequences, int(self.room_bytes / 2 / self._window_bytes(2**31)))
         return sequences
+
+    @property
+    def host_bytes(self) -> float:
+        """--hicache-size is in whole GB for each GPU. A cache of several pools is sized by a ratio."""
+        return int(round(super().host_bytes / GB, 6)) * GB if self.is_uniform else super().host_bytes
+
+    def check_host_cache(self) -> None:
+        """Before 1.0, SGLang does not start unless the host's pool is the larger. A size of 0 means twice."""
+        super().check_host_cache()
+        must_exceed = 0 if self.settings.is_since("1.0") else self.size_gib * GIB
+        if self.host_bytes <= must_exceed:
+            least_gib = math.ceil((must_exceed // GB + 1) * GB * self.replica.parallelism.gpus / GIB)
+            rule = "larger than the GPUs' own" if must_exceed else "of at least 1 GB a GPU"
+            raise PerfDBError(
+                f"host_cache_gib is {self.settings.host_cache_gib:g}, but SGLang "
+                f"{self.settings.engine_version} needs a host cache {rule}; give {least_gib} or more",
+                "unsupported",
+            )
 
     def new_cache(self) -> Cache:
         if self.state.recurrent_bytes and self.settings.prefix_caching:

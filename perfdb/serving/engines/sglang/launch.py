@@ -4,9 +4,11 @@ from typing import Any
 
 from perfdb.serving.engines.launch import NODE_RANK, Launch, Variable, above_one, shell
 from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.engines.sglang.cache import GB
 from perfdb.serving.engines.sglang.memory import mxfp4_backend
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.replica import GIB
 
 CACHE_DTYPES = {"fp8": "fp8_e4m3", "float16": "auto"}
 MOE_BACKENDS = {name: name for name in ("flashinfer_trtllm", "flashinfer_cutlass", "triton")}
@@ -50,6 +52,7 @@ def command(launch: Launch) -> list[str]:
         "--page-size": settings.block_size,
         "--enable-mixed-chunk": settings.mixed_chunk,
         "--disable-radix-cache": not settings.prefix_caching,
+        **_host_cache(launch),
         "--disable-overlap-schedule": not settings.overlap_scheduling,
         **_graphs(settings),
         "--disaggregation-mode": None if settings.role == "both" else settings.role,
@@ -74,6 +77,17 @@ def command(launch: Launch) -> list[str]:
         flags |= {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--dist-init-addr": RENDEZVOUS}
         notes.append(f"# On each of {launch.hosts} hosts, with NODE_RANK from 0.")
     return [*notes, shell(["python", "-m", "sglang.launch_server"], flags, environment)]
+
+
+def _host_cache(launch: Launch) -> dict[str, Any]:
+    """Releases differ in how they share a size among several pools, and DeepSeek-V4's take none."""
+    cache = launch.cache
+    if not launch.settings.has_host_cache:
+        return {}
+    if cache.is_uniform:
+        return {"--enable-hierarchical-cache": True, "--hicache-size": round(cache.host_bytes / GB)}
+    ratio = cache.host_bytes / max(1, cache.size_gib * GIB)
+    return {"--enable-hierarchical-cache": True, "--hicache-ratio": f"{ratio:.4g}"}
 
 
 def _moe_backend(launch: Launch) -> str | None:

@@ -1,5 +1,6 @@
 """TensorRT-LLM's cache: a pool of blocks, and a recurrent state for each request of its largest batch."""
 
+from perfdb.core.errors import PerfDBError
 from perfdb.serving.engines.cache import SAFE_SHARE, CacheLayout, State, without_windows
 
 STATE_SHARE = 0.5  # of the room, for states, where the batch's limit would leave too little for tokens
@@ -30,6 +31,13 @@ class TrtllmLayout(CacheLayout):
     def reserved_bytes(self) -> float:
         return (
             self.settings.max_num_seqs * (1 + self.settings.speculative_tokens) * self.state.recurrent_bytes
+        )
+
+    def check_host_cache(self) -> None:
+        raise PerfDBError(
+            "perfdb simulates a host cache for vLLM and SGLang, but not TensorRT-LLM's; "
+            "leave out host_cache_gib, or name one of those as the framework",
+            "unsupported",
         )
 
     def most_running(self) -> int:

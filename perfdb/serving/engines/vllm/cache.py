@@ -9,6 +9,7 @@ from perfdb.serving.engines.scheduling.cache import BlockCache, Cache
 from perfdb.serving.engines.scheduling.checkpoints import Checkpoint, CheckpointCache
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
+from perfdb.serving.models.architectures.blocks.latent_attention import LatentAttention
 
 NEARLY_AS_MANY = 1.5  # kinds of layer whose numbers differ by less are padded to the larger
 POOLING_BYTES = 8  # a value and its gate, in float32
@@ -93,6 +94,15 @@ class VllmLayout(CacheLayout):
         if sequences * pool_block_bytes <= SAFE_SHARE * self.pool_bytes:
             return sequences
         return min(sequences, self.capacity(1))
+
+    @property
+    def host_bytes(self) -> float:
+        """From 0.36, the GPUs of a host keep one copy of latent attention's cache, which each has whole."""
+        replica, split = self.replica, self.replica.parallelism
+        is_whole = self.is_uniform and replica.architecture.has(LatentAttention) and split.pp_size == 1
+        if is_whole and self.settings.is_since("0.36"):
+            return super().host_bytes * min(split.tp_size, replica.device.gpus_per_host)
+        return super().host_bytes
 
     def new_cache(self) -> Cache:
         if self.is_uniform or not self.settings.prefix_caching:

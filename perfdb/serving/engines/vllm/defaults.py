@@ -34,11 +34,12 @@ def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
         graph_tokens = 1024
     if replica.uses_all_to_all and asked.role != "prefill":
         tokens = LOW_LATENCY_TOKENS
+    caches_states = asked.is_since("0.36") or bool(asked.host_cache_gib)  # a host cache is of no use without
     return {
         "max_num_batched_tokens": tokens,
         "max_num_seqs": sequences,
         "block_size": sparse_block_size(replica) or (64 if asked.is_since("0.35") else 16),
-        "prefix_caching": asked.is_since("0.36") or not state_of(replica).recurrent_bytes,
+        "prefix_caching": caches_states or not state_of(replica).recurrent_bytes,
         "max_graph_tokens": graph_tokens,
         "graph_padding": COARSE_GRAPH_PADDING if has_coarse_graphs(replica, asked) else GRAPH_PADDING,
     }

@@ -11,6 +11,7 @@ from perfdb.serving.engines.vllm.defaults import has_coarse_graphs
 from perfdb.serving.engines.vllm.memory import is_text_only
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.replica import GIB
 
 # One server runs one kind of DeepEP's kernels, for its prompts and its decodes alike.
 DEEPEP_MODES: dict[Role, DeepEpMode] = {
@@ -45,6 +46,7 @@ def command(launch: Launch) -> list[str]:
         "--mamba-ssm-cache-dtype": replica.architecture.state_dtype,
         "--gpu-memory-utilization": launch.memory_share,
         **_cache_size(launch),
+        **_connectors(launch),
         "--max-model-len": _longest_request(launch),
         "--max-num-batched-tokens": settings.max_num_batched_tokens,
         "--max-num-seqs": settings.max_num_seqs,
@@ -62,8 +64,7 @@ def command(launch: Launch) -> list[str]:
     environment: dict[str, Any] = {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
     if is_text_only(replica, settings):
         notes.append("# Text only, as priced: without --language-model-only, the cache is smaller.")
-    if role := KV_ROLES.get(settings.role):
-        flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": role}
+    if settings.role in KV_ROLES:
         environment["VLLM_NIXL_SIDE_CHANNEL_HOST"] = Variable('"${THIS_HOST:-$(uname -n)}"')
         environment["VLLM_NIXL_SIDE_CHANNEL_PORT"] = Variable(
             f'"${{NIXL_PORT:-{SIDE_CHANNEL_PORTS[settings.role]}}}"'
@@ -79,6 +80,28 @@ def command(launch: Launch) -> list[str]:
 
 def _switch(name: str, is_on: bool) -> dict[str, bool]:
     return {f"--{name}" if is_on else f"--no-{name}": True}
+
+
+def _connectors(launch: Launch) -> dict[str, Any]:
+    """Each attention rank has a host cache of its own. Its flag would replace a pool's connector."""
+    settings = launch.settings
+    rank_gib = (settings.host_cache_gib or 0) / launch.replica.parallelism.attention_dp_size
+    if settings.role not in KV_ROLES:
+        return {"--kv-offloading-size": f"{rank_gib:g}" if rank_gib else None}
+    nixl = {"kv_connector": "NixlConnector", "kv_role": KV_ROLES[settings.role]}
+    if not settings.has_host_cache:
+        return {"--kv-transfer-config": nixl}
+    offloading = {
+        "kv_connector": "OffloadingConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": {"cpu_bytes_to_use": round(rank_gib * GIB)},
+    }
+    both = {
+        "kv_connector": "MultiConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": {"connectors": [nixl, offloading]},
+    }
+    return {"--kv-transfer-config": both}
 
 
 def _moe_backend(launch: Launch) -> str | None:
