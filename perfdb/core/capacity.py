@@ -80,7 +80,8 @@ class LimitCheck:
     name: str  # such as "p99 TTFT"
     limit_ms: float
     measured_ms: float | None
-    is_met: bool
+    is_met: bool  # never in a run that is overloaded, or too short to tell
+    sustained_ms: float | None = None  # when a short load goes on until the queues have settled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -119,6 +120,10 @@ class Simulation(Metrics):
     validated: bool
     extrapolated_share: float  # of the GPU's time, that priced beyond the tables' shapes
     deployment: dict[str, str | int | float | bool]
+    meets_limits: bool | None = None  # each of them, in a steady state; None with no limits
+    settled: bool = True  # the load lasted, or could be repeated, long enough to tell
+    steady_requests_per_s: float = 0  # as a plan gives it: the rate of arrival, if that is kept up with
+    steady_tokens_per_s_per_gpu: float = 0
     steps: "pd.DataFrame | None" = field(default=None, repr=False)  # with record_steps
     unchecked: list[str] = field(default_factory=list)  # why it is not validated
 

@@ -27,6 +27,7 @@ class Pool:
     batch_size: int
     memory_gib: float
     pp_size: int
+    device: str = ""
 
     @property
     def layout(self) -> str:
@@ -51,6 +52,15 @@ class Statistic:
     low_ms: float
     high_ms: float
     limit_ms: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A setting that the search chose, in place of the engine's default."""
+
+    name: str
+    value: str | int | float | bool
+    default: str | int | float | bool
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,12 @@ class Option:
     borrowed: bool  # some of its tables are other GPUs'
     bench_command: str | None = None  # sends it the plan's load once it runs, and checks the limits
     unchecked: list[str] = field(default_factory=list)  # why it is not validated
+    router: str = "round_robin"
+    spare_replicas: int = 0  # of each pool; `gpus`, the costs and `query` include them
+    changes: list[Change] = field(default_factory=list)
+    gain: str = ""  # what those changes bring, in a sentence
+    listed: dict[str, Any] = field(default_factory=dict)  # its value of each field that was given as a list
+    doubt: str = ""  # what makes its size a guess, such as "borrowed tables"
 
     @property
     def layout(self) -> str:
@@ -90,7 +106,8 @@ class Option:
     def from_json(cls, body: Mapping[str, Any]) -> Self:
         pools = [result_of(Pool, pool) for pool in body["pools"]]
         latencies = [result_of(Statistic, each) for each in body["latencies"]]
-        return result_of(cls, {**body, "pools": pools, "latencies": latencies})
+        changes = [result_of(Change, each) for each in body["changes"]]
+        return result_of(cls, {**body, "pools": pools, "latencies": latencies, "changes": changes})
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.plans import Mode
 from perfdb.core.values import (
     CHOICE,
+    MAX_GPUS,
     REAL,
     WHOLE,
     Checked,
@@ -37,6 +38,7 @@ from perfdb.serving.workloads.workload import Metric
 Query = Mapping[str, Any]
 
 MAX_PROFILE_S = 180.0
+MAX_HEADROOM = 9  # ten times the traffic; a larger number was meant as a percentage
 MAX_RESULTS = 64  # in one calibration
 MAX_PROCESSES = 64  # of the client of a running server
 _LIMIT = re.compile(
@@ -326,6 +328,17 @@ class PlanFields(LoadFields):
     max_gpus: Gpus = Field(32, title="Most GPUs", description="The most GPUs in a deployment")
     mode: Annotated[Mode, CHOICE] | None = _optional("Mode", "Search only aggregated, or only disaggregated")
     router: RouterName = "round_robin"
+    headroom: Annotated[float, Field(ge=0, le=MAX_HEADROOM), REAL] = Field(
+        default=0.0,
+        title="Headroom, as a share",
+        description="The limits also hold at this much more traffic: 0.2 is a fifth more",
+    )
+    spare_replicas: Annotated[int, Field(ge=0, le=MAX_GPUS), WHOLE] = Field(
+        default=0,
+        title="Spare replicas",
+        description="The limits also hold with so many replicas of each pool down",
+    )
+    gpus: Gpus | None = _optional("Fleet, GPUs", "A fleet of this size, whose highest rate is then searched")
 
 
 class NamedFields(DeploymentFields):
