@@ -18,7 +18,9 @@ def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     assert program, "the explorer's tests need Chromium; `make test` installs it"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield browser
+        browser.close()
 
 
 class Explorer:
@@ -66,12 +68,22 @@ class Explorer:
 
     def choose(self, name, value):
         self.control(name).select_option(value)
+        self.submit()
+
+    def submit(self):
+        """Cuts short the pause after an edit, as Enter does."""
+        self.page.evaluate("document.querySelector('form').requestSubmit()")
         self.wait()
 
     def enter(self, name, text):
         self.control(name).fill(text)
         self.page.keyboard.press("Enter")
         self.wait()
+
+    def paste(self, name, text):
+        """`fill` types a long text in slowly."""
+        edit = "(box, text) => { box.value = text; box.dispatchEvent(new Event('input', {bubbles: true})) }"
+        self.control(name).evaluate(edit, text)
 
     def copy(self, within="#request"):
         self.page.locator(within).get_by_role("button", name="Cop").first.click()

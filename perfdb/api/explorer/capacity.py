@@ -22,6 +22,7 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import newest_first
 from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name
+from perfdb.serving.models.checkpoints.checkpoint import SIDE_FILES
 
 LISTED = ("name", "stored_at", "model", "device", "framework", "error_before_pct", "error_after_pct")
 
@@ -38,6 +39,7 @@ def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any
     return {
         "forms": _forms(),
         "models": sorted(BUILT_IN, key=str.casefold),
+        "side_files": list(SIDE_FILES),
         "platforms": _platforms([series for series in gemms if _platform(series) in with_attention]),
         "known_devices": [device.name for device in DEVICES if device.kind == GPU and device.memory_gib],
         "known_engines": list(ENGINES),

@@ -8,6 +8,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from perfdb.service.capacity.fields import SimulateFields
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 from tests.support.browser import HOSTILE, PHONE
 
@@ -74,6 +75,35 @@ def test_a_plan_leads_with_its_answer_and_simulates_any_alternative(explorer, pa
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
+def test_a_plan_s_answer_carries_over_to_simulate_and_back(explorer, page, stored, without_extras):
+    query = PLAN | {"model": "Qwen/Qwen3-8B", "device": f"{H100},{H200}", "requests_per_s": 400}
+    query |= {"price_per_gpu_hour": "H100=3,H200=2"}
+    del query["tp_size"]
+    best = stored.plan(**query).options[0]
+    assert best.device == H200 and best.gpus > 1
+    explorer.visit("capacity", **query)
+    asked = explorer.link
+    with page.expect_request("**/explorer/simulation") as sent:
+        explorer.control("view").select_option("simulate")
+        page.evaluate("document.querySelector('form').requestSubmit()")
+    body = sent.value.post_data_json
+    assert SimulateFields.parse(body).model_dump(include=set(best.query)) == best.query
+    assert body["max_ttft_p99_ms"] == "500"
+    explorer.control("osl").fill("9")
+    explorer.control("view").select_option("plan")
+    explorer.control("osl").focus()
+    explorer.control("osl").blur()
+    assert explorer.link == {name: value for name, value in asked.items() if name != "option"} | {"osl": "9"}
+
+
+def test_no_warning_is_folded_away(explorer, page, stored):
+    fields = {"range_ratio": 0.5, "max_model_len": 190, "speculative_tokens": 2, "requests_per_s": 5000}
+    fields |= {"kv_cache_tokens": 400}
+    warnings = stored.simulate(**SERVER, **fields, num_requests=40).warnings
+    explorer.visit("capacity", **SIMULATE | fields)
+    assert explorer.answer.locator(".notes li:visible").count() == len(warnings) > 3
+
+
 def test_a_link_of_the_first_explorer_asks_what_it_asked_then(explorer, page, stored, without_extras):
     old = {"model": "Qwen/Qwen3-8B", "device": H200, "osl": 8, "mode": "aggregated", "max_gpus": 4}
     explorer.visit("capacity", **old, config="", gemm_dtype="")
@@ -111,6 +141,30 @@ def test_a_pasted_config_is_what_the_model_menu_shows(explorer, page, stored):
     expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
     explorer.control("config").fill('"Qwen3-8B"')
     expect(page.get_by_role("alert")).to_contain_text("must be a JSON object")
+
+
+def test_a_large_config_and_the_file_of_its_types_outlast_a_reload(explorer, page, stored):
+    unquantised = [
+        f"vision.{layer}.{'/:' * 60}" for layer in range(6000)
+    ]  # a link would take 2.2 MB for them
+    config = BUILT_IN["meta-llama/Llama-3.1-8B"] | {"unquantised": unquantised}
+    side = {"quantization": {"quant_algo": "NVFP4", "group_size": 16}}
+    explorer.visit("capacity", **ESTIMATE, config=json.dumps(config | {"unquantised": []}))
+    expect(page.locator(".summary")).to_contain_text("bfloat16 weights")
+    explorer.paste("config", json.dumps(config, indent=1))
+    page.get_by_label("Its hf_quant_config.json").fill(json.dumps(side))
+    explorer.submit()
+    page.wait_for_url("**config=gzip*")
+    page.reload()
+    expect(page.locator(".summary")).to_contain_text("nvfp4 weights")
+    assert json.loads(explorer.control("config").input_value()) == config and len(page.url) < 100_000
+    found = stored.estimate(**SERVER | {"model": config | {"hf_quant_config.json": side}}, batch_size=2)
+    expect(explorer.answer).to_contain_text(f"weights {found.memory.weights_gib:.3g}")
+    assert "--model=config.json" in explorer.copy()
+
+    explorer.visit("capacity", **explorer.link | {"config": explorer.link["config"][:999]})
+    expect(page.locator("#notes")).to_contain_text("This link was cut short")
+    expect(page.get_by_role("alert")).to_contain_text("Paste the model's config.json")
 
 
 def test_the_form_has_words_and_defaults_and_outlasts_a_change_of_tab(explorer, page, stored):

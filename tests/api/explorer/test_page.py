@@ -27,7 +27,7 @@ def test_it_fits_a_phone_and_follows_dark_mode(explorer, page):
     assert page.locator(".main-svg").first.evaluate(colour, "backgroundColor") < 50
     assert page.locator(".xtick text").first.evaluate(colour, "fill") > 200
     page.get_by_role("button", name="Change the question").click()
-    explorer.choose("by", "none")
+    explorer.control("by").select_option("none")
     page.get_by_role("button", name="Show the answer").click()
     expect(page.locator("form")).to_be_hidden()
     explorer.visit("curve", op_name="generation_attention", x="num_key_value_heads", by="none")

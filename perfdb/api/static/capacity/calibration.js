@@ -2,7 +2,7 @@
 
 import { el } from "../lib/dom.js";
 import { counted, engineOf, number } from "../lib/format.js";
-import { badge, button, card, notes, table, tile, tiles } from "../lib/parts.js";
+import { badge, button, buttons, card, notes, table, tile, tiles } from "../lib/parts.js";
 import { Refusal } from "../lib/server.js";
 import { subtask } from "../lib/task.js";
 import { glossary } from "./glossary.js";
@@ -80,10 +80,7 @@ function fittedCard(view, { name, deployment, comparisons, warnings, ...fitted }
     ["Predicted before", predicted("before_ms"), "figure"],
     ["Predicted after", predicted("after_ms"), "figure"],
   ];
-  const use = (question) => () => {
-    view.edit("view", question);
-    view.change({ calibration: name });
-  };
+  const use = (question) => () => view.ask("view", question, { calibration: name });
   return card(
     null,
     el("p", { className: "eyebrow" }, `${deployment.model} on ${deployment.device}, with ${engineOf(deployment)}`),
@@ -93,11 +90,7 @@ function fittedCard(view, { name, deployment, comparisons, warnings, ...fitted }
       tile("Mean error after", number(fitted.error_after_pct, 2), "%", "on the runs that it was fitted to"),
     ),
     notes(warnings),
-    el(
-      "div",
-      { className: "buttons" },
-      Object.entries(USES).map(([question, text]) => button(text, use(question))),
-    ),
+    buttons(Object.entries(USES).map(([question, text]) => button(text, use(question)))),
     [...Map.groupBy(comparisons, (row) => row.result)].map(([result, rows]) => [
       el("h3", {}, result),
       table(`Measured and predicted, ${result}`, columns, rows, "stacked even"),

@@ -11,14 +11,14 @@ import {
   isOn,
   menu,
   section,
-  textArea,
   toggle,
 } from "../lib/controls.js";
 import { el } from "../lib/dom.js";
 import { listOf, only, stated } from "../lib/links.js";
+import { PASTED, pastedControls } from "./checkpoint.js";
 import { CLIENTS, layoutOf, LOADS, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
 import { limitRows } from "./limits.js";
-import { devicesOf, PASTED } from "./question.js";
+import { devicesOf } from "./question.js";
 import { runsRead, traceHint } from "./uploads.js";
 
 const SWITCH = [
@@ -37,7 +37,7 @@ export function showDefaults(view, deployment) {
 
 export function capacityForm(view) {
   const { state, catalog } = view;
-  const { fields, hasLoad, hasResults, hasPrices, load, deployment, search, calibration, more } = layoutOf(
+  const { fields, hasLoad, hasResults, isPlan, load, deployment, search, calibration, more } = layoutOf(
     state,
     catalog,
   );
@@ -67,10 +67,10 @@ export function capacityForm(view) {
         filePicker({ name: "trace", apiName: "requests", title: fields.requests.title, hint: traceHint(state.trace) }),
       paired(load),
     ),
-    hasLoad && section("Limits", limitRows(state, fields, hasPrices ? "mean" : "each")),
+    hasLoad && section("Limits", limitRows(state, fields, isPlan ? "mean" : "each")),
     section(
-      hasPrices ? "Hardware to consider" : "Deployment",
-      (hasPrices ? severalPlatforms : onePlatform)(state, catalog, fields),
+      isPlan ? "Hardware to consider" : "Deployment",
+      (isPlan ? severalPlatforms : onePlatform)(state, catalog, fields),
       paired([...search, ...deployment]),
       calibration.map((name) => control(name)),
       toggle(BORROW, state.borrow),
@@ -135,7 +135,7 @@ function modelControls(state, catalog, fields) {
       [{ value: PASTED, text: "Paste a config.json…" }, ...builtIn],
       isPasted ? PASTED : state.model,
     ),
-    isPasted && textArea({ name: "config", apiName: "", title: "The checkpoint's config.json" }, state.config),
+    isPasted && pastedControls(state, catalog),
   ];
 }
 
@@ -157,6 +157,7 @@ function offered(state, catalog) {
 
 function onePlatform(state, catalog, fields) {
   const { devices, frameworks } = offered(state, catalog);
+  const price = { name: PRICE + state.device, apiName: "price_per_gpu_hour", title: fields.price_per_gpu_hour?.title };
   const options = (some, group) => some.map(({ value, lacks }) => ({ value, group: lacks ? group : null }));
   return [
     menu({ name: "device", title: fields.device.title }, options(devices, "No tables of its own"), state.device),
@@ -165,6 +166,7 @@ function onePlatform(state, catalog, fields) {
       options(frameworks, "No tables on this GPU"),
       state.framework,
     ),
+    price.title && box(price, state[price.name], { placeholder: "none" }),
   ];
 }
 

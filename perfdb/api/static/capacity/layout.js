@@ -1,5 +1,6 @@
 // Which of a call's fields the form shows first. The server declares the fields, their titles and their defaults.
 
+import { PASTED_FIELDS } from "./checkpoint.js";
 import { isLimit } from "./limits.js";
 
 export const PRICE = "price."; // before a GPU's name
@@ -57,10 +58,13 @@ export function layoutOf(state, catalog) {
     (name) => ![...OWN_CONTROLS, ...NOT_OFFERED, ...first, ...unused].includes(name) && !isLimit(name),
   );
   const hasPrices = "price_per_gpu_hour" in fields;
+  const isPlan = state.view === "plan";
   const takes = (name) =>
-    ["view", "model", "config", "device", "framework", "borrow", ...first, ...more].includes(name) ||
+    ["view", "model", "device", "framework", "borrow", ...first, ...more].includes(name) ||
+    ("config" in state && PASTED_FIELDS.includes(name)) ||
     (hasLoad && (name === "load" || isLimit(name) || (name === "trace" && state.load === "trace"))) ||
     (hasResults && (name === "results" || name.startsWith(CLIENTS))) ||
-    (hasPrices && (name === "option" || name.startsWith(PRICE)));
-  return { fields, hasLoad, hasResults, hasPrices, load, deployment, search, calibration, first, more, takes };
+    (hasPrices && name.startsWith(PRICE)) ||
+    (isPlan && name === "option");
+  return { fields, hasLoad, hasResults, hasPrices, isPlan, load, deployment, search, calibration, first, more, takes };
 }

@@ -3,7 +3,7 @@
 import { el } from "../lib/dom.js";
 import { engineOf, money, number } from "../lib/format.js";
 import { only, stated } from "../lib/links.js";
-import { card, command, fold, hint, notes, sentence, tile, tiles } from "../lib/parts.js";
+import { button, buttons, card, command, fold, hint, notes, sentence, tile, tiles } from "../lib/parts.js";
 import { Refusal } from "../lib/server.js";
 import { subtask } from "../lib/task.js";
 import { deploymentTable, gpusOf, latencyTile, poolsOf, servesTile, trustOf, typesOf } from "./deployments.js";
@@ -30,6 +30,7 @@ export async function planAnswer(view, ask, signal, body, trace) {
     const isOption = options.some((each) => each.id === id);
     const chosen = [...options, ...front].find((each) => each.id === id);
     view.settle({ ...view.state, option: id });
+    view.facts.chosen = chosen && stateOf(chosen, isOption ? view.state.load : "full");
     detailTask.start(async (ask) => {
       if (!chosen) throw new Refusal(`This plan has no option "${id}". Choose one above.`);
       const query = { ...only(body, ["model"]), ...chosen.query };
@@ -71,6 +72,12 @@ export async function planAnswer(view, ask, signal, body, trace) {
     frontTask.node,
     detailTask.node,
   ];
+}
+
+/** Returns the fields with which the other questions ask about this deployment, under the plan's kind of load. */
+function stateOf({ query, pools }, load) {
+  const fields = { ...query, batch_size: pools.at(-1).batch_size, load: load === "full" ? "clients" : load };
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, String(value)]));
 }
 
 function summaryOf(deployment) {
@@ -129,6 +136,7 @@ function detailCard(view, deployment, isBest, simulation) {
     el("p", { className: "eyebrow" }, `${isBest ? "The answer" : "An alternative"}, simulated ${load}`),
     summaryOf(deployment),
     !isBest && launchOf(deployment),
+    buttons(button("Change it in Simulate", () => view.ask("view", "simulate"))),
     simulationParts(simulation, view),
   );
 }

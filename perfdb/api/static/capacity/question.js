@@ -1,11 +1,11 @@
 // The capacity view's state: reading it from a link, filling in its defaults, and editing it.
 
 import { all, filtered, listOf, only, stated, without } from "../lib/links.js";
+import { PASTED, PASTED_FIELDS, withConfigsUnpacked } from "./checkpoint.js";
 import { ARRIVALS, CLIENTS, layoutOf, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
 import { isLimit, limitsIn, withBlankLimits, withLimitEdited } from "./limits.js";
 import { keepResults, keepTrace } from "./uploads.js";
 
-export const PASTED = "pasted";
 const USUAL = { model: "meta-llama/Llama-3.1-8B", device: "H100", framework: "vllm" };
 const STARTS = {
   isl: "2000",
@@ -27,7 +27,7 @@ export const devicesOf = (state, catalog) =>
 /** The link's state in the usual spellings, and with all that it left to defaults. */
 export async function readQuestion(view, ask) {
   const { catalog } = view;
-  let state = await respelt(view, ask);
+  let state = await respelt(await withConfigsUnpacked(view), catalog, ask);
   if (state.config?.trim()) delete state.model;
   else if (state.model) delete state.config;
   if (
@@ -57,7 +57,7 @@ function impliedLoad(state) {
   return state.requests_per_s === "" && state.view === "plan" ? "full" : "rate";
 }
 
-async function respelt({ state, catalog }, ask) {
+async function respelt(state, catalog, ask) {
   const prices = listOf(state.price_per_gpu_hour).map((pair) => pair.split(/=(?=[^=]*$)/));
   const byDevice = [
     ...prices.filter((pair) => pair.length > 1),
@@ -138,6 +138,7 @@ export function editQuestion(view, name, value) {
   view.facts.lastMore = { ...view.facts.lastMore, ...only(old, layoutOf(old, view.catalog).more) };
   delete view.facts.used;
   view.state = withLimitEdited(old, name, value) ?? edited(view, old, name, value);
+  delete view.facts.chosen;
   return {};
 }
 
@@ -145,8 +146,8 @@ function edited(view, old, name, value) {
   const { catalog, facts } = view;
   if (name === "model")
     return value === PASTED
-      ? { ...without(old, ["model"]), config: facts.last.config ?? "" }
-      : { ...without(old, ["config"]), model: value };
+      ? { ...without(old, ["model"]), config: "", ...only(facts.last, PASTED_FIELDS) }
+      : { ...without(old, PASTED_FIELDS), model: value };
   if (name === "trace") return value.length ? { ...old, trace: keepTrace(value) } : old;
   if (name === "results")
     return value.length ? { ...filtered(old, (each) => !each.startsWith(CLIENTS)), results: keepResults(value) } : old;
@@ -154,17 +155,29 @@ function edited(view, old, name, value) {
   if (name !== "view") return { ...old, [name]: value };
 
   const load = loadsOf(value).includes(facts.last.load) ? facts.last.load : "rate";
-  const chosen = { device: devicesOf(old, catalog), framework: listOf(old.framework) };
-  if (old.view === "plan") facts.searched = chosen;
-  const platform = Object.entries(chosen).map(([field, names]) => {
-    // Only a plan takes several. It gets its own back, unless another has been chosen since.
-    if (value !== "plan") return [field, names[0] ?? ""];
-    return [field, (facts.searched?.[field].includes(names[0]) ? facts.searched[field] : names).join(",")];
-  });
-  // A plan would keep to the tp_size of a deployment, where the user expects a search.
-  return completed(
-    { ...without(old, ["tp_size"]), ...Object.fromEntries(platform), view: value, load },
-    catalog,
-    facts,
-  );
+  const asked = { ...old, view: value, load };
+  if (value === "plan") return completed(toPlan(asked, facts), catalog, facts);
+  return old.view === "plan" ? fromPlan(old, asked, view) : completed(asked, catalog, facts);
+}
+
+/** Returns the question about the deployment that the plan shows. With none, each list gives way to its first value. */
+function fromPlan(plan, asked, { catalog, facts }) {
+  const { chosen } = facts;
+  const firsts = { device: devicesOf(plan, catalog)[0] ?? "", framework: listOf(plan.framework)[0] ?? "" };
+  // An earlier deployment's settings are no part of this one.
+  const last = filtered(facts.last, (name) => name.startsWith(PRICE) || ["isl", "osl", "results"].includes(name));
+  const kept = { ...only(asked, ["view", "trace", ...PASTED_FIELDS]), ...limitsIn(plan) };
+  const state = chosen
+    ? completed({ ...kept, ...chosen }, catalog, { last })
+    : completed({ ...without(asked, ["tp_size"]), ...firsts }, catalog, facts);
+  facts.carried = { plan, values: filtered(state, (name, value) => name !== "view" && value !== plan[name]) };
+  return state;
+}
+
+/** A plan keeps to the values that it is given, so it gets back its own for those that the user has not changed since. */
+function toPlan(asked, facts) {
+  const { plan = {}, values = {} } = facts.carried ?? {};
+  const untouched = Object.keys(values).filter((name) => (asked[name] ?? values[name]) === values[name]);
+  facts.lastMore = without(facts.lastMore, untouched);
+  return { ...without(asked, ["tp_size", ...untouched]), ...only(plan, ["tp_size", ...untouched]) };
 }

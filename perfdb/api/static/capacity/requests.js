@@ -3,43 +3,33 @@
 import { isOn } from "../lib/controls.js";
 import { filtered, listOf, only, stated, without } from "../lib/links.js";
 import { address, curl, quoted, Refusal } from "../lib/server.js";
+import { pastedModel } from "./checkpoint.js";
 import { CLIENTS, layoutOf, LOADS, PRICE } from "./layout.js";
 import { isLimit, refusePercentiles } from "./limits.js";
 import { devicesOf } from "./question.js";
 import { namesOfResults } from "./uploads.js";
 
-// Python writes Infinity into configs, as into Mamba's time_step_limit, though JSON has no such number.
-const STRING_OR_NON_FINITE = /("(?:\\.|[^"\\])*")|-?Infinity|NaN/g;
+const LONGEST_BODY = 20_000; // characters; a command with more is no use to a reader, and soon none to a shell
 const KEPT_REPLIES = 24;
 const replies = new Map(); // so that coming back to the tab does not search again
 
 /** All but the files. */
 export function bodyOf(state, catalog) {
-  const { fields, hasPrices } = layoutOf(state, catalog);
+  const { fields, isPlan } = layoutOf(state, catalog);
   const body = stated(filtered(state, (name) => name in fields || isLimit(name)));
   delete body.results; // the state has only their names
-  if ("config" in state) body.model = parsed(state.config);
+  if ("config" in state) body.model = pastedModel(state, catalog);
   if (!isOn(state.borrow)) delete body.borrow;
   const needed = LOADS[state.load]?.needs;
   if (needed && !(needed in body)) throw new Refusal(`Fill in "${fields[needed].title}" in the form.`);
-  if (!hasPrices) return body;
+  const devices = isPlan ? devicesOf(state, catalog) : [state.device];
+  const prices = stated(Object.fromEntries(devices.map((name) => [name, state[PRICE + name]])));
+  if (Object.keys(prices).length) body.price_per_gpu_hour = prices;
+  if (!isPlan) return body;
   if (state.load === "full") refusePercentiles(body);
-  const [device, framework] = [devicesOf(state, catalog), listOf(state.framework)];
-  if (!device.length || !framework.length) throw new Refusal("Tick at least one GPU and one engine.");
-  const prices = stated(Object.fromEntries(device.map((name) => [name, state[PRICE + name]])));
-  return { ...body, device, framework, ...(Object.keys(prices).length > 0 && { price_per_gpu_hour: prices }) };
-}
-
-function parsed(config) {
-  if (!config.trim()) throw new Refusal("Paste the model's config.json into the form.");
-  let content;
-  try {
-    content = JSON.parse(config.trim().replace(STRING_OR_NON_FINITE, (_, string) => string ?? "null"));
-  } catch (error) {
-    throw new Refusal(`The pasted config is not valid JSON: ${error.message}`);
-  }
-  if (!config.trim().startsWith("{")) throw new Refusal("The pasted config must be a JSON object, in braces.");
-  return content;
+  const framework = listOf(state.framework);
+  if (!devices.length || !framework.length) throw new Refusal("Tick at least one GPU and one engine.");
+  return { ...body, device: devices, framework };
 }
 
 /** A plan has a front only for synthetic lengths and no percentile. This asks for one at the load's mean lengths. */
@@ -67,10 +57,11 @@ export function commandOf({ state, catalog }) {
     throw error;
   }
   const isFit = state.view === "calibrate";
-  if (!isFit && state.load !== "trace") return curl(`v1/${state.view}`, { body });
+  const hasFiles = isFit || state.load === "trace" || JSON.stringify(body).length > LONGEST_BODY;
+  if (!hasFiles) return curl(`v1/${state.view}`, { body });
   const results = namesOfResults(state.results);
   const hasClients = Object.keys(stated(state)).some((name) => name.startsWith(CLIENTS));
-  if (isFit ? !results || hasClients : !state.trace) return null;
+  if (isFit ? !results || hasClients : state.load === "trace" && !state.trace) return null;
   const prices = Object.entries(body.price_per_gpu_hour ?? {}).map((pair) => pair.join("="));
   const flags = stated({
     ...body,

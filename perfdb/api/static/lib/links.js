@@ -1,6 +1,11 @@
 // A link is #tab?name=value. A blank value is a box that was left empty.
 
-export const linkTo = (tab, state = {}) => `#${tab}?${new URLSearchParams(state)}`.replace(/\?$/, "");
+import { linked } from "./packing.js";
+
+export function linkTo(tab, state = {}) {
+  const params = new URLSearchParams(Object.entries(state).map(([name, value]) => [name, linked(value)]));
+  return `#${tab}?${params}`.replace(/\?$/, "");
+}
 
 /** A name that is repeated holds a list. */
 export function readLink(url) {

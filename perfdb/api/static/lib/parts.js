@@ -3,9 +3,9 @@
 import { el } from "./dom.js";
 import { capitalised } from "./format.js";
 
-const FEW_NOTES = 2; // the others are folded away
-
 export const button = (text, onclick, className) => el("button", { type: "button", onclick, className }, text);
+
+export const buttons = (...content) => el("div", { className: "buttons" }, content);
 
 export const hint = (...text) => el("p", { className: "hint" }, text);
 
@@ -21,28 +21,19 @@ export function sentence(text) {
   return [isWord ? capitalised(first) : first, others.map((part, place) => (place % 2 ? part : el("code", {}, part)))];
 }
 
-export function refusal(error, buttons = []) {
+export function refusal(error, remedies = []) {
   return el(
     "section",
     { className: "card refusal" },
     el("p", { role: "alert" }, sentence(error.message)),
-    buttons.length > 0 && el("div", { className: "buttons" }, buttons),
+    remedies.length > 0 && buttons(remedies),
   );
 }
 
+/** None is folded away, since any of them may be the one that decides a purchase. */
 export function notes(texts, kind = "warning") {
-  if (!texts.length) return null;
-  const list = (some) =>
-    el(
-      "ul",
-      {},
-      some.map((text) => el("li", {}, sentence(text))),
-    );
-  const shown = texts.length > FEW_NOTES + 1 ? FEW_NOTES : texts.length;
-  const more =
-    shown < texts.length &&
-    el("details", {}, el("summary", {}, `${texts.length - shown} more warnings`), list(texts.slice(shown)));
-  return el("div", { className: `notes ${kind}` }, list(texts.slice(0, shown)), more);
+  const items = texts.map((text) => el("li", {}, sentence(text)));
+  return items.length > 0 && el("ul", { className: `notes ${kind}` }, items);
 }
 
 export function command(title, text) {

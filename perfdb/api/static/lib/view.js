@@ -10,6 +10,7 @@
 
 import { $, el, patch } from "./dom.js";
 import { linkTo } from "./links.js";
+import { pack } from "./packing.js";
 import { command, notes } from "./parts.js";
 import { Task } from "./task.js";
 
@@ -47,6 +48,12 @@ export class View {
     this.#apply(changes);
     if (document.activeElement === document.body) $("main").focus({ preventScroll: true });
     this.run();
+  }
+
+  /** From a button that does what a control would, with `changes` besides. */
+  ask(name, value, changes = {}) {
+    this.edit(name, value);
+    this.change(changes);
   }
 
   /** Enter cuts the pause short, and asks again after a refusal or a cancel. */
@@ -89,6 +96,11 @@ export class View {
     const isNew = this.#isEdited && link !== location.hash;
     history[isNew ? "pushState" : "replaceState"]({ link, suggested: [...this.suggested] }, "", link);
     this.#isEdited = false;
+    pack(this.state).then((isNew) => {
+      if (!isNew) return;
+      this.saveLink();
+      if (!this.#isClosed) this.onChange();
+    });
   }
 
   close() {
