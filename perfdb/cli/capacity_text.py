@@ -28,6 +28,7 @@ def print_simulation(found: Simulation) -> None:
     print()
     lines = {
         "requests": f"{found.completed:,} in {rounded(found.duration_s)} s",
+        "sessions": _sessions(found),
         "GPUs": found.gpus,
         "rejected": found.rejected or None,
         "throughput": _throughput(found),
@@ -55,6 +56,7 @@ def print_bench(run: BenchResult) -> None:
     print()
     lines = {
         "requests": f"{run.completed:,} in {rounded(run.duration_s)} s",
+        "sessions": _sessions(run),
         "prompts": "token ids, so TTFT lacks the time to tokenize them" if run.token_ids else None,
         "failed": ", ".join(f"{count:,} {cause}" for cause, count in run.failures.items()),
         "throughput": _throughput(run),
@@ -120,7 +122,20 @@ def _setting(value: object) -> object:
 
 def _latencies(run: Metrics) -> dict[str, Latency]:
     named = {"TTFT": run.ttft, "TPOT": run.tpot, "ITL": run.itl, "end to end": run.e2e}
+    if sessions := run.sessions:
+        named |= {
+            "first TTFT": sessions.first_ttft,
+            "later TTFT": sessions.later_ttft,
+            "session": sessions.duration,
+        }
     return {name: latency for name, latency in named.items() if latency}
+
+
+def _sessions(run: Metrics) -> str | None:
+    if not (sessions := run.sessions):
+        return None
+    turns = f"{rounded(sessions.mean_turns)} turns on average, and at most {sessions.max_turns:,}"
+    return f"{sessions.completed:,} of {sessions.count:,} completed; {turns}"
 
 
 def _throughput(run: Simulation | BenchResult) -> str:

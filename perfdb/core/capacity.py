@@ -84,6 +84,19 @@ class LimitCheck:
     sustained_ms: float | None = None  # when a short load goes on until the queues have settled
 
 
+@dataclass(frozen=True)
+class SessionMetrics:
+    """What came of a load's sessions. A request that is in none counts as a session of one turn."""
+
+    count: int
+    completed: int  # all of whose turns were served
+    mean_turns: float
+    max_turns: int
+    duration: Latency | None  # of those completed, from sending the first turn to the last token
+    first_ttft: Latency | None  # None if no such turn was served
+    later_ttft: Latency | None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Metrics(Readable):
     """What a simulated and a measured run both have. Rates are from the first arrival to the last token."""
@@ -103,6 +116,7 @@ class Metrics(Readable):
     warnings: list[str]
     requests: "pd.DataFrame" = field(repr=False)
     timeline: "pd.DataFrame" = field(repr=False)
+    sessions: SessionMetrics | None = None  # None if the load has none
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

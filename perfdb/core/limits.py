@@ -18,7 +18,7 @@ MAX_NEW_SERIES = 10_000  # of one import; the largest public set of tables has 4
 
 MAX_REQUESTS = 1_000_000  # in one workload
 MAX_OUTPUT_TOKENS = 500_000_000  # of all its requests: a simulation's work grows with these
-MAX_HASH_IDS = 1_000_000  # of all its requests; each takes some 400 bytes in a simulation
+MAX_HASH_IDS = 100_000_000  # of all its requests; each takes 8 bytes, and a distinct one 40
 MAX_PROMPT_HASH_IDS = 100_000  # of one request
 MAX_PROMPT_STEPS = 2_000_000  # its prompt tokens over the token budget: these steps cannot be jumped over
 MAX_BATCHES = (

@@ -7,20 +7,21 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from perfdb.core.capacity import BenchResult, Latency, LimitCheck, Metrics, Simulation
+from perfdb.core.capacity import BenchResult, Latency, LimitCheck, Metrics, SessionMetrics, Simulation
 from perfdb.core.results import result_of
 from perfdb.formats.writing import json_rows
 
 FRAMES = ("requests", "timeline", "steps")
 ROWS_AT_ONCE = 20_000
 LATENCIES = ("ttft", "tpot", "itl", "e2e")
+SESSION_LATENCIES = ("duration", "first_ttft", "later_ttft")
 
 
 def summary_json(run: Metrics) -> dict[str, Any]:
     """All but the frames."""
     values = {name: value for name, value in vars(run).items() if name not in (*FRAMES, "tokens")}
     values["limits"] = [asdict(limit) for limit in run.limits]
-    return values | {name: values[name] and asdict(values[name]) for name in LATENCIES}
+    return values | {name: values[name] and asdict(values[name]) for name in (*LATENCIES, "sessions")}
 
 
 def simulation_json(simulation: Simulation) -> dict[str, Any]:
@@ -52,10 +53,16 @@ def simulation_bytes(simulation: Simulation) -> bytes:
 
 
 def simulation_of(body: Mapping[str, Any]) -> Simulation:
-    nested: dict[str, Any] = {name: body[name] and result_of(Latency, body[name]) for name in LATENCIES}
+    nested: dict[str, Any] = _latencies(body, LATENCIES)
     nested |= {name: _frame(body[name]) for name in FRAMES if body[name] is not None}
     nested["limits"] = [result_of(LimitCheck, limit) for limit in body["limits"]]
+    if sessions := body.get("sessions"):
+        nested["sessions"] = result_of(SessionMetrics, sessions | _latencies(sessions, SESSION_LATENCIES))
     return result_of(Simulation, {**body, **nested})
+
+
+def _latencies(body: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: body[name] and result_of(Latency, body[name]) for name in names}
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:

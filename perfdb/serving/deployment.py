@@ -19,7 +19,7 @@ from perfdb.serving.engines.registry import engine_of
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.replica import Replica
 
-Router = Literal["round_robin", "least_loaded", "cache_aware"]
+Router = Literal["round_robin", "least_loaded", "cache_aware", "session_affinity"]
 
 
 class Measured(NamedTuple):

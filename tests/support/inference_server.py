@@ -35,6 +35,7 @@ class Request:
     computed: int = 0
     cached: int = 0
     generated: int = 0
+    output: list[int] = field(default_factory=list)
     is_gone: bool = False
     ready: asyncio.Queue = field(default_factory=asyncio.Queue)  # of its count of tokens after each step
 
@@ -59,6 +60,7 @@ class InferenceServer:
 
     engine: str | None = "vllm"  # whose pages it offers: vllm, sglang, or None for none
     tokenizer: bool = False  # it takes text too, and offers /tokenize and /detokenize
+    tells_ids: bool = True  # of an output, if it is asked to
     models: tuple[str, ...] = ("served",)
     authorization: str | None = None  # the header that it demands
     refuses: tuple[str, ...] = ()  # a body that has one of these words gets a 400
@@ -131,18 +133,26 @@ class InferenceServer:
         if not self._waiting or len(self._running) >= self.max_num_seqs:
             return False
         self._running.append(request := self._waiting.popleft())
-        key = None
-        for end in range(self.block_size, len(request.prompt) * self.prefix_caching, self.block_size):
-            key = hash((key, *request.prompt[end - self.block_size : end]))
-            request.cached = request.computed = end if key in self._blocks else request.cached
+        for number, key in enumerate(self._keys(request.prompt * self.prefix_caching), 1):
+            if key in self._blocks:
+                request.cached = request.computed = number * self.block_size
             self._blocks.add(key)
         self.totals.update(prompt=len(request.prompt), cached=request.cached)
         return True
+
+    def _keys(self, tokens):
+        """Of the whole blocks before the last token."""
+        key = None
+        for end in range(self.block_size, len(tokens), self.block_size):
+            yield (key := hash((key, *tokens[end - self.block_size : end])))
 
     def _advance(self, request, new):
         request.computed += new
         if request.computed >= len(request.prompt):
             request.generated += 1
+            request.output.append(hash((request.received_s, request.generated)) % VOCABULARY)
+            if request.generated == request.wanted and self.prefix_caching:
+                self._blocks.update(self._keys(request.prompt + request.output))
             self.totals["output"] += 1
             self.totals["requests"] += request.generated == request.wanted
             if request.generated % self.chunk_tokens == 0 or request.generated == request.wanted:
@@ -237,6 +247,8 @@ class InferenceServer:
         chunk["choices"] = [
             {"index": 0, "text": self.text * tokens, "logprobs": None, "finish_reason": reason}
         ]
+        if self.tells_ids and request.body.get("return_token_ids"):
+            chunk["choices"][0]["token_ids"] = request.output[count - tokens : count]
         if self.usage == "running" and request.body.get("stream_options", {}).get("continuous_usage_stats"):
             chunk["usage"] = _usage(request, count)
         return chunk

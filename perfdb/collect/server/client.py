@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ TOKENIZER_TIMEOUT_S = 10.0
 TOKENS_PER_S_A_PROCESS = 20_000  # well within what one carries: benchmarks/bench_client.py
 TOKENS_PER_S_A_STREAM = 100  # of a quick server with a full batch
 MAX_PROMPT_TOKENS = 2**24
+SESSION_KEY_BITS = 60
 
 # What a request asks for beyond its prompt and its length. The next is tried if a server refuses one.
 # min_tokens is not among them: ignore_eos is enough, and vLLM would spend time on it in every step.
@@ -34,6 +36,8 @@ DIALECTS: tuple[dict[str, Any], ...] = (
     {"stream_options": {"include_usage": True}},
     {},
 )
+# An answer's text may be tokenized otherwise than it was made, so only its ids continue a conversation.
+RETURN_IDS = {"return_token_ids": True}
 REFUSED = ("HTTP 400", "HTTP 422")
 UNAUTHORIZED = ("HTTP 401", "HTTP 403")
 PROBES = 3  # that may fail before the server is given up on
@@ -109,14 +113,21 @@ class ServerClient:
         """Reading them takes the server some milliseconds, so it is for the time between runs."""
         return about.counters_of(self._page("/metrics"))
 
-    def warm_up(self, longest_isl: int = WARM_UP_ISL[-1], concurrency: int | None = None) -> None:
-        """Finds what the server's requests may hold, and sends it prompts of several sizes."""
+    def warm_up(
+        self, longest_isl: int = WARM_UP_ISL[-1], concurrency: int | None = None, for_turns: bool = False
+    ) -> None:
+        """Finds what the server's requests may hold, and sends it prompts of several sizes.
+
+        With `for_turns`, prompts become ids if the server tells the ids of its answers.
+        """
         has_tokenizer = self._card.get("owned_by") in ENGINES and not self._token_ids
         self._vocabulary = vocabulary.learnt(self._post) if has_tokenizer else vocabulary.IDS
         counted = self._probe().prompt_tokens
         if self.sends_text and counted not in (None, WARM_UP_ISL[0]):  # it treats a prompt in some other way
             self._vocabulary = vocabulary.IDS
             self._probe()
+        if for_turns:
+            self._ask_for_ids()
         most = min(longest_isl, (self.max_model_len or MAX_PROMPT_TOKENS) - WARM_UP_OSL - 1)
         if lengths := [isl for isl in WARM_UP_ISL[1:] if isl <= most]:
             self._rehearse(lengths, concurrency)
@@ -137,12 +148,24 @@ class ServerClient:
                 f"a prompt has {longest:,} tokens; at most {MAX_PROMPT_TOKENS:,} are sent", "too_large"
             )
         due_s, prompts = workload.arrival_s - workload.arrival_s.min(), Prompts(workload, self._vocabulary)
-        order = np.arange(len(workload)) if workload.concurrency else np.argsort(due_s, kind="stable")
-        clients = min(workload.concurrency or len(workload), len(workload))
+        order, sessions = workload.starts, workload.sessions
+        clients = min(workload.concurrency or len(order), len(order))
         processes = min(self._processes or processes_for(workload), clients)
         shares = [len(range(each, clients, processes)) for each in range(processes)]
         body = {"model": self.served_model, "stream": True, "temperature": 1.0, **self._dialect}
-        load = Load(due_s, workload.osl, prompts, body, self._timeout_s, clients, last_send_s)
+        load = Load(
+            due_s,
+            workload.osl,
+            workload.next_turn,
+            sessions.delay_s if sessions else np.zeros(len(workload)),
+            # They are new in each run, so that a router remembers none.
+            sessions.number + secrets.randbits(SESSION_KEY_BITS) if sessions else None,
+            prompts,
+            body,
+            self._timeout_s,
+            clients,
+            last_send_s,
+        )
         loads = [load._replace(clients=share) if workload.concurrency else load for share in shares]
         results, interrupted = self._senders.send(loads, order, limit_s, progress)
         answers = [Answer(cause=NOT_SENT)] * len(workload)
@@ -190,6 +213,16 @@ class ServerClient:
             if len(failed) == PROBES or answer.cause in (*REFUSED, *UNAUTHORIZED, TIMEOUT):
                 raise self._refusal("/v1/completions", answer)
         return answer
+
+    def _ask_for_ids(self) -> None:
+        before = self._dialect, self._vocabulary
+        self._dialect, self._vocabulary = self._dialect | RETURN_IDS, vocabulary.IDS
+        for _ in range(PROBES):
+            answer = self._rehearse([WARM_UP_ISL[0]])[0]
+            if answer.cause in (None, *REFUSED):
+                break
+        if not answer.has_ids:
+            self._dialect, self._vocabulary = before
 
     def _rehearse(self, lengths: list[int], concurrency: int | None = None) -> list[Answer]:
         count = len(lengths)

@@ -2,6 +2,7 @@
 
 A prompt is a row of pieces: the segments of its prefix, and then a tail of its own. Half of the vocabulary
 only opens pieces, each with the next of its tokens, so prompts part exactly where their prefixes do.
+A session's later turn then has its start replaced by the conversation so far.
 """
 
 from typing import Any
@@ -20,6 +21,7 @@ class Prompts:
 
     def __init__(self, workload: Workload, vocabulary: Vocabulary = IDS) -> None:
         self._isl, self._prefixes = workload.isl, workload.prefixes or (None,) * len(workload)
+        self._previous, self._kept = workload.previous_turn, workload.kept_tokens
         segments = {segment for prefix in self._prefixes if prefix for segment in prefix.segment_ids}
         # Tails are the pieces that have their requests' numbers, and segments come after them.
         self._pieces = {segment: piece for piece, segment in enumerate(segments, len(workload))}
@@ -29,24 +31,40 @@ class Prompts:
         self._starts = random.integers(POOL_TOKENS, size=len(workload) + len(segments))
         self._first_opening = int(random.integers(self._half))
 
-    def __getitem__(self, request: int) -> NDArray[Any] | str:
-        """What the server adds counts as the prompt's start. If that leaves no text, the prompt is ids."""
-        isl, lengths = int(self._isl[request]), []
-        if prefix := self._prefixes[request]:
-            starts = range(0, prefix.tokens, prefix.segment_tokens)
-            for segment, start in zip(prefix.segment_ids, starts, strict=False):
-                lengths.append((self._pieces[segment], min(prefix.segment_tokens, prefix.tokens - start)))
-        lengths.append((request, isl - (prefix.tokens if prefix else 0)))
-        vocabulary = self._vocabulary if isl > self._vocabulary.added_tokens else IDS
-        pieces, to_drop = [], vocabulary.added_tokens
-        for piece, length in lengths:
-            pieces.append(self._piece(piece, max(0, length - to_drop)))
-            to_drop = max(0, to_drop - length)
-        tokens = vocabulary.tokens.take(np.concatenate(pieces), mode="wrap")
-        return "".join(tokens.tolist()) if vocabulary.is_text else tokens
+    def tokens(self, request: int, conversation: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Returns its ids or words. `conversation` is the turn before: its prompt, and its output if known.
 
-    def _piece(self, piece: int, length: int) -> Ints:
-        """Returns places in the vocabulary: an even one, and then odd ones."""
-        places: Ints = self._pool.take(self._starts[piece] + np.arange(length), mode="wrap")
-        places[:1] = 2 * ((self._first_opening + piece) % self._half)
+        What the server adds counts as the prompt's start. If that leaves no text, the prompt is ids.
+        """
+        isl, pieces, ends = int(self._isl[request]), [], []
+        if prefix := self._prefixes[request]:
+            starts = range(0, prefix.tokens, prefix.segment_tokens)[: len(prefix.segment_ids)]
+            pieces = [self._pieces[segment] for segment in prefix.segment_ids[: len(starts)]]
+            ends = [*starts[1:], prefix.tokens]
+        vocabulary = self._vocabulary if isl > self._vocabulary.added_tokens else IDS
+        places = self._places(np.array([*pieces, request]), np.array([*ends, isl]) - vocabulary.added_tokens)
+        tokens = vocabulary.tokens.take(places, mode="wrap")
+        if conversation is not None and conversation.dtype == tokens.dtype:
+            kept = conversation[: max(0, self._repeated_tokens(request) - vocabulary.added_tokens)]
+            tokens[: len(kept)] = kept
+        return tokens
+
+    def _repeated_tokens(self, request: int) -> int:
+        """A turn whose hashes leave the conversation still repeats it up to there, with its real outputs."""
+        before, after = self._prefixes[self._previous[request]], self._prefixes[request]
+        return max(int(self._kept[request]), before.common_tokens(after) if before and after else 0)
+
+    def _places(self, pieces: Ints, ends: Ints) -> Ints:
+        """Returns places in the vocabulary: for each piece an even one, and then odd ones."""
+        lengths = np.diff(np.maximum(ends, 0), prepend=0)
+        pieces, lengths = pieces[lengths > 0], lengths[lengths > 0]
+        starts = np.cumsum(lengths) - lengths
+        in_pool = np.repeat(self._starts[pieces] - starts, lengths) + np.arange(lengths.sum())
+        places: Ints = self._pool.take(in_pool, mode="wrap")
+        places[starts] = 2 * ((self._first_opening + pieces) % self._half)
         return places
+
+
+def as_prompt(tokens: NDArray[Any]) -> NDArray[Any] | str:
+    """Returns them as a request holds them: words as a text, and ids as they are."""
+    return "".join(tokens.tolist()) if tokens.dtype == object else tokens

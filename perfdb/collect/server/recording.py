@@ -37,6 +37,12 @@ class Answer:
     is_counted: bool = False  # the number of its tokens is the server's word, and not that of its chunks
     cause: str | None = None  # of its failure; it keeps the tokens that came before
     detail: str = ""
+    has_ids: bool = False  # of its output, which the next turn can then repeat
+
+    @property
+    def last_s(self) -> float:
+        """The time of its last token, or of its failure. A delay before the next turn counts from then."""
+        return self.ended_s if self.cause else float(self.token_s[-1])
 
     @property
     def error(self) -> str | None:
@@ -66,6 +72,16 @@ class Recording(Latencies):
         """The server's count of each prompt, where it gave one."""
         counted = np.array([answer.prompt_tokens or 0 for answer in self.answers])
         return np.where(counted > 0, counted, self.workload.isl)
+
+    @property
+    def late_ms(self) -> Floats:
+        """How long after it was due each request was sent, in an open loop."""
+        workload = self.workload
+        due_s = workload.arrival_s - workload.arrival_s.min()
+        if sessions := workload.sessions:
+            ended_s = np.array([answer.last_s for answer in self.answers])[sessions.previous]
+            due_s = np.where(workload.is_first_turn, due_s, np.maximum(due_s, ended_s + sessions.delay_s))
+        return np.asarray(self.sent_ms - 1000 * due_s)
 
     @property
     def failures(self) -> dict[str, int]:

@@ -13,18 +13,23 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 import aiohttp
+import numpy as np
 import orjson
 import uvloop
+from numpy.typing import NDArray
 
 from perfdb.collect.server import recording
 from perfdb.collect.server.endpoint import Endpoint
+from perfdb.collect.server.prompts import as_prompt
 from perfdb.collect.server.recording import Answer
 from perfdb.collect.server.senders import Load, Sent
 from perfdb.collect.server.stream import RequestError, Stream, message_of
 
 TICKET_BYTES = 8
+SESSION_HEADERS = ("X-Session-ID", "X-SMG-Routing-Key")  # the usual name, and that of SGLang's router
 KEEP_ALIVE_S = 2.0  # vLLM and SGLang close an idle connection after 5 s, and a request sent just then is lost
 DRAIN_S = 0.1  # for the end of a response that has said it is done, so that its connection is used again
 MAX_PAGE_BYTES = 2**24
@@ -57,7 +62,7 @@ class Sender:
             return Answer(cause=error.cause, detail=self._endpoint.quoted(error.detail))
 
     async def prepare(self, load: Load) -> None:
-        self._load, self._behind_s = load, 0.0
+        self._load, self._behind_s, self._is_stopped = load, 0.0, False
         self._answers: dict[int, Answer] = {}
 
     async def send(self, start_s: float) -> Sent:
@@ -68,6 +73,7 @@ class Sender:
 
         def stop() -> None:  # at a message from the parent, or at its death
             loop.remove_reader(self._pipe.fileno())
+            self._is_stopped = True
             sending.cancel()
 
         loop.add_reader(self._pipe.fileno(), stop)
@@ -86,20 +92,42 @@ class Sender:
                 if self._now_s() > load.last_send_s:
                     break
                 index = int.from_bytes(ticket, sys.byteorder)
-                osl = int(load.osl[index])
-                body = {**load.body, "prompt": load.prompts[index], "max_tokens": osl}
-                encoded = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
-                while (early_s := load.due_s[index] - self._now_s()) > 0:
-                    await asyncio.sleep(early_s)
-                request = requests.create_task(self._request(index, encoded, Stream(osl)))
-                request.add_done_callback(lambda _: free_clients.release())
+                prompt = load.prompts.tokens(index)
+                body = await self._body_when_due(index, prompt, load.due_s[index])
+                session = requests.create_task(self._converse(index, prompt, body))
+                session.add_done_callback(lambda _: free_clients.release())
                 await asyncio.sleep(0)  # so that each request of a burst leaves before the last is made
 
+    async def _converse(self, index: int, prompt: NDArray[Any], body: bytes) -> None:
+        """Sends a request, and then its session's later turns. They go on after one that fails."""
+        load = self._load
+        while True:
+            await self._request(index, body, stream := Stream(int(load.osl[index])))
+            answer, index = self._answers[index], int(load.next_turn[index])
+            if index < 0 or self._is_stopped:
+                return
+            if (due_s := max(load.due_s[index], answer.last_s + load.delay_s[index])) > load.last_send_s:
+                return
+            if stream.output_ids and prompt.dtype != object:
+                prompt = np.append(prompt, stream.output_ids)
+            prompt = load.prompts.tokens(index, prompt)
+            body = await self._body_when_due(index, prompt, due_s)
+
+    async def _body_when_due(self, index: int, prompt: NDArray[Any], due_s: float) -> bytes:
+        load = self._load
+        body = {**load.body, "prompt": as_prompt(prompt), "max_tokens": int(load.osl[index])}
+        encoded = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+        while (early_s := due_s - self._now_s()) > 0:
+            await asyncio.sleep(early_s)
+        return encoded
+
     async def _request(self, index: int, body: bytes, stream: Stream) -> None:
+        keys = self._load.session_keys
+        headers = {} if keys is None else dict.fromkeys(SESSION_HEADERS, str(keys[index]))
         sent_s, failure = self._now_s(), None
         try:
             with _as_request_errors(self._load.timeout_s):
-                await self._post(body, stream)
+                await self._post(body, headers, stream)
             stream.check_whole()
         except RequestError as error:
             failure = error
@@ -114,10 +142,14 @@ class Sender:
             stream.is_counted,
             failure.cause if failure else None,
             self._endpoint.quoted(failure.detail) if failure else "",
+            bool(stream.output_ids),
         )
 
-    async def _post(self, body: bytes, stream: Stream) -> None:
-        async with asyncio.timeout(self._load.timeout_s), self._open("/v1/completions", body) as response:
+    async def _post(self, body: bytes, headers: dict[str, str], stream: Stream) -> None:
+        async with (
+            asyncio.timeout(self._load.timeout_s),
+            self._open("/v1/completions", body, **headers) as response,
+        ):
             await _check_status(response)
             while not stream.is_done and (data := await response.content.readany()):
                 stream.feed(data, self._now_s())

@@ -30,14 +30,17 @@ STDERR = 2
 
 
 class Load(NamedTuple):
-    """One process's copy of a run. All take their requests from one queue of tickets."""
+    """One process's copy of a run. All take their sessions and lone requests from one queue of tickets."""
 
     due_s: Floats
     osl: Ints
+    next_turn: Ints  # the row of each request's, or -1
+    delay_s: Floats
+    session_keys: Ints | None  # by which a router can keep a session on one replica
     prompts: Prompts
     body: Mapping[str, Any]  # but for the prompt and max_tokens
     timeout_s: float
-    clients: int  # the requests that this process may have in flight
+    clients: int  # the sessions and lone requests that this process may have under way
     last_send_s: float  # after this, it only waits for those
 
 
@@ -98,7 +101,7 @@ class Senders:
                 while (left_s := start_s + limit_s - time.monotonic()) > 0:
                     is_running = futures.wait(results, min(POLL_S, left_s)).not_done
                     if progress:
-                        progress(sum(answered.values()), len(order))
+                        progress(sum(answered.values()), len(loads[0].osl))
                     if not is_running:
                         break
             except KeyboardInterrupt:

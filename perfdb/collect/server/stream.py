@@ -27,6 +27,7 @@ class Stream:
         self.is_done = False
         self.prompt_tokens: int | None = None
         self.cached_tokens: int | None = None
+        self.output_ids = array("q")  # where the server was asked for them, and gives them
         self._osl, self._finish_reason = osl, ""
         self._count = UNKNOWN  # the server's latest
         self._pending = b""
@@ -94,6 +95,8 @@ class Stream:
         if choices := event.get("choices"):
             self._finish_reason = choices[0].get("finish_reason") or self._finish_reason
             self._has_text.append(bool(choices[0].get("text")))
+            if ids := choices[0].get("token_ids"):
+                self.output_ids.extend(map(_count, ids[: self._osl - len(self.output_ids)]))
             self._chunk_s.append(now_s)
             self._counts.append(count)
             if self._finish_reason in ("abort", "error"):

@@ -37,7 +37,7 @@ def stop_warnings(recording: Recording) -> Iterator[str]:
 
 def client_warnings(recording: Recording) -> Iterator[str]:
     workload, signs = recording.workload, []
-    late_ms = np.nanpercentile(recording.sent_ms - 1000 * (workload.arrival_s - workload.arrival_s.min()), 99)
+    late_ms = float(np.nanpercentile(recording.late_ms, 99))
     if not workload.concurrency and late_ms > LATE_MS:
         signs.append(f"it sent requests {rounded(late_ms)} ms late, at the 99th percentile")
     duration_s = np.nanmax([answer.ended_s for answer in recording.answers])
@@ -73,6 +73,17 @@ def token_warnings(recording: Recording) -> Iterator[str]:
     gaps_ms = recording.gaps.values_ms
     if (merged := np.count_nonzero(gaps_ms == 0)) > MERGED_SHARE * len(gaps_ms):
         yield f"{merged / len(gaps_ms):.0%} of the tokens came with the one before, and have a gap of 0"
+
+
+def turn_warnings(recording: Recording) -> Iterator[str]:
+    workload = recording.workload
+    previous = workload.previous_turn
+    continued = [recording.answers[row] for row in previous[workload.kept_tokens > workload.isl[previous]]]
+    if untold := sum(not (answer.has_ids or answer.cause) for answer in continued):
+        yield (
+            f"the server did not tell the token ids of {untold:,} answers, so other tokens stood for them "
+            "in the next turn: its cache could hit the earlier prompts, but not those outputs"
+        )
 
 
 def setting_warnings(settings: Mapping[str, Any], predicted: Simulation | None) -> Iterator[str]:

@@ -52,7 +52,7 @@ def bench(query: Query, simulate: Callable[..., Simulation], progress: Progress 
         token_ids=fields.token_ids,
     ) as client:
         settings = client.settings()
-        client.warm_up(int(workload.isl.max()), workload.concurrency)
+        client.warm_up(int(workload.isl.max()), workload.concurrency, bool(workload.kept_tokens.any()))
         before = client.counters()
         recording = client.run(workload, progress=progress)
         after = client.counters() if before and not recording.interrupted else None
@@ -107,6 +107,7 @@ def _result(
             *client_warnings,
             *traffic_warnings,
             *bench_warnings.token_warnings(recording),
+            *bench_warnings.turn_warnings(recording),
             *overload_warnings(workload, recording),
             *workload.warnings,
             *bench_warnings.setting_warnings(settings, predicted),

@@ -38,6 +38,7 @@ from perfdb.serving.workloads.workload import Metric
 Query = Mapping[str, Any]
 
 MAX_PROFILE_S = 180.0
+MAX_DELAY_S = 86_400.0
 MAX_HEADROOM = 9  # ten times the traffic; a larger number was meant as a percentage
 MAX_RESULTS = 64  # in one calibration
 MAX_PROCESSES = 64  # of the client of a running server
@@ -53,7 +54,10 @@ _parse_limit = parser_of(Positive)
 RouterName = Annotated[
     Router,
     CHOICE,
-    Field(title="Router", description="Picks a request's replica: round_robin, least_loaded or cache_aware"),
+    Field(
+        title="Router",
+        description="Picks a request's replica: round_robin, least_loaded, cache_aware or session_affinity",
+    ),
 ]
 
 
@@ -208,8 +212,11 @@ class LoadFields(Fields):
     requests_per_s: Positive | None = _optional(
         "Requests a second", "The mean rate of arrival; a trace is rescaled to it"
     )
+    sessions_per_s: Positive | None = _optional(
+        "Sessions a second", "The mean rate of new sessions, in place of requests_per_s"
+    )
     concurrency: Count | None = _optional(
-        "Clients", "Clients that each send a request when their last is answered"
+        "Clients", "Clients that each send a request when their last is answered; users, in sessions"
     )
     burstiness: Annotated[float, Field(ge=0.01, le=1e9), REAL] = Field(
         default=1.0,
@@ -221,6 +228,15 @@ class LoadFields(Fields):
     )
     num_prefixes: Count = Field(
         default=1, title="Different prefixes", description="How many different prefixes they have"
+    )
+    turns: Count | None = _optional(
+        "Turns a session", "Makes sessions of a synthetic load; isl is the first prompt"
+    )
+    turn_isl: Count | None = _optional(
+        "New tokens a turn", "What a later turn adds to the conversation; by default isl less prefix_len"
+    )
+    delay_s: Annotated[float, Field(ge=0, le=MAX_DELAY_S), REAL] | None = _optional(
+        "Pause between turns, s", "The mean time from an answer's end to the next turn; by default 0"
     )
     seed: CountOrZero = Field(default=0, title="Random seed", description="Of all that is random")
     max_ttft_ms: Positive | None = _optional(

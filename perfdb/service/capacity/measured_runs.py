@@ -51,7 +51,7 @@ def _measured_run(result: Result, fields: CalibrateFields) -> MeasuredRun:
     workload = workload_of_trace(Trace(table, [*(result.log.warnings if result.log else ()), *warnings]))
 
     is_paced = bool(result.requests_per_s or result.is_paced or result.unknown_timing)
-    sent_s = workload.arrival_s if has_times else None
+    sent_s = table["arrival_s"].to_numpy() if _has_all_times(table) else None
     if result.requests_per_s and not has_times:
         workload = replace(workload, arrival_s=_arrivals(result, result.requests_per_s, len(table)))
     elif result.concurrency and not is_paced:  # each start was set by an earlier answer
@@ -113,7 +113,12 @@ def _logged(log: Trace) -> pd.DataFrame:
         tpot_ms = (table["e2e_ms"] - table["ttft_ms"]) / (table["osl"] - 1).where(table["osl"] > 1)
         table["tpot_ms"] = tpot_ms.where(tpot_ms > 0)
     table["warm_up"] = table.get("warm_up", False)
-    return table.sort_values("arrival_s", kind="stable") if "arrival_s" in table else table
+    return table.sort_values("arrival_s", kind="stable") if _has_all_times(table) else table
+
+
+def _has_all_times(table: pd.DataFrame) -> bool:
+    """A session's later turns may have delays alone."""
+    return "arrival_s" in table and bool(table["arrival_s"].notna().all())
 
 
 def _drawn(result: Result, fields: CalibrateFields) -> pd.DataFrame:
@@ -162,7 +167,7 @@ def _without_failures(table: pd.DataFrame, result: Result) -> tuple[pd.DataFrame
 
 def _with_prefixes(table: pd.DataFrame, result: Result, fields: CalibrateFields) -> pd.DataFrame:
     """Cached tokens are replayed as one prefix that all share, which leaves each prompt the same work."""
-    if "prefix_id" in table or "hash_ids" in table:
+    if {"prefix_id", "hash_ids", "session_id"} & set(table):
         return table
     if "cached_tokens" in table or result.cache_hit_rate is not None:
         cached = table.get("cached_tokens", table["isl"] * (result.cache_hit_rate or 0)).round().astype(int)

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfdb.core.capacity import Latency, LimitCheck
+from perfdb.core.capacity import Latency, LimitCheck, SessionMetrics
 from perfdb.core.plans import rounded
+from perfdb.model.arrays import Floats
 from perfdb.serving.simulator.overload import is_overloaded, is_unsettled
 from perfdb.serving.workloads.latencies import Latencies
-from perfdb.serving.workloads.workload import Metric, Workload
+from perfdb.serving.workloads.workload import Metric, Sessions, Workload
+
+STATISTICS = (None, 50, 90, 99)  # of a Latency: the mean, and percentiles
 
 
 class Ranges(NamedTuple):
@@ -43,6 +46,7 @@ def metrics_of(
         "duration_s": duration_s,
         "completed": int(served.sum()),
         "overloaded": is_overloaded(workload, run),
+        "sessions": workload.sessions and _sessions(workload.sessions, run, ranges),
     }
 
 
@@ -62,17 +66,50 @@ def overload_warnings(workload: Workload, run: Latencies) -> Iterator[str]:
 
 
 def requests_frame(workload: Workload, run: Latencies) -> pd.DataFrame:
-    """In a closed loop, a request arrives when its client sends it."""
+    """In a closed loop a request arrives when its client sends it, and so does a session's later turn."""
     sent_s = workload.arrival_s.min() + run.sent_ms / 1000
     return pd.DataFrame(
         {
-            "arrival_s": sent_s if workload.concurrency else workload.arrival_s,
+            "arrival_s": sent_s
+            if workload.concurrency
+            else np.where(workload.is_first_turn, workload.arrival_s, sent_s),
             "isl": workload.isl,
             "osl": run.osl,
             "ttft_ms": run.ttft_ms,
             "tpot_ms": run.tpot_ms,
             "e2e_ms": run.e2e_ms,
+            **_turns(workload),
         }
+    )
+
+
+def _turns(workload: Workload) -> dict[str, Any]:
+    if not (sessions := workload.sessions):
+        return {}
+    return {
+        "session_id": sessions.number if sessions.labels is None else sessions.labels,
+        "turn": pd.Series(sessions.number).groupby(sessions.number).cumcount() + 1,
+        "delay_s": np.where(workload.is_timed, np.nan, sessions.delay_s),
+    }
+
+
+def _sessions(sessions: Sessions, run: Latencies, ranges: Ranges) -> SessionMetrics:
+    """Only the time that a session spends on answers is uncertain, and not that of its pauses."""
+    is_first = sessions.previous < 0
+    turns, busy_ms = (
+        np.bincount(sessions.first, each, len(is_first))[is_first] for each in (None, run.e2e_ms)
+    )
+    ended_ms = pd.Series(run.sent_ms + run.e2e_ms).groupby(sessions.first).max().to_numpy()
+    duration_ms = np.where(np.isnan(busy_ms), np.nan, ended_ms - run.sent_ms[is_first])
+    busy_share = float(np.nansum(busy_ms) / (np.nansum(duration_ms) or 1))
+    return SessionMetrics(
+        count=len(turns),
+        completed=int((~np.isnan(busy_ms)).sum()),
+        mean_turns=float(turns.mean()),
+        max_turns=int(turns.max()),
+        duration=_latency_of(duration_ms, *(1 + (end - 1) * busy_share for end in ranges.e2e)),
+        first_ttft=_latency_of(run.ttft_ms[is_first], *ranges.ttft),
+        later_ttft=_latency_of(run.ttft_ms[~is_first], *ranges.ttft),
     )
 
 
@@ -88,5 +125,15 @@ def _duration_s(run: Latencies) -> float:
 
 
 def _latency(run: Latencies, latency: str, low: float, high: float) -> Latency:
-    mean_ms, p50_ms, p90_ms, p99_ms = (run.latency_ms(Metric(latency, p)) for p in (None, 50, 90, 99))
+    return _with_interval([run.latency_ms(Metric(latency, each)) for each in STATISTICS], low, high)
+
+
+def _latency_of(values_ms: Floats, low: float, high: float) -> Latency | None:
+    if np.isnan(values_ms).all():
+        return None
+    return _with_interval([Metric("", each).of(values_ms) for each in STATISTICS], low, high)
+
+
+def _with_interval(statistics_ms: list[float], low: float, high: float) -> Latency:
+    mean_ms, p50_ms, p90_ms, p99_ms = statistics_ms
     return Latency(mean_ms, p50_ms, p90_ms, p99_ms, mean_ms * low, mean_ms * high)

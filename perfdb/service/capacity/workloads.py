@@ -1,30 +1,38 @@
 """From a query's fields to the requests that it means."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from perfdb.core.errors import PerfDBError, listing
+from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.fields import MAX_SIZE
 from perfdb.core.limits import MAX_HASH_IDS, MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
 from perfdb.formats.traces import Trace, as_trace, check_count, check_hash_ids
 from perfdb.service.capacity.fields import LoadFields
-from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic
+from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic, with_turns
 from perfdb.serving.workloads.workload import (
     HASH_BLOCK_TOKENS,
     Prefix,
+    Sessions,
     Workload,
     shared_start,
 )
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
-SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes"}
+SESSIONS_PER_CLIENT = 3
+SESSION_LIVES = 8  # that a load at a rate lasts, so that most turns meet as many sessions as they would later
+OF_TURNS = {"turn_isl", "delay_s"}
+SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes", "turns", *OF_TURNS}
 
 
 def workload_of(fields: LoadFields) -> Workload:
     """Returns the trace in `requests`, or else a synthetic load."""
+    if fields.requests_per_s and fields.sessions_per_s:
+        raise PerfDBError("give requests_per_s, which counts every turn, or sessions_per_s, but not both")
     workload = _synthetic(fields) if fields.requests is None else _replayed(fields)
     if fields.rate_multiplier:
         workload = workload.faster(fields.rate_multiplier)
@@ -49,52 +57,115 @@ def check_size(workloads: Sequence[Workload]) -> None:
 def _synthetic(fields: LoadFields) -> Workload:
     if not (fields.isl and fields.osl):
         raise PerfDBError("give a trace as requests, or isl and osl for a synthetic load")
-    if not (fields.requests_per_s or fields.concurrency):
+    if not (fields.requests_per_s or fields.sessions_per_s or fields.concurrency):
         raise PerfDBError("a synthetic load needs requests_per_s, or concurrency for a closed loop")
     if (fields.prefix_len or 0) > fields.isl:
         raise PerfDBError(f"prefix_len is {fields.prefix_len}; it is part of isl, so at most {fields.isl}")
-    usual = REQUESTS_PER_CLIENT * fields.concurrency if fields.concurrency else DEFAULT_REQUESTS
-    count = fields.num_requests or min(usual, MAX_REQUESTS)
-    check_count(count, "the load")
-    shape = {
-        "requests_per_s",
-        "concurrency",
-        "burstiness",
-        "range_ratio",
-        "prefix_len",
-        "num_prefixes",
-        "seed",
-    }
-    return synthetic(fields.isl, fields.osl, count, **fields.model_dump(include=shape, exclude_none=True))
+    if not fields.turns and (unused := list(fields.model_dump(include=OF_TURNS, exclude_none=True))):
+        raise PerfDBError(f"{listing(unused)} is for sessions; give their number of turns as turns")
+    turns = fields.turns or 1
+    rate = fields.sessions_per_s or (fields.requests_per_s and fields.requests_per_s / turns)
+    count = fields.num_requests or min(_usual_count(fields, turns, rate or 0), MAX_REQUESTS)
+    check_count(max(count, turns), "the load")
+    draws = fields.model_dump(include={"burstiness", "range_ratio", "seed"})
+    shape = fields.model_dump(include={"concurrency", "prefix_len", "num_prefixes"}, exclude_none=True)
+    workload = synthetic(
+        fields.isl, fields.osl, math.ceil(count / turns), requests_per_s=rate, **shape, **draws
+    )
+    if turns == 1:
+        return workload
+    turn_isl = fields.turn_isl or max(1, fields.isl - (fields.prefix_len or 0))
+    if (longest := fields.isl + (turns - 1) * (fields.osl + turn_isl)) > MAX_SIZE:
+        raise PerfDBError(
+            f"a session's last prompt would have {longest:,} tokens; give fewer turns", "too_large"
+        )
+    return with_turns(workload, turns, turn_isl, fields.osl, delay_s=fields.delay_s or 0, **draws).first(
+        count
+    )
+
+
+def _usual_count(fields: LoadFields, turns: int, sessions_per_s: float) -> int:
+    """Returns the requests of a number of whole sessions."""
+    if fields.concurrency:
+        return turns * fields.concurrency * max(math.ceil(REQUESTS_PER_CLIENT / turns), SESSIONS_PER_CLIENT)
+    life_s = (turns - 1) * (fields.delay_s or 0)
+    return turns * math.ceil(max(DEFAULT_REQUESTS / turns, SESSION_LIVES * life_s * sessions_per_s))
 
 
 def _replayed(fields: LoadFields) -> Workload:
-    """`requests_per_s` rescales a trace's own times, and `concurrency` sets them aside."""
+    """A rate rescales a trace's own times, and `concurrency` sets them aside."""
     if unused := list(fields.model_dump(include=SYNTHETIC_ONLY, exclude_defaults=True)):
         raise PerfDBError(f"{listing(unused)} is for a synthetic load; leave it out, or leave out requests")
     trace = as_trace(fields.requests, "requests")
-    workload = replace(workload_of_trace(trace), concurrency=fields.concurrency)
+    workload = workload_of_trace(trace)
     if fields.num_requests:
         workload = workload.first(fields.num_requests)
-    own_rate = replace(workload, concurrency=None).requests_per_s
-    if fields.requests_per_s and own_rate:
-        return workload.faster(fields.requests_per_s / own_rate)
-    if fields.requests_per_s:
-        return replace(
-            workload, arrival_s=arrivals(len(workload), fields.requests_per_s, fields.burstiness, fields.seed)
-        )
-    if fields.concurrency:
-        return replace(workload, arrival_s=np.zeros(len(workload)))
-    if "arrival_s" not in trace.requests:
+    starts = len(workload.starts)
+    if fields.sessions_per_s and workload.sessions_per_s:
+        workload = workload.faster(fields.sessions_per_s / workload.sessions_per_s)
+    elif fields.requests_per_s and workload.requests_per_s and workload.sessions_per_s:
+        workload = workload.faster(fields.requests_per_s / workload.requests_per_s)
+    elif rate := fields.sessions_per_s or (fields.requests_per_s or 0) * (starts / len(workload)):
+        workload = workload.starting_at(arrivals(starts, rate, fields.burstiness, fields.seed))
+    elif fields.concurrency:
+        workload = workload.starting_at(np.zeros(starts))
+    elif "arrival_s" not in trace.requests:
         raise PerfDBError("the requests have no arrival_s; add it, or give requests_per_s or concurrency")
-    return workload
+    return replace(workload, concurrency=fields.concurrency)
 
 
 def workload_of_trace(trace: Trace) -> Workload:
     table = trace.requests
     arrival_s = table["arrival_s"].to_numpy() if "arrival_s" in table else np.zeros(len(table))
     isl, osl = table["isl"].to_numpy(), table["osl"].to_numpy()
-    return Workload(arrival_s, isl, osl, _prefixes(table), warnings=tuple(trace.warnings))
+    workload = Workload(arrival_s, isl, osl, _prefixes(table), warnings=tuple(trace.warnings))
+    has_sessions = "session_id" in table and table["session_id"].notna().any()
+    return _in_sessions(workload, table) if has_sessions else workload
+
+
+def _in_sessions(workload: Workload, table: pd.DataFrame) -> Workload:
+    """A later turn that has both a delay and a time, as those of a saved run have, keeps to its delay."""
+    labels = table["session_id"].to_numpy(object)
+    codes = pd.factorize(labels)[0]
+    number = np.where(codes < 0, len(table) + np.arange(len(table)), codes)
+    delay_s = table["delay_s"].to_numpy(float) if "delay_s" in table else np.full(len(table), np.nan)
+    is_first = ~pd.Series(number).duplicated().to_numpy()
+    if (is_untimed := is_first & np.isnan(workload.arrival_s)).any():
+        raise PerfDBError(
+            f"the first turn of session {shown(labels[is_untimed][0])} has no arrival_s; add it"
+        )
+    own_s = np.where(
+        (is_first | np.isnan(delay_s)) & ~np.isnan(workload.arrival_s), workload.arrival_s, -np.inf
+    )
+    sessions = Sessions(number, np.where(is_first, 0, np.nan_to_num(delay_s)), labels)
+    workload = replace(
+        workload,
+        arrival_s=pd.Series(own_s).groupby(number).cummax().to_numpy(),
+        prefixes=workload.prefixes and _lasting(workload.prefixes, workload, sessions),
+        sessions=sessions,
+    )
+    is_short = ~is_first & (workload.isl < (workload.isl + workload.osl)[sessions.previous])
+    if workload.prefixes:
+        is_short &= [not (prefix and prefix.is_hashed) for prefix in workload.prefixes]
+    warning = (
+        f"{is_short.sum():,} of {(~is_first).sum():,} later turns have an isl below the prompt and output "
+        "before them, although isl is a turn's whole prompt: one that is longer than that prompt continues "
+        "it without the output, and any other starts anew"
+    )
+    return replace(workload, warnings=workload.warnings + (warning,) * bool(is_short.any()))
+
+
+def _lasting(
+    prefixes: Sequence[Prefix | None], workload: Workload, sessions: Sessions
+) -> tuple[Prefix | None, ...]:
+    """A session's prefix_id holds for its later turns too, which matters to those that start anew."""
+    found = list(prefixes)
+    for row, (previous, isl) in enumerate(
+        zip(sessions.previous.tolist(), workload.isl.tolist(), strict=True)
+    ):
+        if not found[row] and previous >= 0 and (before := found[previous]) and not before.is_hashed:
+            found[row] = before if before.tokens <= isl else shared_start(before.segment_ids[0], isl)
+    return tuple(found)
 
 
 def _prefixes(table: pd.DataFrame) -> tuple[Prefix | None, ...] | None:

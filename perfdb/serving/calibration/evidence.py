@@ -1,7 +1,6 @@
 """A measured run beside its replay: the errors that a fit reduces, each with its slopes."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ SUMMARY_METRICS = (*METRICS, Metric(TTFT, None), Metric(TPOT, 50))
 WITHOUT_TPOT = (Metric(ITL, 50), Metric(ITL, None), Metric("e2e_ms", 50), Metric("e2e_ms", None))
 
 # A larger closed loop is replayed at its measured times, so that each request meets the ones that it met.
+# So are sessions at a rate.
 MAX_CLOSED_CLIENTS = 4
 FASTER = 1.05  # a replay at this much of the rate shows how much queueing multiplies a change in the steps
 MAX_GAIN = 25
@@ -81,11 +81,12 @@ def replay(deployment: Deployment, measured: MeasuredRun) -> Replay:
 
 def _as_sent(measured: MeasuredRun) -> Workload:
     workload = measured.workload
-    if measured.sent_s is None or (workload.concurrency or 0) <= MAX_CLOSED_CLIENTS:
+    is_kept = workload.concurrency <= MAX_CLOSED_CLIENTS if workload.concurrency else not workload.sessions
+    if measured.sent_s is None or is_kept:
         return workload
     if len(np.unique(measured.sent_s)) == 1 < len(workload) / (workload.concurrency or 1):
         return workload  # that is when the load began, not when its clients sent
-    return replace(workload, arrival_s=measured.sent_s, concurrency=len(workload))  # a client for each
+    return workload.as_sent(measured.sent_s)
 
 
 def _gains(deployment: Deployment, workload: Workload, outcome: Outcome) -> dict[str, float]:

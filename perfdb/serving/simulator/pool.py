@@ -47,7 +47,7 @@ class ServerPool:
         # Most engines balance their own ranks by their load.
         is_balanced = group.count == 1 and deployment.router == "round_robin" and not scheduler.DEALS_IN_TURN
         router = "least_loaded" if is_balanced else deployment.router
-        self.route = router_of(router, self.servers, settings.block_size)
+        self.route = router_of(router, self.servers, settings.block_size, workload.sessions)
         self._shared = shared_spans(workload, settings.block_size) if settings.prefix_caching else None
 
     def request(self, index: int, isl: int, osl: int) -> Request | None:

@@ -4,7 +4,6 @@ The requests form a tree, which branches where their tokens part. Each edge woul
 then have a span for every turn before it. So edges that one session passes one after another are joined.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_SHARED_SPANS
 from perfdb.serving.engines.scheduling.request import Span
-from perfdb.serving.workloads.workload import Workload
+from perfdb.serving.workloads.workload import Prefix, Workload
 
 MANY = -1  # as the session of a node that several have
 
@@ -79,12 +78,8 @@ class _Tree:
         """In sorted order, the prompts under a node are neighbours, so neighbours alone are compared."""
         prompts = self._sorted_prompts()
         path = [self._root]
-        for place, (ids, tokens, segment_tokens, row) in enumerate(prompts):
-            end = 0
-            if place + 1 < len(prompts):
-                next_ids, next_tokens, next_segment_tokens, _ = prompts[place + 1]
-                alike = _common_ids(ids, next_ids) * min(segment_tokens, next_segment_tokens)
-                end = min(alike, tokens, next_tokens) // self._block_size
+        for place, (prefix, row) in enumerate(prompts, 1):
+            end = prefix.common_tokens(prompts[place][0]) // self._block_size if place < len(prompts) else 0
             if end > path[-1].end:
                 path.append(self._add(path[-1], end, self._session[row], row))
             self.deepest[row] = path[-1]
@@ -96,7 +91,7 @@ class _Tree:
                 closed.parent = path[-1]
                 path[-1].note(closed.session, closed.first_row)
 
-    def _sorted_prompts(self) -> list[tuple[tuple[int, ...], int, int, int]]:
+    def _sorted_prompts(self) -> list[tuple[Prefix, int]]:
         """A turn that continues a conversation has its start from there, unless hashes say more."""
         workload, prompts = self._workload, []
         rows = zip(
@@ -104,32 +99,38 @@ class _Tree:
         )
         for row, (prefix, isl, kept) in enumerate(rows):
             if prefix and (prefix.is_hashed or not kept):
-                tokens, size = min(prefix.tokens, isl - 1), prefix.segment_tokens
-                prompts.append((prefix.segment_ids[: -(-tokens // size)], tokens, size, row))
-        return sorted(prompts)
+                tokens = min(prefix.tokens, isl - 1)
+                ids = prefix.segment_ids[: -(-tokens // prefix.segment_tokens)]
+                prompts.append((Prefix(ids, prefix.segment_tokens, tokens), row))
+        return sorted(prompts, key=lambda prompt: (prompt[0].segment_ids, prompt[0].tokens))
 
     def add_turns(self) -> None:
         """Gives each turn and the one before a node for what it keeps, below all that the two shared."""
-        workload, deepest = self._workload, self.deepest
+        workload = self._workload
         rows = np.flatnonzero(workload.kept_tokens)
         before = workload.previous_turn[rows]
         ends = np.minimum(workload.kept_tokens[rows], (workload.isl + workload.osl)[before] - 1)
-        for row, previous, end in zip(
-            rows.tolist(), before.tolist(), (ends // self._block_size).tolist(), strict=True
-        ):
-            # Hashes may have given it nodes, of which those that no earlier request has can be moved.
-            fork, beyond = deepest[row], None
-            while fork.parent and fork.session != MANY and fork.first_row >= row:
-                fork, beyond = fork.parent, fork if fork.end > end else beyond
-            kept = deepest[previous]
-            if fork.end > kept.end:
-                continue
-            if end > kept.end:
-                kept = deepest[previous] = self._add(kept, end, self._session[row], previous)
-            if beyond and beyond.end > kept.end:
-                beyond.parent = kept
-            else:
-                deepest[row] = kept
+        for turn in zip(rows.tolist(), before.tolist(), (ends // self._block_size).tolist(), strict=True):
+            self._add_turn(*turn)
+
+    def _add_turn(self, row: int, previous: int, end: int) -> None:
+        """The nodes that its hashes gave it, and that no earlier request has, move below the turn before."""
+        node, fork, moved = self.deepest[previous], self.deepest[row], []
+        while fork.parent and fork.end > node.end:
+            if fork.session == MANY or fork.first_row < row:
+                return
+            moved.append(fork)
+            fork = fork.parent
+        while moved and moved[-1].end <= end:
+            moved[-1].parent, moved[-1].first_row = node, previous
+            node = moved.pop()
+        if end > node.end:
+            node = self._add(node, end, self._session[row], previous)
+        self.deepest[previous] = node
+        if moved:
+            moved[-1].parent = node
+        else:
+            self.deepest[row] = node
 
     def join_edges(self) -> None:
         nodes = sorted(self._nodes, key=attrgetter("end"))  # so parents come first
@@ -155,15 +156,6 @@ class _Tree:
     def _add(self, parent: _Node, end: int, session: int, row: int) -> _Node:
         self._nodes.append(node := _Node(parent, end, session, row))
         return node
-
-
-def _common_ids(first: Sequence[int], second: Sequence[int]) -> int:
-    """Returns how many ids both start with. It bisects, since slices are compared far faster than ids."""
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
-    return low
 
 
 def _check_spans(count: int) -> None:

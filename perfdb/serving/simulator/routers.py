@@ -1,6 +1,5 @@
 """Which replica gets a request."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import cycle
 
@@ -9,13 +8,12 @@ import numpy as np
 from perfdb.serving.deployment import Router
 from perfdb.serving.engines.scheduling.request import Request, Span
 from perfdb.serving.simulator.server import Server
-from perfdb.serving.workloads.workload import Ints
+from perfdb.serving.workloads.workload import Sessions
 
-# As in SGLang's router, a short match is ignored, and so is a match on a replica far busier than the idlest.
+# The defaults of sglang-router 0.3.2: cache_threshold, balance_abs_threshold and balance_rel_threshold.
 LEAST_MATCH = 0.3  # of a prompt
-LOAD_RATIO, LOAD_SLACK = 1.5, 8
+LOAD_GAP, LOAD_RATIO = 64, 1.5
 LOAD_UNIT = 2**32  # more than the requests that a server can be sent
-MANY_HOLDERS = 16  # of one prefix; it then pays to keep them as an array
 
 
 class RoundRobin:
@@ -51,38 +49,54 @@ class LeastLoaded:
         return int(self._loads.argmin())
 
 
+class SessionAffinity(LeastLoaded):
+    """A session stays on the server that was the least loaded at its first turn, however busy that gets."""
+
+    def __init__(self, servers: Sequence[Server], sessions: Sessions) -> None:
+        super().__init__(servers)
+        self._session = sessions.number
+        self._homes: dict[int, int] = {}
+
+    def _choose(self, request: Request) -> int:
+        if (session := self._session.item(request.index)) not in self._homes:
+            self._homes[session] = super()._choose(request)
+        return self._homes[session]
+
+
 class CacheAware(LeastLoaded):
-    """It remembers where it sent each prefix, and does not hear of evictions."""
+    """As SGLang's router, it picks the server that was first sent the longest match, unless loads are uneven.
+
+    It knows only the prompts that it has sent, and hears neither of their outputs nor of evictions.
+    """
 
     def __init__(self, servers: Sequence[Server], block_size: int) -> None:
         super().__init__(servers)
         self._block_size = block_size
-        self._holders: defaultdict[Span, dict[int, None]] = defaultdict(dict)
-        self._arrays: dict[Span, Ints] = {}
+        self._sent: dict[Span, tuple[int, int]] = {}  # the block that prompts have reached, and where to
 
     def _choose(self, request: Request) -> int:
         chosen = super()._choose(request)
-        most_load = LOAD_RATIO * self._servers[chosen].load + LOAD_SLACK
+        fewest, most = self._loads.item(chosen) // LOAD_UNIT, int(self._loads.max()) // LOAD_UNIT
+        blocks, place = next(filter(None, map(self._sent.get, reversed(request.shared))), (0, chosen))
+        is_uneven = most - fewest > LOAD_GAP and most > LOAD_RATIO * fewest
+        if blocks * self._block_size > LEAST_MATCH * request.isl and not is_uneven:
+            chosen = place
+        prompt_end = min(request.shared_end, request.isl // self._block_size)
         for span in reversed(request.shared):
-            if span.end * self._block_size < LEAST_MATCH * request.isl:
-                break
-            if span in self._holders and self._servers[idlest := self._idlest_holder(span)].load <= most_load:
-                chosen = idlest
-                break
-        for span in request.shared:
-            self._holders[span][chosen] = None
+            if (end := min(span.end, prompt_end)) > max(blocks, span.start):
+                self._sent[span] = end, chosen
         return chosen
 
-    def _idlest_holder(self, span: Span) -> int:
-        holders = self._holders[span]
-        if len(holders) < MANY_HOLDERS:
-            return min(holders, key=self._loads.item)
-        if len(places := self._arrays.get(span, np.zeros(0, np.int64))) < len(holders):
-            places = self._arrays[span] = np.fromiter(holders, np.int64)
-        return int(places[self._loads.take(places).argmin()])
 
-
-def router_of(name: Router, servers: Sequence[Server], block_size: int) -> RoundRobin | LeastLoaded:
+def router_of(
+    name: Router, servers: Sequence[Server], block_size: int, sessions: Sessions | None = None
+) -> RoundRobin | LeastLoaded:
     if name == "round_robin" or len(servers) == 1:
         return RoundRobin(servers)
-    return LeastLoaded(servers) if name == "least_loaded" else CacheAware(servers, block_size)
+    if name == "cache_aware":
+        return CacheAware(servers, block_size)
+    return (
+        SessionAffinity(servers, sessions)
+        if name == "session_affinity" and sessions
+        else LeastLoaded(servers)
+    )

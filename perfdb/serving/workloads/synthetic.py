@@ -1,11 +1,12 @@
 """Seeded loads, made as benchmark clients make them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from perfdb.model.arrays import Floats
-from perfdb.serving.workloads.workload import Ints, Workload, shared_start
+from perfdb.serving.workloads.workload import Ints, Sessions, Workload, shared_start
 
 REQUESTS_PER_CLIENT = 10  # in a closed loop, so that the opening burst is a small part of the run
 EVEN_BURSTINESS = 1e9  # gaps are as good as equal; the gamma distribution takes no infinite shape
@@ -39,6 +40,32 @@ def synthetic(
     if requests_per_s:
         arrival_s = arrivals(num_requests, requests_per_s, burstiness, seed)
     return Workload(arrival_s, isls, osls, prefixes, concurrency, is_benchmark=True)
+
+
+def with_turns(
+    first_turns: Workload,
+    turns: int,
+    turn_isl: int,
+    osl: int,
+    *,
+    delay_s: float = 0.0,
+    burstiness: float = 1.0,
+    range_ratio: float = 1.0,
+    seed: int = 0,
+) -> Workload:
+    """Makes a session of each request, whose later turns add `turn_isl` tokens to the conversation.
+
+    The delays have the mean `delay_s`, and the distribution of the gaps in `arrivals`.
+    """
+    prompts, outputs, delays = np.random.default_rng([seed, turns]).spawn(3)
+    number = np.repeat(np.arange(len(first_turns)), turns)
+    workload, is_first = first_turns.take(number), np.arange(len(number)) % turns == 0
+    added = np.where(is_first, workload.isl, _lengths(prompts, turn_isl, range_ratio, len(number)))
+    osls = np.where(is_first, workload.osl, _lengths(outputs, osl, range_ratio, len(number)))
+    isls = np.cumsum((added + osls).reshape(-1, turns), axis=1).ravel() - osls
+    shape = min(burstiness, EVEN_BURSTINESS)
+    sessions = Sessions(number, np.where(is_first, 0, delays.gamma(shape, delay_s / shape, len(number))))
+    return replace(workload, isl=isls, osl=osls, sessions=sessions)
 
 
 def arrivals(count: int, requests_per_s: float, burstiness: float = 1.0, seed: int = 0) -> Floats:

@@ -28,6 +28,15 @@ class Prefix(NamedTuple):
     tokens: int  # at most the prompt's length
     is_hashed: bool = True  # the ids describe a logged prompt, and do not name one that is in lasting use
 
+    def common_tokens(self, other: "Prefix") -> int:
+        """Returns the tokens that both start with. It bisects, since slices compare far faster than ids."""
+        ours, theirs = self.segment_ids, other.segment_ids
+        low, high = 0, min(len(ours), len(theirs))
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if ours[low:middle] == theirs[low:middle] else (low, middle - 1)
+        return min(low * min(self.segment_tokens, other.segment_tokens), self.tokens, other.tokens)
+
 
 def shared_start(prefix_id: int, tokens: int) -> Prefix:
     return Prefix((prefix_id,), tokens, tokens, is_hashed=False)
@@ -48,6 +57,12 @@ class Sessions:
         previous = np.full(len(order), -1)
         previous[order[1:]] = np.where(np.diff(self.number[order]) == 0, order[:-1], -1)
         return previous
+
+    @cached_property
+    def first(self) -> Ints:
+        """It has the row of the first turn of each request's session."""
+        _, rows, places = np.unique(self.number, return_index=True, return_inverse=True)
+        return rows[places]
 
     def take(self, rows: Ints) -> "Sessions":
         return Sessions(
@@ -95,6 +110,12 @@ class Workload:
         return self.previous_turn < 0
 
     @property
+    def is_timed(self) -> Mask:
+        """Tells which requests have a time of their own, and do not just follow an answer."""
+        previous = self.previous_turn
+        return (previous < 0) | (self.arrival_s > self.arrival_s[previous])
+
+    @property
     def starts(self) -> Ints:
         """It has the rows of the first turns and lone requests, in the order in which they are sent."""
         rows = np.flatnonzero(self.is_first_turn)
@@ -128,8 +149,7 @@ class Workload:
 
         Turns that wait for answers count with the turn that set them off, as they do in the steady state.
         """
-        previous = self.previous_turn
-        return self._rate((previous < 0) | (self.arrival_s > self.arrival_s[previous]), len(self))
+        return self._rate(self.is_timed, len(self))
 
     @property
     def sessions_per_s(self) -> float | None:
@@ -143,6 +163,21 @@ class Workload:
     def faster(self, multiplier: float) -> Self:
         """The delays between turns stay as they are."""
         return replace(self, arrival_s=self.arrival_s / multiplier)
+
+    def starting_at(self, start_s: Floats) -> Self:
+        """Gives the first turns these times, in the order of their rows. Later turns' gaps become delays."""
+        if not (sessions := self.sessions):
+            return replace(self, arrival_s=start_s)
+        is_first, arrival_s = self.is_first_turn, np.zeros(len(self))
+        arrival_s[is_first] = start_s
+        gap_s = np.where(is_first, 0, self.arrival_s - self.arrival_s[sessions.previous])
+        sessions = replace(sessions, delay_s=sessions.delay_s + gap_s)
+        return replace(self, arrival_s=arrival_s[sessions.first], sessions=sessions)
+
+    def as_sent(self, sent_s: Floats) -> Self:
+        """Sends each request when a run did, with a client of its own. A turn still waits for an answer."""
+        sessions = self.sessions and replace(self.sessions, delay_s=np.zeros(len(self)))
+        return replace(self, arrival_s=sent_s, concurrency=len(self), sessions=sessions)
 
     def take(self, rows: Ints) -> Self:
         """The rows of one session must stay in their order."""

@@ -29,7 +29,7 @@ def test_prompts_have_their_lengths_and_share_exactly_the_stated_prefixes(kind):
         prefixes = [Prefix(each, 8, min(n, 8 * len(each))) for each, n in zip(ids, isl.tolist(), strict=True)]
     prefixes[::7] = [None] * len(prefixes[::7])
     prompts = Prompts(Workload(np.zeros(len(isl)), isl, isl, tuple(prefixes)))
-    ids, segments = [prompts[index] for index in range(len(isl))], list(map(stated, prefixes))
+    ids, segments = [prompts.tokens(index) for index in range(len(isl))], list(map(stated, prefixes))
     assert list(map(len, ids)) == isl.tolist()
     for one, other in combinations(range(len(isl)), 2):
         assert shared(ids[one], ids[other]) == shared(segments[one], segments[other])
@@ -38,10 +38,12 @@ def test_prompts_have_their_lengths_and_share_exactly_the_stated_prefixes(kind):
 def test_a_second_run_of_a_load_shares_nothing_with_the_first():
     workload = synthetic(200, 1, 20, prefix_len=100)
     first, second = Prompts(workload), Prompts(workload)
-    assert max(shared(first[one], second[other]) for one in range(20) for other in range(20)) < 4
+    assert (
+        max(shared(first.tokens(one), second.tokens(other)) for one in range(20) for other in range(20)) < 4
+    )
 
 
 def test_ids_are_varied_and_ordinary_in_the_smallest_vocabularies():
-    ids = Prompts(synthetic(300_000, 1, 1))[0]
+    ids = Prompts(synthetic(300_000, 1, 1)).tokens(0)
     assert len(ids) == 300_000 and ids.min() >= 1000 and ids.max() < 32_000
     assert len(set(ids[:1000].tolist())) > 900

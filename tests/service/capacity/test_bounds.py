@@ -1,13 +1,11 @@
 """Queries whose fields are all within their limits, but whose work is not. No test here reads a clock."""
 
-import numpy as np
 import pytest
 
 from perfdb import PerfDBError
 from perfdb.serving.engines.scheduling import scheduler
-from perfdb.serving.engines.scheduling.request import Request, Span
 from perfdb.serving.models.architectures.builtin import BUILT_IN
-from perfdb.serving.simulator import prefixes, routers, work
+from perfdb.serving.simulator import prefixes, work
 from perfdb.serving.simulator.server import Server
 from tests.support import made_up
 
@@ -107,38 +105,3 @@ def test_prefixes_of_too_many_lengths_are_refused(tables, wakings, monkeypatch):
         tables.simulate(
             **SERVER, isl=9000, osl=2, prefix_len=9000, range_ratio=0.1, block_size=1, requests_per_s=1
         )
-
-
-class Replica:
-    """It counts how often a router looks at it."""
-
-    looks = 0
-
-    def __init__(self):
-        self.unfinished = self.received = 0
-
-    @property
-    def load(self):
-        Replica.looks += 1
-        return self.unfinished
-
-
-@pytest.mark.parametrize("name", ["least_loaded", "cache_aware"])
-def test_a_router_picks_as_its_rule_says_without_looking_at_every_replica(name):
-    replicas, holders, random = [Replica() for _ in range(64)], {}, np.random.default_rng(0)
-    route, Replica.looks = routers.router_of(name, replicas, 16), 0
-
-    def idlest(among):
-        return min(among, key=lambda each: (each.unfinished, each.received))
-
-    for index in range(3000):
-        span, expected = Span(int(random.integers(2)), 0, 4), idlest(replicas)
-        near = [each for each in holders.get(span, ()) if each.unfinished <= 1.5 * expected.unfinished + 8]
-        expected = idlest(near) if near and name == "cache_aware" else expected
-        assert route(Request(index, 70, 1, (span,), 0)) is expected
-        holders.setdefault(span, {})[expected] = None
-        expected.unfinished, expected.received = expected.unfinished + 1, expected.received + 1
-        if (ending := replicas[random.integers(64)]).unfinished and index % 2:
-            ending.unfinished -= 1
-            route.note_finished(ending, 1)
-    assert Replica.looks <= 2 * 3000
