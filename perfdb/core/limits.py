@@ -17,6 +17,7 @@ MAX_JSON_VALUES = 10_000_000  # parsed at once; each becomes a Python object
 MAX_NEW_SERIES = 10_000  # of one import; the largest public set of tables has 4,010
 
 MAX_REQUESTS = 1_000_000  # in one workload
+MAX_STEADY_REQUESTS = 200_000  # to which a load is lengthened or repeated, until it has settled
 MAX_OUTPUT_TOKENS = 500_000_000  # of all its requests: a simulation's work grows with these
 MAX_HASH_IDS = 100_000_000  # of all its requests; each takes 8 bytes, and a distinct one 40
 MAX_PROMPT_HASH_IDS = 100_000  # of one request

@@ -103,6 +103,15 @@ class Deployment:
 
         return replace(self, main=changed(self.main), prefill=self.prefill and changed(self.prefill))
 
+    def with_counts(self, counts: Sequence[int]) -> "Deployment":
+        """Returns the deployment with so many replicas in each of its groups."""
+        prefill = self.prefill and replace(self.prefill, count=counts[0])
+        return replace(self, prefill=prefill, main=replace(self.main, count=counts[-1]))
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(group.count for group in self.groups)
+
     @property
     def groups(self) -> tuple[ReplicaGroup, ...]:
         """In the order that a request passes them."""

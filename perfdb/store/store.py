@@ -21,18 +21,28 @@ class Store:
         self._engine = Engine(url, settle_after_migration)
         self.name, self.in_memory = self._engine.name, self._engine.in_memory
         self._listed: dict[int, list[StoredPart]] = {}
+        self._is_detached = False
 
     def close(self) -> None:
         self._engine.close()
 
+    def detach(self) -> None:
+        """A forked process shares its parent's connections, so it calls this to bar all use of them."""
+        self._is_detached = True
+
+    def _attached(self) -> Engine:
+        if self._is_detached:
+            raise SystemExit("a forked process may not use the database")  # which no handler of errors takes
+        return self._engine
+
     @contextlib.contextmanager
     def read(self) -> Iterator[Reader]:
-        with self._engine.read() as connection:
+        with self._attached().read() as connection:
             yield Reader(connection, self._listed)
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Writer]:
-        with self._engine.write() as connection:
+        with self._attached().write() as connection:
             writer = Writer(connection)
             yield writer
             writer.finish()
@@ -46,6 +56,6 @@ class Store:
         same_kind = models.c.series_id == series.id, models.c.method.startswith(method.partition("-")[0])
         is_outdated = (models.c.revision < series.revision) | (models.c.method != method)
         key = {"series_id": series.id, "method": method}
-        with contextlib.suppress(PerfDBError), self._engine.write(MODEL_WAIT_S) as connection:
+        with contextlib.suppress(PerfDBError), self._attached().write(MODEL_WAIT_S) as connection:
             connection.execute(models.delete().where(*same_kind, is_outdated))
             connection.execute(models.insert().values(**key, revision=series.revision, arrays=arrays))

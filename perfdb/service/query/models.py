@@ -88,6 +88,12 @@ class Models:
         self._fitting: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         self._refitting = threading.Lock()
 
+    def detach(self) -> None:
+        """In a forked process, it keeps to the models in memory. No thread is there to release a lock."""
+        self._store.detach()
+        self._fitting.clear()
+        self.refit_in_background = False
+
     def holds(self, snapshot: Snapshot, choice: Choice) -> bool:
         """Whether each of its series would answer without touching the database or fitting."""
         if choice.borrows or choice.small:

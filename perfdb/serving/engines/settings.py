@@ -1,6 +1,7 @@
 """The settings of an engine. A new one is a field here, with its default and its flag in each engine."""
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, Generic, Never, Self, TypeVar
 
@@ -18,6 +19,13 @@ MAX_BLOCK_SIZE = 2**16  # in vLLM a block holds a recurrent state, and so some t
 MAX_HOST_CACHE_GIB = 2**20
 
 Unset = TypeVar("Unset")
+
+
+@dataclass(frozen=True)
+class Tried:
+    """Marks a setting that a plan searches, as it does not change the model's output, with its values."""
+
+    values: tuple[Any, ...]
 
 
 def _setting(title: str, description: str) -> Any:
@@ -45,8 +53,12 @@ class Settings(BaseModel, Generic[Unset]):
         "Longest request, tokens",
         "A request with more prompt and output is rejected; by default the model's context",
     )
-    max_num_batched_tokens: Count | Unset = _setting("Most tokens a step", "The most tokens in a step")
-    max_num_seqs: Count | Unset = _setting("Most running requests", "The most running requests")
+    max_num_batched_tokens: Annotated[Count | Unset, Tried((256, 512, 1024, 2048, 4096, 8192, 16384))] = (
+        _setting("Most tokens a step", "The most tokens in a step")
+    )
+    max_num_seqs: Annotated[Count | Unset, Tried((8, 16, 32, 64, 128, 256, 512, 1024, 2048))] = _setting(
+        "Most running requests", "The most running requests"
+    )
     block_size: Annotated[int, Field(ge=1, le=MAX_BLOCK_SIZE), WHOLE] | Unset = _setting(
         "Cache block, tokens", "Tokens in a block of the cache"
     )
@@ -63,7 +75,9 @@ class Settings(BaseModel, Generic[Unset]):
         "Copies to the host, GB/s",
         "Between one GPU and the host cache, as profile measures; by default from the device's host link",
     )
-    prefix_caching: Switch | Unset = _setting("Prefix caching", "Whether prompts reuse cached prefixes")
+    prefix_caching: Annotated[Switch | Unset, Tried((True, False))] = _setting(
+        "Prefix caching", "Whether prompts reuse cached prefixes"
+    )
     overlap_scheduling: Switch | Unset = _setting(
         "Overlapped scheduling", "Whether the host prepares a step while the GPU runs the last"
     )
@@ -73,7 +87,8 @@ class Settings(BaseModel, Generic[Unset]):
     mixed_chunk: Switch | Unset = _setting(
         "Mixed steps", "Whether SGLang runs prompts and decodes in the same step"
     )
-    max_graph_tokens: CountOrZero | Unset = _setting(
+    # Larger graphs take long to capture, and a larger step keeps the GPU busy without one.
+    max_graph_tokens: Annotated[CountOrZero | Unset, Tried((512, 1024, 2048, 4096))] = _setting(
         "Largest CUDA graph, tokens", "The largest step under a CUDA graph; 0 for no graphs"
     )
     ignore_eos: Switch | Unset = _setting(
@@ -101,6 +116,14 @@ class Settings(BaseModel, Generic[Unset]):
     def stated_settings(self) -> dict[str, Any]:
         """Returns the settings that have a value, by name."""
         return {name: value for name in Settings.model_fields if (value := getattr(self, name)) is not None}
+
+
+TRIED_VALUES = {
+    name: mark.values
+    for name, field in Settings[None].model_fields.items()
+    for mark in field.metadata
+    if isinstance(mark, Tried)
+}
 
 
 class Asked(Settings[None]):

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.planner.curves import FORMULA_ERROR, Curve
 from perfdb.serving.planner.evaluation import Evaluation, counts_of, evaluate, with_counts
 from perfdb.serving.planner.problem import Demand
+from perfdb.serving.simulator.verdict import Limits, Missed, judge
 from perfdb.serving.workloads.workload import Workload
 
 Counts = tuple[int, ...]  # of replicas, in each pool
@@ -158,3 +160,44 @@ def _is_conclusive(found: Evaluation) -> bool:
 
 def _with(counts: Counts, pool: int, count: int) -> Counts:
     return (*counts[:pool], count, *counts[pool + 1 :])
+
+
+def fewest_replicas(
+    deployment: Deployment,
+    workload: Workload,
+    limits: Limits,
+    max_gpus: int,
+    headroom: float = 0,
+    spare_replicas: int = 0,
+) -> Deployment | None:
+    """Finds counts that meet the limits, and at which no pool can spare a replica.
+
+    It starts from the deployment's own counts. Those and the result's include the spares.
+    """
+    load, fewest = workload.heavier(1 + headroom) if headroom else workload, spare_replicas + 1
+
+    @cache
+    def passes(counts: Counts) -> bool:
+        working = with_counts(deployment, tuple(count - spare_replicas for count in counts))
+        try:
+            return judge(working, load, limits, may_give_up=True).passes
+        except Missed:
+            return False
+
+    counts, growth = tuple(max(fewest, count) for count in counts_of(deployment)), FIRST_GROWTH
+    while with_counts(deployment, counts).gpus <= max_gpus and not passes(counts):
+        grown = tuple(count + max(1, round(growth * count)) for count in counts)
+        is_too_large = with_counts(deployment, grown).gpus > max_gpus
+        counts = tuple(count + 1 for count in counts) if is_too_large else grown
+        growth = min(2 * growth, MAX_GROWTH)
+    if with_counts(deployment, counts).gpus > max_gpus:
+        return None
+    for pool in range(len(counts)):
+        least, stride = fewest, 1
+        while counts[pool] > least:
+            fewer = _with(counts, pool, max(least, counts[pool] - stride))
+            if passes(fewer):
+                counts, stride = fewer, 2 * stride
+            else:
+                least, stride = fewer[pool] + 1, 1
+    return with_counts(deployment, counts)

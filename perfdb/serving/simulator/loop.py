@@ -26,6 +26,7 @@ Progress = Callable[[int, int], None]  # told the requests done, and how many th
 
 HANDSHAKE_MS = 1.0  # the two sides agree on the blocks before any is sent; assumed, not measured
 PROGRESS_EVERY = 1024  # requests
+WATCHES, FEWEST_BETWEEN_WATCHES = 12, 64  # in a run; requests
 SEND, WAKE = 0, 1  # a request that is sent at the instant when a server wakes goes first
 
 
@@ -64,9 +65,14 @@ class Outcome(Latencies):
 
 
 def run(
-    deployment: Deployment, workload: Workload, record: Record = None, progress: Progress | None = None
+    deployment: Deployment,
+    workload: Workload,
+    record: Record = None,
+    progress: Progress | None = None,
+    watch: Callable[[Outcome, float], None] | None = None,
 ) -> Outcome:
-    return _Loop(deployment, workload, record, progress).run()
+    """`watch` is now and then shown the outcome so far and the time in ms. It may raise, to end the run."""
+    return _Loop(deployment, workload, record, progress).run(watch)
 
 
 class _Loop:
@@ -91,16 +97,19 @@ class _Loop:
         self._done = 0
         self._meter = Meter(self.pools, workload)
 
-    def run(self) -> Outcome:
+    def run(self, watch: Callable[[Outcome, float], None] | None) -> Outcome:
         for _ in range(min(self._workload.concurrency or 1, len(self._workload))):
             self._send_next(0)
         events, timeline, wakings = self._events, self._timeline, 0
+        sent, watch_every = 0, max(FEWEST_BETWEEN_WATCHES, len(self._workload) // WATCHES)
         while events:
             now_ms, _, index, server, pool = heapq.heappop(events)
             if now_ms >= timeline.next_ms:
                 timeline.sample_until(now_ms)
             if server is None or pool is None:
                 self._send(index, now_ms)
+                if watch and (sent := sent + 1) % watch_every == 0:
+                    watch(self._outcome(), now_ms)
             elif server.wake_ms == now_ms:  # else a request has since moved its waking
                 delivery = server.wake()
                 self._expect(server, pool)

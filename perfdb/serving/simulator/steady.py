@@ -1,7 +1,10 @@
-"""Formulas for a replica under even load. They only prune a search: every answer comes from a simulation."""
+"""Formulas for a replica under even load. They only guide: every answer comes from a simulation."""
 
 from perfdb.serving.deployment import ReplicaGroup
 from perfdb.serving.engines.scheduling.request import Batch
+from perfdb.serving.workloads.workload import Workload
+
+BATCH_GROWTH = 1.2
 
 
 class Steady:
@@ -36,3 +39,19 @@ class Steady:
 
     def _step_ms(self, batch: Batch) -> float:
         return self._step_model.time([batch]).pace_ms(self._settings.overlap_scheduling)
+
+
+def requests_in_flight(group: ReplicaGroup, workload: Workload) -> float:
+    """Returns how many requests the group's replicas run at the workload's rate, or at most can."""
+    isl, osl = round(float(workload.isl.mean())), round(float(workload.osl.mean()))
+    steady, ranks = Steady(group), group.count * group.replica.parallelism.attention_dp_size
+    most, running = min(group.settings.max_num_seqs, group.capacity(isl + osl // 2)), 1
+    while running < most:
+        if group.settings.role == "decode":
+            life_ms = osl * steady.token_ms(running, isl + osl / 2)
+        else:
+            life_ms = steady.cycle_ms(isl, osl, running)
+        if (in_flight := (workload.requests_per_s or 0) * life_ms / 1000) <= ranks * running:
+            return in_flight
+        running = int(BATCH_GROWTH * running) + 1
+    return ranks * most

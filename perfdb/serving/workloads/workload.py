@@ -194,14 +194,26 @@ class Workload:
         """Keeps the requests that arrive first. Turns with a delay count as arriving with the one before."""
         return self.take(np.sort(np.argsort(self.arrival_s, kind="stable")[:count]))
 
+    def heavier(self, factor: float) -> Self:
+        """Returns so many times the traffic: a higher rate, or more clients with as many requests each."""
+        if not self.concurrency:
+            return self.faster(factor)
+        more = self.repeated(math.ceil(factor)).stretch(0, math.ceil(factor * len(self.starts)))
+        return replace(more.faster(factor), concurrency=math.ceil(round(factor * self.concurrency, 9)))
+
+    def stretch(self, first: int, end: int) -> Self:
+        """Keeps the sessions or lone requests from the `first` to start, up to but not the `end`."""
+        return self._begun_by(self.starts[first:end])
+
     def share(self, kept: int, of: int) -> Self:
         """Keeps the first `kept` of every `of` sessions or lone requests, and that share of the clients."""
         starts = self.starts
+        share = self._begun_by(starts[np.arange(len(starts)) % of < kept])
+        return replace(share, concurrency=self.concurrency and math.ceil(self.concurrency * kept / of))
+
+    def _begun_by(self, starts: Ints) -> Self:
         number = self.sessions.number if self.sessions else np.arange(len(self))
-        rows = np.flatnonzero(np.isin(number, number[starts[np.arange(len(starts)) % of < kept]]))
-        return replace(
-            self.take(rows), concurrency=self.concurrency and math.ceil(self.concurrency * kept / of)
-        )
+        return self.take(np.flatnonzero(np.isin(number, number[starts])))
 
     def repeated(self, times: int) -> Self:
         """Returns the load so many times in a row, at its own rate.
