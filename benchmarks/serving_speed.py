@@ -4,6 +4,8 @@
 
 TRACE is AzureLLMInferenceTrace_conv.csv of github.com/Azure/AzurePublicDataset (2023; 19,366 requests). The
 database must hold the aiconfigurator-core 0.12.0 wheel. Exits 1 if a limit is passed.
+
+The sessions overflow the GPU's cache, so that both tiers are at work.
 """
 
 import argparse
@@ -37,7 +39,19 @@ ESTIMATES = [
     (RANKS, 256),
 ]
 LOAD: Query = {"isl": 1000, "osl": 1000, "range_ratio": 0.8}
-TRACE_LIMIT_S, ESTIMATE_LIMIT_S = 4, 0.1
+SESSIONS: Query = {
+    "isl": 4000,
+    "prefix_len": 1024,
+    "turn_isl": 600,
+    "osl": 200,
+    "range_ratio": 0.5,
+    "turns": 10,
+    "delay_s": 20,
+    "sessions_per_s": 1,
+    "host_cache_gib": 256,
+}
+TURNS = 100_000
+TRACE_LIMIT_S, SESSIONS_LIMIT_S, ESTIMATE_LIMIT_S = 2, 20, 0.1
 COPIES, GROWTH_LIMIT = 10, 11
 
 
@@ -64,13 +78,28 @@ def within(name: str, value: float, limit: float) -> bool:
     return value <= limit
 
 
+def scales(
+    name: str, once: Callable[[], object], repeated: Callable[[], object], limit_s: float, memory: bool
+) -> list[bool]:
+    once_s = cpu_s(once, 3)
+    passed = [
+        within(f"simulate, s: {name}", once_s, limit_s),
+        within(f"{COPIES} times as many: time, over that", cpu_s(repeated, 1) / once_s, GROWTH_LIMIT),
+    ]
+    if memory:
+        once_mib = peak_mib(once)
+        name = f"{COPIES} times as many: peak memory, over {once_mib:.1f} MiB"
+        passed.append(within(name, peak_mib(repeated) / once_mib, GROWTH_LIMIT))
+    return passed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("trace", type=Path)
     parser.add_argument("--db", help="a SQLAlchemy URL; by default PERFDB_URL, else your own database")
-    parser.add_argument("--memory", action="store_true", help="also trace memory, which takes some minutes")
+    parser.add_argument("--memory", action="store_true", help="also trace memory, which takes half an hour")
     arguments = parser.parse_args()
     passed = []
     with perfdb.connect(arguments.db) as db:
@@ -84,15 +113,12 @@ def main() -> None:
         span_s = trace["arrival_s"].max() - trace["arrival_s"].min()
         copies = [trace.assign(arrival_s=trace["arrival_s"] + copy * span_s) for copy in range(COPIES)]
         once, repeated = (partial(db.simulate, **SMALL, requests=each) for each in (trace, pd.concat(copies)))
-        once_s = cpu_s(once, 3)
-        passed.append(within(f"simulate, s: {len(trace):,} requests", once_s, TRACE_LIMIT_S))
-        passed.append(
-            within(f"{COPIES} times as many: time, over that", cpu_s(repeated, 1) / once_s, GROWTH_LIMIT)
+        passed += scales(f"{len(trace):,} requests", once, repeated, TRACE_LIMIT_S, arguments.memory)
+
+        once, repeated = (
+            partial(db.simulate, **SMALL, **SESSIONS, num_requests=n * TURNS) for n in (1, COPIES)
         )
-        if arguments.memory:
-            once_mib = peak_mib(once)
-            name = f"{COPIES} times as many: peak memory, over {once_mib:.1f} MiB"
-            passed.append(within(name, peak_mib(repeated) / once_mib, GROWTH_LIMIT))
+        passed += scales(f"{TURNS:,} turns", once, repeated, SESSIONS_LIMIT_S, arguments.memory)
     sys.exit(not all(passed))
 
 
