@@ -21,7 +21,7 @@ class Prompts:
 
     def __init__(self, workload: Workload, vocabulary: Vocabulary = IDS) -> None:
         self._isl, self._prefixes = workload.isl, workload.prefixes or (None,) * len(workload)
-        self._previous, self._kept = workload.previous_turn, workload.kept_tokens
+        self._repeated = workload.repeated_tokens
         segments = {segment for prefix in self._prefixes if prefix for segment in prefix.segment_ids}
         # Tails are the pieces that have their requests' numbers, and segments come after them.
         self._pieces = {segment: piece for piece, segment in enumerate(segments, len(workload))}
@@ -45,14 +45,9 @@ class Prompts:
         places = self._places(np.array([*pieces, request]), np.array([*ends, isl]) - vocabulary.added_tokens)
         tokens = vocabulary.tokens.take(places, mode="wrap")
         if conversation is not None and conversation.dtype == tokens.dtype:
-            kept = conversation[: max(0, self._repeated_tokens(request) - vocabulary.added_tokens)]
+            kept = conversation[: max(0, self._repeated[request] - vocabulary.added_tokens)]
             tokens[: len(kept)] = kept
         return tokens
-
-    def _repeated_tokens(self, request: int) -> int:
-        """A turn whose hashes leave the conversation still repeats it up to there, with its real outputs."""
-        before, after = self._prefixes[self._previous[request]], self._prefixes[request]
-        return max(int(self._kept[request]), before.common_tokens(after) if before and after else 0)
 
     def _places(self, pieces: Ints, ends: Ints) -> Ints:
         """Returns places in the vocabulary: for each piece an even one, and then odd ones."""

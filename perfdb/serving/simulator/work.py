@@ -75,7 +75,9 @@ class Meter:
             pools[0].layout.blocks * settings.block_size,
             settings.max_num_batched_tokens,
         )
-        self._prompt_tokens = int(workload.isl[workload.isl <= cache_tokens].sum())
+        # What a turn repeats is taken to be cached, and counts as recomputed where it is not.
+        new_tokens = workload.isl - workload.repeated_tokens * settings.prefix_caching
+        self._prompt_tokens = int(new_tokens[workload.isl <= cache_tokens].sum())
         self._check_prompts(self._prompt_tokens)
         self._prompt_batches = ranks[0] * self._prompt_tokens / self._token_budget
         if len(workload) * max(ranks) > IDLE_RANKS * self._budget.batches:

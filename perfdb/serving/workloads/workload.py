@@ -143,6 +143,16 @@ class Workload:
                     kept[row] = 0
         return kept
 
+    @cached_property
+    def repeated_tokens(self) -> Ints:
+        """It has `kept_tokens`, or for a turn that leaves its conversation, the tokens up to there."""
+        repeated, previous = self.kept_tokens.copy(), self.previous_turn
+        if prefixes := self.prefixes:
+            for row in np.flatnonzero((previous >= 0) & (repeated == 0)).tolist():
+                if (before := prefixes[previous[row]]) and (after := prefixes[row]):
+                    repeated[row] = before.common_tokens(after)
+        return repeated
+
     @property
     def requests_per_s(self) -> float | None:
         """It is the mean rate of an open loop whose requests do not all arrive at once.
