@@ -30,6 +30,7 @@ def print_simulation(found: Simulation) -> None:
         "requests": f"{found.completed:,} in {rounded(found.duration_s)} s",
         "sessions": _sessions(found),
         "GPUs": found.gpus,
+        "cost": _cost(found),
         "rejected": found.rejected or None,
         "throughput": _throughput(found),
         "goodput": _goodput(found) if found.limits else None,
@@ -112,6 +113,11 @@ def print_plan(found: Plan) -> None:
     _warn(found.warnings)
 
 
+def print_files(files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        print(f"\n# {name}, which --files FOLDER would write\n{text}", end="")
+
+
 def _print_deployment(deployment: Mapping[str, Any]) -> None:
     print(_phrases([f"{name}={_setting(value)}" for name, value in deployment.items()], "") + "\n")
 
@@ -141,6 +147,13 @@ def _sessions(run: Metrics) -> str | None:
 def _throughput(run: Simulation | BenchResult) -> str:
     each = f", {rounded(run.tokens_per_s_per_gpu)} a GPU" if run.tokens_per_s_per_gpu else ""
     return f"{rounded(run.requests_per_s)} requests/s, {rounded(run.tokens_per_s)} tokens/s{each}"
+
+
+def _cost(run: Simulation) -> str | None:
+    if not (run.cost_per_hour and run.cost_per_million_tokens):
+        return None
+    hourly, by_token = rounded(run.cost_per_hour), rounded(run.cost_per_million_tokens)
+    return f"{hourly} an hour, {by_token} a million output tokens"
 
 
 def _verdicts(run: Metrics) -> dict[str, str]:

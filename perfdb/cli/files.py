@@ -8,7 +8,7 @@ import secrets
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -55,6 +55,15 @@ def check_outputs(context: typer.Context, fields: Callable[[], Mapping[str, Any]
         for others, role in ((inputs, "an input"), (outputs[:place], "another output")):
             if same := [other for other in others if _is_same_file(path, other)]:
                 raise PerfDBError(f"{path} would replace {same[0]}, which is {role}; name another file")
+
+
+def check_folder(
+    context: typer.Context, folder: Path, names: Iterable[str], fields: Mapping[str, Any]
+) -> None:
+    """Checks these files of a folder as outputs. A folder that is yet to be made must have a place."""
+    missing = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    context.meta.setdefault(OUTPUTS, []).extend(missing[-1:] or [folder / name for name in names])
+    check_outputs(context, lambda: fields)
 
 
 def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
@@ -129,6 +138,17 @@ def write_frame(frame: "pd.DataFrame", path: Path) -> None:
     with output_file(path) as output:
         write_frames([frame], path.suffix.casefold(), output)
     note(f"wrote {path}")
+
+
+def write_texts(texts: Mapping[str, str], folder: Path) -> None:
+    for name, text in texts.items():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise PerfDBError(f"cannot make {folder}: {error.strerror}") from None
+        with output_file(folder / Path(name).name) as output:  # a server chose the name
+            output.write(text.encode())
+        note(f"wrote {folder / name}")
 
 
 def write_figure(figure: Mapping[str, Any], path: Path | None, as_json: bool = False) -> None:

@@ -138,6 +138,8 @@ class Simulation(Metrics):
     settled: bool = True  # the load lasted, or could be repeated, long enough to tell
     steady_requests_per_s: float = 0  # as a plan gives it: the rate of arrival, if that is kept up with
     steady_tokens_per_s_per_gpu: float = 0
+    cost_per_hour: float | None = None  # with price_per_gpu_hour
+    cost_per_million_tokens: float | None = None  # of output, at the steady rate
     steps: "pd.DataFrame | None" = field(default=None, repr=False)  # with record_steps
     unchecked: list[str] = field(default_factory=list)  # why it is not validated
 

@@ -3,12 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from perfdb.core.results import Readable, result_of
+from perfdb.core.schedules import Schedule
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Mode = Literal["aggregated", "disaggregated"]
 Role = Literal["both", "prefill", "decode"]
+Target = Literal["kubernetes", "dynamo"]
+
+FILE_NAMES = {target: f"{target}.yaml" for target in get_args(Target)}  # one, so no folder mixes two plans
+
+# The attributes of an option that each row of a plan's frame has.
+COLUMNS = (
+    *("gpus", "device", "framework", "version", "mode", "layout", "router"),
+    *("gemm_dtype", "moe_dtype", "kv_cache_dtype", "cost_per_hour", "cost_per_million_tokens"),
+    *("requests_per_s", "tokens_per_s_per_gpu", "ttft_ms", "tpot_ms"),
+    *("validated", "borrowed", "extrapolated_share"),
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,12 @@ class Statistic:
     low_ms: float
     high_ms: float
     limit_ms: float | None
+
+    @property
+    def column(self) -> str:
+        """Returns the name as a limit's field has it, such as ttft_p99."""
+        statistic, latency = self.name.lower().split()
+        return latency if statistic == "mean" else f"{latency}_{statistic.replace('.', '_')}"
 
 
 @dataclass(frozen=True)
@@ -97,6 +118,8 @@ class Option:
     gain: str = ""  # what those changes bring, in a sentence
     listed: dict[str, Any] = field(default_factory=dict)  # its value of each field that was given as a list
     doubt: str = ""  # what makes its size a guess, such as "borrowed tables"
+    files: dict[str, str] = field(default_factory=dict)  # that deploy it on the plan's target, by name
+    file_warnings: list[str] = field(default_factory=list)  # how those differ from it, or why there are none
 
     @property
     def layout(self) -> str:
@@ -117,6 +140,7 @@ class Plan(Readable):
     `answer` names the first of `options`, which are the cheapest, or without prices the smallest.
     `fewest_gpus` has the smallest that carries the load for each device and mode, smallest first.
     `front` trades TPOT against tokens a second per GPU at full load, lowest TPOT first.
+    `schedule` scales the first option through a trace of several hours.
     """
 
     answer: str
@@ -124,11 +148,21 @@ class Plan(Readable):
     front: list[Option]
     fewest_gpus: list[Option]
     warnings: list[str]
+    schedule: Schedule | None = None
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
-        lists = ("options", "front", "fewest_gpus")
-        return result_of(cls, {**body, **{name: list(map(Option.from_json, body[name])) for name in lists}})
+        lists = {
+            name: list(map(Option.from_json, body[name])) for name in ("options", "front", "fewest_gpus")
+        }
+        schedule = Schedule.from_json(body["schedule"]) if body.get("schedule") else None
+        return result_of(cls, {**body, **lists, "schedule": schedule})
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Returns a row for each of `options`, with its figures as numbers."""
+        import pandas as pd
+
+        return pd.DataFrame(map(_row_of, self.options), columns=None if self.options else list(COLUMNS))
 
     def _repr_html_(self) -> str:
         import pandas as pd
@@ -140,6 +174,18 @@ class Plan(Readable):
         command = "\n\n".join(filter(None, commands))
         warnings = "".join(f"<li>{escape(warning)}</li>" for warning in self.warnings)
         return f"<p><b>{escape(self.answer)}</b></p>{table}<pre>{escape(command)}</pre><ul>{warnings}</ul>"
+
+
+def _row_of(option: Option) -> dict[str, Any]:
+    """A latency's columns are named as its limit is, as in ttft_p99_ms and ttft_p99_high_ms."""
+    row = {name: getattr(option, name) for name in COLUMNS}
+    for each in option.latencies:
+        row |= {
+            f"{each.column}_ms": each.latency_ms,
+            f"{each.column}_low_ms": each.low_ms,
+            f"{each.column}_high_ms": each.high_ms,
+        }
+    return row | {change.name: change.value for change in option.changes} | option.listed
 
 
 def cells_of(option: Option) -> dict[str, str]:

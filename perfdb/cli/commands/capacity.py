@@ -10,8 +10,18 @@ import typer
 import perfdb
 from perfdb.cli import capacity_text
 from perfdb.cli.arguments import AsJson, fields_of, takes_fields
-from perfdb.cli.files import FIGURE_ENDINGS, FRAME_ENDINGS, output_option, write_figure, write_frame
+from perfdb.cli.files import (
+    FIGURE_ENDINGS,
+    FRAME_ENDINGS,
+    check_folder,
+    output_option,
+    write_figure,
+    write_frame,
+    write_texts,
+)
 from perfdb.cli.output import progress_if_slow, show, show_rows
+from perfdb.core.errors import PerfDBError
+from perfdb.core.plans import FILE_NAMES
 
 app = typer.Typer()
 
@@ -63,7 +73,13 @@ def simulate(
 
 
 @app.command(**takes_fields(f"{FIELDS}:PlanFields"))
-def plan(context: typer.Context, as_json: AsJson = False) -> None:
+def plan(
+    context: typer.Context,
+    files: Annotated[
+        Path | None, typer.Option(help="With --target, the folder for the answer's files.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Find the cheapest deployment that carries a load within latency limits, and its launch command.
 
     \b
@@ -74,9 +90,19 @@ def plan(context: typer.Context, as_json: AsJson = False) -> None:
     from perfdb.service.capacity.bench_command import with_bench_commands
 
     query = fields_of(context)
+    if files and not query.get("target"):
+        raise PerfDBError("--files needs --target kubernetes, or --target dynamo")
+    if files:
+        check_folder(context, files, FILE_NAMES.values(), query)
     with perfdb.connect(context.obj) as db, progress_if_slow("planning") as progress:
         found = db.plan(progress=progress, **query)
     _show(found, as_json, lambda plan: capacity_text.print_plan(with_bench_commands(plan, query)))
+    if found.options and files:
+        if not found.options[0].files:
+            raise PerfDBError(found.options[0].file_warnings[0])
+        write_texts(found.options[0].files, files)
+    elif found.options and not as_json:
+        capacity_text.print_files(found.options[0].files)
 
 
 @app.command(**takes_fields(f"{FIELDS}:CalibrateFields"))

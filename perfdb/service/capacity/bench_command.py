@@ -9,9 +9,8 @@ from perfdb.core.plans import Option, Plan
 from perfdb.service.capacity.fields import BenchFields, Query
 from perfdb.service.query.frames import stated
 from perfdb.serving.engines.launch import shell
+from perfdb.serving.engines.registry import engine_of
 
-DEFAULT_PORT = 8000
-PORTS = {"sglang": 30000}  # of the engines that have another
 UNNAMED = {"requests": "PATH_TO_TRACE", "model": "PATH_TO_CHECKPOINT"}  # for what was not given as a path
 
 
@@ -34,8 +33,11 @@ def with_bench_commands(plan: Plan, query: Query) -> Plan:
 
 
 def _command(option: Option, fields: Mapping[str, Any]) -> str:
-    url = f"http://127.0.0.1:{PORTS.get(option.framework, DEFAULT_PORT)}"
-    flags = {f"--{name.replace('_', '-')}": _value(fields[name]) for name in sorted(fields)}
+    url = f"http://127.0.0.1:{engine_of(option.framework).container.port}"
+    flags = {
+        f"--{name.replace('_', '-')}": _value(fields[name])
+        for name in sorted(filter(BenchFields.takes, fields))
+    }
     return shell(["perfdb", "bench", url], flags, {})
 
 

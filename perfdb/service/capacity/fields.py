@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, WithJsonSchema, model_validator
 
 from perfdb.core.errors import PerfDBError, listing, shown
-from perfdb.core.plans import Mode
+from perfdb.core.plans import Mode, Target
 from perfdb.core.values import (
     CHOICE,
     MAX_GPUS,
@@ -45,12 +45,17 @@ MAX_PROCESSES = 64  # of the client of a running server
 _LIMIT = re.compile(
     r"max_(?P<latency>ttft|tpot|itl|e2e)(_p(?P<percentile>\d{1,2}([._]\d{1,3})?|100))?_ms", re.ASCII
 )
+_IMAGE = re.compile(r"\w[\w./:@-]*", re.ASCII)
 _OBJECTS = {"type": "array", "items": {"type": "object"}}
 _RESULT = {"anyOf": [{"type": "object"}, _OBJECTS]}
 
 Limit = Annotated[Positive | None, Field(description="A limit on this percentile, in ms")]
 _parse_limit = parser_of(Positive)
 
+Price = Annotated[
+    Prices | None,
+    Field(title="Price a GPU-hour", description="One price, or one for each device: H100=2.5,H200=3.2"),
+]
 RouterName = Annotated[
     Router,
     CHOICE,
@@ -288,6 +293,7 @@ class SimulateFields(LoadFields, DeploymentFields):
     model_config = ConfigDict(extra="allow")
     call = "simulate"
 
+    price_per_gpu_hour: Price = None
     record_steps: Switch = Field(
         default=False, title="Record steps", description="Whether to keep a row for each step that ran"
     )
@@ -335,9 +341,7 @@ class PlanFields(LoadFields):
         title="GPU", description="One or more GPUs, as a list or with commas between them"
     )
     framework: Texts = Field(title="Engine", description="One or more engines, such as vllm,sglang,trtllm")
-    price_per_gpu_hour: Prices | None = _optional(
-        "Price a GPU-hour", "One price, or one for each device: H100=2.5,H200=3.2"
-    )
+    price_per_gpu_hour: Price = None
     model_path: Line | None = _optional(
         "Checkpoint to launch", "The checkpoint's id or folder for launch commands; by default model"
     )
@@ -355,6 +359,26 @@ class PlanFields(LoadFields):
         description="The limits also hold with so many replicas of each pool down",
     )
     gpus: Gpus | None = _optional("Fleet, GPUs", "A fleet of this size, whose highest rate is then searched")
+    target: Annotated[Target, CHOICE] | None = _optional(
+        "Deploy on", "Adds each option's files, for kubernetes (aggregated only) or dynamo"
+    )
+    image: Line | None = _optional("Container image", "For those files, in place of the published one")
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if self.target == "kubernetes" and self.mode == "disaggregated":
+            raise PerfDBError("target kubernetes deploys only the aggregated mode; give target dynamo")
+        if self.image and not self.target:
+            raise PerfDBError("image is for a target's files; give target kubernetes or dynamo")
+        if self.image and not _IMAGE.fullmatch(self.image):
+            raise PerfDBError(
+                f"image is {shown(self.image)}; it must be a name such as registry/vllm:v0.24.0"
+            )
+        return self
+
+    @property
+    def searched_mode(self) -> Mode | None:
+        return "aggregated" if self.target == "kubernetes" else self.mode
 
 
 class NamedFields(DeploymentFields):

@@ -41,6 +41,7 @@ class Estimate(Keywords, EstimateFields):
 class Simulate(WithProgress, PercentileLimits, SimulateFields):
     model: Source
     device: Source
+    price_per_gpu_hour: float | str | Mapping[str, float] | None = None
 
 
 class Bench(WithProgress, PercentileLimits, BenchFields):

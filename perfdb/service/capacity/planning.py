@@ -1,6 +1,7 @@
 """From the fields of `plan` to the problem that the planner searches."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from perfdb.core.capacity import Calibration
 from perfdb.core.devices import Device
-from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.limits import (
     MAX_OUTPUT_TOKENS,
     MAX_PLAN_REQUESTS,
@@ -32,6 +33,7 @@ from perfdb.serving.models.checkpoints.quantization import Quantization
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.planner import search
 from perfdb.serving.planner.problem import Lengths, Platform, Problem, demand_of
+from perfdb.serving.prices import price_of
 from perfdb.serving.simulator.loop import Progress
 from perfdb.serving.simulator.work import shared_budget
 from perfdb.serving.workloads.synthetic import synthetic
@@ -64,9 +66,12 @@ def plan(
         checkpoint=checkpoint,
         stored_quantization=_stored_quantization(fields, checkpoint),
         model_path=fields.model_path,
+        target=fields.target,
+        image=fields.image,
+        prices=fields.price_per_gpu_hour,
         platforms=platforms,
         sizes=fields.model_dump(include=set(Parallelism._fields), exclude_none=True),
-        mode=fields.mode,
+        mode=fields.searched_mode,
         max_gpus=fields.max_gpus,
         workload=workload,
         demand=demand_of(
@@ -79,7 +84,9 @@ def plan(
         resized=partial(_resized, fields) if workload.requests_per_s and not has_given_length else None,
     )
     with shared_budget(MAX_SEARCH_PROMPT_STEPS + SEARCH_PROMPT_STEPS_A_REQUEST * len(workload)):
-        return with_bench_commands(search.plan(problem, progress), query)
+        found = search.plan(problem, progress)
+    warnings = found.warnings + (found.options[0].file_warnings if found.options else [])
+    return with_bench_commands(replace(found, warnings=warnings), query)
 
 
 def _platforms(
@@ -109,20 +116,9 @@ def _platforms(
             chosen = DeploymentFields.model_construct(**{**shared, **own, **searched})
             return deployment_of(snapshot, models, chosen, workload, fitted)
 
-        return Platform(device, framework, _price(fields.price_per_gpu_hour, device), query | own, deploy)
+        return Platform(device, framework, price_of(fields.price_per_gpu_hour, device), query | own, deploy)
 
     return [platform(device, framework) for device in devices for framework in frameworks]
-
-
-def _price(prices: float | Mapping[str, float] | None, device: Device) -> float | None:
-    if not isinstance(prices, Mapping):
-        return prices
-    for name, price in prices.items():
-        if match_key("device", name) == match_key("device", device.name):
-            return price
-    raise PerfDBError(
-        f"price_per_gpu_hour has no price for {device.name}, only for {listing(map(shown, prices))}"
-    )
 
 
 def _stored_quantization(fields: PlanFields, checkpoint: Checkpoint) -> Quantization:

@@ -1,6 +1,7 @@
 """What a deployment does with a workload, request by request."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from perfdb.serving.describing import (
     does_not_fit,
     pricing_warnings,
 )
+from perfdb.serving.prices import cost_per_hour, costs_of
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
 from perfdb.serving.simulator.loop import Outcome, Progress, run
 from perfdb.serving.simulator.step_log import StepRow
@@ -37,12 +39,15 @@ def simulate(
     workload = workload_of(fields)
     deployment = deployment_of(snapshot, models, fields, workload, calibration)
     check_weights_fit(deployment, workload)
-    return summarize(
+    cost_per_hour(deployment, fields.price_per_gpu_hour)  # a missing price is refused before the run
+    found = summarize(
         deployment,
         workload,
         run(deployment, workload, "steps" if fields.record_steps else None, progress),
         fields.limits,
     )
+    tokens_per_s = found.gpus * (found.steady_tokens_per_s_per_gpu or found.tokens_per_s_per_gpu)
+    return replace(found, **costs_of(deployment, fields.price_per_gpu_hour, tokens_per_s)._asdict())
 
 
 def check_weights_fit(deployment: Deployment, workload: Workload) -> None:

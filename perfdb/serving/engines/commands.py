@@ -1,7 +1,7 @@
 """The shell commands that start a simulated deployment."""
 
 from perfdb.serving.cost.steps import experts_kernel
-from perfdb.serving.deployment import Deployment
+from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.launch import Launch
 
 
@@ -20,8 +20,10 @@ def command_of(deployment: Deployment, model: str, requantized: str | None) -> s
         elif group.count > 1:
             router = f"a {deployment.router} router"
             lines.append(f"# {group.count} of these, each with its own GPUs and port, behind {router}.")
-        kernel = None if group.borrowed else experts_kernel(group.replica, group.step_model.tables)
-        lines += engine.command(
-            Launch(group.replica, group.settings, group.memory, group.cache, model, requantized, kernel)
-        )
+        lines += engine.command(launch_of(group, model, requantized)).shell_lines()
     return "\n".join(lines)
+
+
+def launch_of(group: ReplicaGroup, model: str, requantized: str | None) -> Launch:
+    kernel = None if group.borrowed else experts_kernel(group.replica, group.step_model.tables)
+    return Launch(group.replica, group.settings, group.memory, group.cache, model, requantized, kernel)

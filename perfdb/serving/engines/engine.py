@@ -9,7 +9,7 @@ from perfdb.core.plans import Role
 from perfdb.core.versions import release_number
 from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import CacheLayout
-from perfdb.serving.engines.launch import Launch
+from perfdb.serving.engines.launch import Command, Container, Launch
 from perfdb.serving.engines.memory import Footprint
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.engines.settings import Asked, EngineSettings, Settings
@@ -39,7 +39,8 @@ class Engine:
     memory: type[Footprint]
     cache: type[CacheLayout]
     can_run: Callable[[Parallelism], bool]  # whether its flags can split a model so
-    command: Callable[[Launch], list[str]]
+    command: Callable[[Launch], Command]
+    container: Container
     fp8_dtype: str = "fp8"  # the format in which it serves a 16-bit checkpoint as fp8
     deepep_modes: Mapping[Role, DeepEpMode] = field(default_factory=dict)  # where that is not `auto`
 

@@ -3,8 +3,8 @@
 import json
 import math
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from perfdb.serving.cost.calls import PricedKernel
@@ -99,13 +99,42 @@ class Launch:
         return notes
 
 
+@dataclass(frozen=True)
+class Command:
+    """How one replica starts. A shell's command and a container's arguments are both written from it."""
+
+    program: list[str]
+    flags: Flags
+    environment: Mapping[str, object]
+    notes: Sequence[str]  # comments that hold wherever it runs
+    shell_notes: Sequence[str] = ()  # and on the hosts and ports, which a cluster sees to itself
+    host_flags: Flags = field(default_factory=dict)  # that join the hosts of a replica
+    worker_flags: Flags = field(default_factory=dict)  # on all its hosts but the first
+    launcher: Sequence[str] = ()  # starts the program on each host, where flags cannot join them
+    files: Mapping[str, str] = field(default_factory=dict)  # that flags name, with their text
+
+    def shell_lines(self) -> list[str]:
+        writes = [f"printf '%s\\n' {shlex.quote(text)} > {name}" for name, text in self.files.items()]
+        line = shell([*self.launcher, *self.program], {**self.flags, **self.host_flags}, self.environment)
+        return [*self.notes, *self.shell_notes, *writes, line]
+
+
+@dataclass(frozen=True)
+class Container:
+    """How an engine is shipped for a cluster, by its makers and by NVIDIA Dynamo."""
+
+    image: str  # with {} for the release
+    port: int  # on which it listens by default
+    dynamo_image: str
+    dynamo_releases: Mapping[str, str]  # Dynamo's, by the release of the engine that each has; oldest first
+    dynamo_flags: Callable[[Launch, Command], Flags]  # those of Dynamo's worker, given the engine's own
+    needs_entrypoint: bool = False  # the image's own, which sets the paths of its libraries
+    takes_unknown_fields: bool = True  # in a request
+
+
 def shell(program: list[str], flags: Flags, environment: Mapping[str, object]) -> str:
     """Returns one command, on lines that keep each flag with its value."""
-    phrases = [
-        flag if value is True else f"{flag} {quoted(value)}"
-        for flag, value in flags.items()
-        if value is not None and value is not False
-    ]
+    phrases = [" ".join(map(quoted, words)) for words in flag_words(flags)]
     lines = [*(f"{name}={quoted(value)}" for name, value in environment.items()), shlex.join(program)]
     for phrase in phrases:
         if len(lines[-1]) + len(phrase) < LINE_WIDTH:
@@ -115,10 +144,23 @@ def shell(program: list[str], flags: Flags, environment: Mapping[str, object]) -
     return " \\\n".join(lines)
 
 
-def quoted(value: object) -> str:
+def flag_words(flags: Flags) -> list[list[str]]:
+    """Returns each flag that is set, with its value, as the program receives them."""
+    return [
+        [flag] if value is True else [flag, text_of(value)]
+        for flag, value in flags.items()
+        if value is not None and value is not False
+    ]
+
+
+def text_of(value: object) -> str:
     if isinstance(value, Variable):
         return value
-    return shlex.quote(json.dumps(value) if isinstance(value, Mapping) else str(value))
+    return json.dumps(value) if isinstance(value, Mapping) else str(value)
+
+
+def quoted(value: object) -> str:
+    return value if isinstance(value, Variable) else shlex.quote(text_of(value))
 
 
 def above_one(size: int) -> int | None:

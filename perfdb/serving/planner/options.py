@@ -11,10 +11,12 @@ from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.describing import description
 from perfdb.serving.engines.commands import command_of
+from perfdb.serving.manifests.targets import files_of
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
 from perfdb.serving.models.replica import GIB
 from perfdb.serving.planner.evaluation import MEAN_TPOT, MEAN_TTFT, Evaluation
 from perfdb.serving.planner.problem import Problem
+from perfdb.serving.prices import costs_of
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
 from perfdb.serving.simulator.pool import ServerPool
 from perfdb.serving.validated import unchecked
@@ -29,7 +31,6 @@ def option_of(found: Evaluation, problem: Problem) -> Option:
     described: Mapping[str, Any] = description(deployment)
     isl, osl = problem.workload.isl, problem.workload.osl
     tokens_per_s = found.requests_per_s * float((osl * deployment.main.settings.accepts(isl + osl)).mean())
-    cost_per_hour = problem.platform_of(deployment).price_per_gpu_hour and problem.cost_of(deployment)
     pools = [_pool(found, place) for place in range(len(deployment.groups))]
     workload = replace(
         problem.workload, concurrency=found.load.get("concurrency", problem.workload.concurrency)
@@ -52,13 +53,12 @@ def option_of(found: Evaluation, problem: Problem) -> Option:
         gemm_dtype=described["gemm_dtype"],
         moe_dtype=described.get("moe_dtype"),
         kv_cache_dtype=described["kv_cache_dtype"],
-        cost_per_hour=cost_per_hour,
-        cost_per_million_tokens=cost_per_hour and cost_per_hour / 3600 / tokens_per_s * 1e6,
+        **costs_of(deployment, problem.prices, tokens_per_s)._asdict(),
         latencies=_statistics(found, accuracy_of(deployment, steps), problem.demand.osl),
         simulated_share=found.share,
         borrowed=deployment.is_borrowed,
         query=_query(found, described, problem),
-        command=_command(deployment, described, problem),
+        **_launching(deployment, described, problem),
     )
 
 
@@ -114,7 +114,8 @@ def _query(found: Evaluation, described: Mapping[str, Any], problem: Problem) ->
     return {name: value for name, value in {**query, **found.load}.items() if value is not None}
 
 
-def _command(deployment: Deployment, described: Mapping[str, Any], problem: Problem) -> str | None:
+def _launching(deployment: Deployment, described: Mapping[str, Any], problem: Problem) -> dict[str, Any]:
+    """Returns the option's command, and its files if the plan has a target."""
     checkpoint, own = problem.checkpoint, problem.stored_quantization
     model = problem.model_path or (checkpoint.name if checkpoint.name != CONFIG_FILE else UNNAMED_MODEL)
     types = " and ".join(
@@ -123,4 +124,6 @@ def _command(deployment: Deployment, described: Mapping[str, Any], problem: Prob
     is_own = own.rules == checkpoint.quantization.rules or (
         not own.rules and types in ("bfloat16", "float16")
     )
-    return command_of(deployment, model, None if is_own else types)
+    requantized = None if is_own else types
+    files = problem.target and files_of(problem.target, deployment, model, requantized, problem.image)
+    return {"command": command_of(deployment, model, requantized), **(files._asdict() if files else {})}

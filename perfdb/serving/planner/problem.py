@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 
 from perfdb.core.devices import Device
 from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_REQUESTS
-from perfdb.core.plans import Mode
+from perfdb.core.plans import Mode, Target
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.models.checkpoints.checkpoint import Checkpoint
 from perfdb.serving.models.checkpoints.quantization import Quantization
+from perfdb.serving.prices import Prices
 from perfdb.serving.workloads.workload import Metric, Workload
 
 Limits = Mapping[Metric, float]  # in ms
@@ -58,6 +59,9 @@ class Problem:
     checkpoint: Checkpoint  # with the types that are to be served
     stored_quantization: Quantization  # as the checkpoint's files have it
     model_path: str | None
+    target: Target | None
+    image: str | None
+    prices: Prices
     platforms: list[Platform]
     sizes: Mapping[str, int]  # of parallelism, that are given and so not searched
     mode: Mode | None

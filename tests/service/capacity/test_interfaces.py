@@ -57,6 +57,56 @@ def test_a_notebook_shows_a_plan_s_answer_with_users_text_as_text(tables):
     assert html.startswith("<p><b>Use ") and "p99 TTFT" in html and "&lt;b&gt;mine" in html
 
 
+def test_a_simulation_costs_what_its_option_does_and_a_plan_gives_a_frame(tables, tables_url, cli):
+    plan = tables.plan(**PLAN)
+    best, frame = plan.options[0], plan.to_frame()
+    run = tables.simulate(**best.query, requests=PLAN["requests"])
+    assert run.cost_per_hour == best.cost_per_hour == 3.5 * best.gpus
+    assert run.cost_per_million_tokens == pytest.approx(best.cost_per_million_tokens, rel=0.5)
+    assert "price" not in best.bench_command and tables.simulate(**TRACE).cost_per_hour is None
+    assert frame.gpus.tolist() == [each.gpus for each in plan.options]
+    assert frame.ttft_p99_ms[0] == best.latencies[0].latency_ms < frame.ttft_p99_high_ms[0]
+    assert (
+        "3.5 an hour"
+        in cli("--db", tables_url, "simulate", *flags(TRACE), "--price-per-gpu-hour=H200=3.5")[1]
+    )
+    with pytest.raises(PerfDBError, match="no price for NVIDIA H200"):
+        tables.simulate(**TRACE, price_per_gpu_hour={"H100": 2})
+
+
+def test_a_targets_files_reach_a_client_and_a_folder_but_replace_no_input(tables_url, address, cli, tmp_path):
+    query, folder = (
+        PLAN | {"target": "kubernetes", "tp_size": 2, "image": "mirror/vllm:1"},
+        tmp_path / "a" / "b",
+    )
+    with perfdb.connect(address) as client:
+        plan = client.plan(**query)
+    assert (
+        "image: mirror/vllm:1" in plan.options[0].files["kubernetes.yaml"]
+        and "no cluster" in plan.warnings[-1]
+    )
+    assert cli("--db", tables_url, "plan", *flags(query), "--files", folder)[0] == 0
+    assert {file.name: file.read_text() for file in folder.iterdir()} == plan.options[0].files
+    trace = folder / "kubernetes.yaml"
+    trace.write_text("arrival_s,isl,osl\n0,5,5\n")
+    status, _, error = cli("--db", tables_url, "plan", *flags(query | {"requests": trace}), "--files", folder)
+    assert status and "which is an input" in error and trace.read_text().startswith("arrival_s")
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"target": "helm"}, "kubernetes"),
+        ({"target": "kubernetes", "mode": "disaggregated"}, "give target dynamo"),
+        ({"image": "vllm"}, "give target"),
+        ({"target": "dynamo", "image": "a b"}, "image is"),
+    ],
+)
+def test_a_target_that_cannot_be_met_is_refused(tables, given, cause):
+    with pytest.raises(PerfDBError, match=cause):
+        tables.plan(**PLAN | given)
+
+
 def test_a_server_reads_no_path(address):
     refusal = httpx.post(f"{address}/v1/simulate", json=TRACE | {"requests": str(TRACE["requests"])})
     assert refusal.is_client_error and "reads no path" in refusal.json()["error"]["message"]

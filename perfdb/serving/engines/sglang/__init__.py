@@ -3,7 +3,7 @@
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.sglang.cache import SglangLayout
 from perfdb.serving.engines.sglang.defaults import adjusted, defaults
-from perfdb.serving.engines.sglang.launch import can_run, command
+from perfdb.serving.engines.sglang.launch import CONTAINER, can_run, command
 from perfdb.serving.engines.sglang.memory import SglangMemory
 from perfdb.serving.engines.sglang.scheduler import SglangScheduler
 
@@ -18,4 +18,5 @@ SGLANG = Engine(
     cache=SglangLayout,
     can_run=can_run,
     command=command,
+    container=CONTAINER,
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from perfdb.serving.engines.launch import NODE_RANK, Launch, Variable, above_one, shell
+from perfdb.serving.engines.launch import NODE_RANK, Command, Container, Flags, Launch, Variable, above_one
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.engines.sglang.cache import GB
 from perfdb.serving.engines.sglang.memory import mxfp4_backend
@@ -19,7 +19,7 @@ def can_run(parallelism: Parallelism) -> bool:
     return True
 
 
-def command(launch: Launch) -> list[str]:
+def command(launch: Launch) -> Command:
     """Its tp_size counts the GPUs of all attention ranks, and its limits are shared among the ranks."""
     replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
     ranks, is_old = split.attention_dp_size, not settings.is_since("1.0")
@@ -71,12 +71,30 @@ def command(launch: Launch) -> list[str]:
         flags["--deepep-mode"] = "normal"
     elif replica.uses_all_to_all:
         environment["SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"] = settings.max_decode_tokens
+    shell_notes, host_flags = [], {}
     if settings.role != "both":
-        notes.append("# Add a --host that the other pool reaches, and on one host a bootstrap port for each.")
+        shell_notes.append(
+            "# Add a --host that the other pool reaches, and on one host a bootstrap port for each."
+        )
     if launch.hosts > 1:
-        flags |= {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--dist-init-addr": RENDEZVOUS}
-        notes.append(f"# On each of {launch.hosts} hosts, with NODE_RANK from 0.")
-    return [*notes, shell(["python", "-m", "sglang.launch_server"], flags, environment)]
+        host_flags = {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--dist-init-addr": RENDEZVOUS}
+        shell_notes.append(f"# On each of {launch.hosts} hosts, with NODE_RANK from 0.")
+    program = ["python", "-m", "sglang.launch_server"]
+    return Command(program, flags, environment, notes, shell_notes, host_flags)
+
+
+def _dynamo_flags(launch: Launch, own: Command) -> Flags:
+    transfer = {"--disaggregation-transfer-backend": "nixl", "--host": "0.0.0.0"}
+    return {**own.flags, **({} if launch.settings.role == "both" else transfer)}
+
+
+CONTAINER = Container(
+    image="lmsysorg/sglang:v{}",
+    port=30000,
+    dynamo_image="sglang-runtime",
+    dynamo_releases={"0.5.14": "1.3.1", "0.5.16": "1.4.2", "0.5.18": "1.5.1", "0.5.21": "1.6.1"},
+    dynamo_flags=_dynamo_flags,
+)
 
 
 def _host_cache(launch: Launch) -> dict[str, Any]:

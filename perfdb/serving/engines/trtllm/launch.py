@@ -1,15 +1,20 @@
 """`trtllm-serve`. The flags and options are those in TensorRT-LLM's source and reference for 1.3 and 1.4."""
 
 import json
-import shlex
 from typing import Any
 
-from perfdb.serving.engines.launch import Launch, above_one, shell
+from perfdb.serving.engines.launch import Command, Container, Flags, Launch, above_one
 from perfdb.serving.models.parallelism import Parallelism
 
 # Its AUTO is CUTLASS for most models. NVIDIA's MXFP4 rows name no backend, and are left to AUTO.
 MOE_BACKENDS = {"min_latency": "TRTLLM", "trtllm_gen": "TRTLLM", "deepgemm": "DEEPGEMM", "cutlass": "CUTLASS"}
 CACHE_DTYPES = {"bfloat16": "auto", "float16": "auto"}
+DYNAMO_NAMES = {
+    "--tp_size": "--tensor-parallel-size",
+    "--pp_size": "--pipeline-parallel-size",
+    "--ep_size": "--expert-parallel-size",
+    "--extra_llm_api_options": "--extra-engine-args",
+}
 
 
 def can_run(parallelism: Parallelism) -> bool:
@@ -17,7 +22,7 @@ def can_run(parallelism: Parallelism) -> bool:
     return 1 in (parallelism.tp_size, parallelism.attention_dp_size)
 
 
-def command(launch: Launch) -> list[str]:
+def command(launch: Launch) -> Command:
     """What has no flag goes into a file of options, as JSON, which is YAML too."""
     settings, split = launch.settings, launch.replica.parallelism
     file = "trtllm.yaml" if settings.role == "both" else f"trtllm-{settings.role}.yaml"
@@ -31,14 +36,33 @@ def command(launch: Launch) -> list[str]:
         "--max_batch_size": settings.max_num_seqs,
         "--extra_llm_api_options": file,
     }
-    program = ["trtllm-serve", launch.model_argument]
+    launcher = []
     if launch.hosts > 1:  # one process a GPU, under Slurm
         tasks = [f"--nodes={launch.hosts}", f"--ntasks={split.gpus}", "--mpi=pmix"]
-        program = ["srun", *tasks, "trtllm-llmapi-launch", *program]
+        launcher = ["srun", *tasks, "trtllm-llmapi-launch"]
     entries = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in _options(launch).items())
-    text = shlex.quote(f"{{\n{entries}\n}}")
     environment = {"TLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
-    return [*launch.notes(), f"printf '%s\\n' {text} > {file}", shell(program, flags, environment)]
+    program, files = ["trtllm-serve", launch.model_argument], {file: f"{{\n{entries}\n}}"}
+    return Command(program, flags, environment, launch.notes(), launcher=launcher, files=files)
+
+
+def _dynamo_flags(launch: Launch, own: Command) -> Flags:
+    """Dynamo's worker spells the flags in its own way, and has none for a checkpoint's code."""
+    flags = {DYNAMO_NAMES.get(flag, flag.replace("_", "-")): value for flag, value in own.flags.items()}
+    if flags.pop("--trust-remote-code"):
+        flags["--override-engine-args"] = {"trust_remote_code": True}
+    return {"--model": launch.model_argument, **flags}
+
+
+CONTAINER = Container(
+    image="nvcr.io/nvidia/tensorrt-llm/release:{}",
+    port=8000,
+    dynamo_image="tensorrtllm-runtime",
+    dynamo_releases={"1.3.0rc19": "1.3.1", "1.3.0rc22": "1.4.2", "1.3.0rc25": "1.5.1", "1.3.0rc29": "1.6.1"},
+    dynamo_flags=_dynamo_flags,
+    needs_entrypoint=True,
+    takes_unknown_fields=False,
+)
 
 
 def _options(launch: Launch) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.vllm.cache import VllmLayout
 from perfdb.serving.engines.vllm.defaults import adjusted, defaults
-from perfdb.serving.engines.vllm.launch import DEEPEP_MODES, can_run, command
+from perfdb.serving.engines.vllm.launch import CONTAINER, DEEPEP_MODES, can_run, command
 from perfdb.serving.engines.vllm.memory import VllmMemory
 from perfdb.serving.engines.vllm.scheduler import VllmScheduler
 
@@ -18,5 +18,6 @@ VLLM = Engine(
     cache=VllmLayout,
     can_run=can_run,
     command=command,
+    container=CONTAINER,
     deepep_modes=DEEPEP_MODES,
 )

@@ -6,7 +6,16 @@ from perfdb.core.fields import MAX_SIZE
 from perfdb.core.plans import Role
 from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import sparse_block_size
-from perfdb.serving.engines.launch import FIRST_HOST, NODE_RANK, Launch, Variable, above_one, shell
+from perfdb.serving.engines.launch import (
+    FIRST_HOST,
+    NODE_RANK,
+    Command,
+    Container,
+    Flags,
+    Launch,
+    Variable,
+    above_one,
+)
 from perfdb.serving.engines.vllm.defaults import has_coarse_graphs
 from perfdb.serving.engines.vllm.memory import is_text_only
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
@@ -29,7 +38,7 @@ def can_run(parallelism: Parallelism) -> bool:
     return 1 in (parallelism.moe_tp_size, parallelism.moe_ep_size)
 
 
-def command(launch: Launch) -> list[str]:
+def command(launch: Launch) -> Command:
     replica, settings, split = launch.replica, launch.settings, launch.replica.parallelism
     saves_states = settings.prefix_caching and launch.cache.state.recurrent_bytes
     flags: dict[str, Any] = {
@@ -64,18 +73,35 @@ def command(launch: Launch) -> list[str]:
     environment: dict[str, Any] = {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
     if is_text_only(replica, settings):
         notes.append("# Text only, as priced: without --language-model-only, the cache is smaller.")
+    shell_notes, host_flags = [], {}
     if settings.role in KV_ROLES:
         environment["VLLM_NIXL_SIDE_CHANNEL_HOST"] = Variable('"${THIS_HOST:-$(uname -n)}"')
         environment["VLLM_NIXL_SIDE_CHANNEL_PORT"] = Variable(
             f'"${{NIXL_PORT:-{SIDE_CHANNEL_PORTS[settings.role]}}}"'
         )
-        notes.append("# The other pool must reach THIS_HOST. Replicas on one host need a NIXL_PORT each.")
+        shell_notes.append(
+            "# The other pool must reach THIS_HOST. Replicas on one host need a NIXL_PORT each."
+        )
     if launch.hosts > 1:
-        flags |= {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--master-addr": FIRST_HOST}
-        notes.append(
+        host_flags = {"--nnodes": launch.hosts, "--node-rank": NODE_RANK, "--master-addr": FIRST_HOST}
+        shell_notes.append(
             f"# On each of {launch.hosts} hosts, with NODE_RANK from 0; add --headless on all but the first."
         )
-    return [*notes, shell(["vllm", "serve", launch.model_argument], flags, environment)]
+    program = ["vllm", "serve", launch.model_argument]
+    return Command(program, flags, environment, notes, shell_notes, host_flags, {"--headless": True})
+
+
+def _dynamo_flags(launch: Launch, own: Command) -> Flags:
+    return {"--model": launch.model_argument, **own.flags}
+
+
+CONTAINER = Container(
+    image="vllm/vllm-openai:v{}",
+    port=8000,
+    dynamo_image="vllm-runtime",
+    dynamo_releases={"0.23.0": "1.3.1", "0.26.0": "1.4.2", "0.28.0": "1.5.1", "0.31.0": "1.6.1"},
+    dynamo_flags=_dynamo_flags,
+)
 
 
 def _switch(name: str, is_on: bool) -> dict[str, bool]:

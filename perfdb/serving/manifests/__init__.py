@@ -1,0 +1,1 @@
+"""The files that deploy a plan's option on a cluster."""
