@@ -16,6 +16,11 @@ MAX_JSON_ANSWERS = 500_000  # to a file of queries; CSV is written as it goes
 MAX_JSON_VALUES = 10_000_000  # parsed at once; each becomes a Python object
 MAX_NEW_SERIES = 10_000  # of one import; the largest public set of tables has 4,010
 
+# A log of requests on the caller's machine is read by column, and may hold so many times what a file may.
+TRACE_SCALE = 3
+MAX_TRACE_REQUESTS = TRACE_SCALE * MAX_FILE_ROWS
+MAX_TRACE_HASH_IDS = TRACE_SCALE * MAX_FILE_CELLS
+
 MAX_REQUESTS = 1_000_000  # in one workload
 MAX_STEADY_REQUESTS = 200_000  # to which a load is lengthened or repeated, until it has settled
 MAX_OUTPUT_TOKENS = 500_000_000  # of all its requests: a simulation's work grows with these

@@ -1,11 +1,13 @@
 """Checking a column's cells, whether they arrive as text or typed, with errors that name the line."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from numpy.typing import NDArray
 
 from perfdb.core.errors import PerfDBError, listing, shown
@@ -33,6 +35,13 @@ def is_blank(value: Any) -> bool:
     if isinstance(value, list):  # which pandas would test item by item
         return False
     return not value.strip() if isinstance(value, str) else pd.isna(value) is True
+
+
+def is_filled(column: pd.Series) -> NDArray[np.bool_]:
+    if pd.api.types.is_object_dtype(column):
+        return ~column.map(is_blank).to_numpy(bool)
+    is_text = pd.api.types.is_string_dtype(column)
+    return (column.fillna("").str.strip() != "" if is_text else column.notna()).to_numpy(bool)
 
 
 def joined(value: Any) -> Any:
@@ -89,6 +98,12 @@ def floats(column: pd.Series, source: Source) -> NDArray[np.float64]:
     """Numbers with decimal points or decimal commas; NaN where there is none."""
     if pd.api.types.is_float_dtype(column) or pd.api.types.is_integer_dtype(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    with suppress(
+        pyarrow.ArrowException, OverflowError
+    ):  # plain numbers are many times faster to read at once
+        cells = pyarrow.array(column, from_pandas=True)
+        if not pyarrow.types.is_boolean(cells.type):
+            return np.array(cells.cast(pyarrow.float64()).to_numpy(zero_copy_only=False), np.float64)
     text = column.astype(str).where(column.notna(), "").str.strip().str.lower()
     commas = text.str.contains(",", regex=False)
     grouped = text.str.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}")

@@ -50,14 +50,14 @@ def read_sections(data: bytes, name: str, known: Collection[str]) -> list[pd.Dat
     check_table(name, rows=count_lines(data) - HEADER_SEARCH_LINES)
     lines = text_lines(data, name)
     start = list(islice(lines, HEADER_SEARCH_LINES))
-    skipped, delimiter = _header_and_delimiter(start, name, known)
+    skipped, delimiter = header_and_delimiter(start, name, known)
     check_table(name, cells=data.count(delimiter.encode()))
     if start[skipped].count('"') % 2:
         raise PerfDBError(f"{name}, line {skipped + 1}: the header's quotes are not balanced")
     return sections_of(_rows(chain(start[skipped:], lines), skipped, delimiter, name), name, known)
 
 
-def _header_and_delimiter(lines: list[str], name: str, known: Collection[str]) -> tuple[int, str]:
+def header_and_delimiter(lines: list[str], name: str, known: Collection[str]) -> tuple[int, str]:
     """Of the readings, that whose header has the most known names, and then the most cells."""
     readings = {}
     for delimiter in DELIMITERS:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 from perfdb.core import limits
 from perfdb.core.errors import PerfDBError, shown
@@ -38,13 +38,21 @@ def read_bytes(path: Path) -> bytes:
 
 def read_start(path: Path) -> bytes:
     """At most one byte more than a file may hold."""
+    with opened(path) as file:
+        return file.read(limits.MAX_FILE_BYTES + 1)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        with path.open("rb") as file:
-            return file.read(limits.MAX_FILE_BYTES + 1)
+        try:
+            file = path.open("rb")
+        except ValueError:
+            raise PerfDBError(f"{shown(path)} cannot be a file's name") from None
+        with file:
+            yield file
     except OSError as error:
         raise PerfDBError(f"cannot read {path}: {error.strerror}", "not_found") from None
-    except ValueError:
-        raise PerfDBError(f"{shown(path)} cannot be a file's name") from None
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -1,101 +1,166 @@
 """The files that describe a load: request logs, and the results of benchmark clients."""
 
+import gzip
 import io
 import json
+import os
 import re
-from collections.abc import Mapping
+import zlib
+from array import array
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
 from perfdb.core import limits
 from perfdb.core.errors import PerfDBError
-from perfdb.core.limits import MAX_REQUESTS
 from perfdb.formats.benchmarks.reading import is_whole_run, result_of_records, results_in
 from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.cells import Source, with_plain_header
 from perfdb.formats.delimited import decode
+from perfdb.formats.dialects import COLUMNS
 from perfdb.formats.files import WORKBOOKS, read_tables
+from perfdb.formats.folders import opened, read_bytes
+from perfdb.formats.long_logs import read_regular_csv, read_regular_json_lines
 from perfdb.formats.parquet import read_parquet
 from perfdb.formats.sections import HEADER_SEARCH_LINES
-from perfdb.formats.traces import COLUMNS, Trace, as_log, check_count, frame_of_objects, load_of, log_of
-from perfdb.formats.unpacking import (
-    check_bytes,
-    check_json,
-    count_json_values,
-    ending_of,
-    unpacked,
-    unpacked_start,
+from perfdb.formats.traces import (
+    Trace,
+    as_log,
+    check_log_count,
+    frame_of_objects,
+    load_of,
+    log_of,
 )
+from perfdb.formats.unpacking import check_bytes, check_json, ending_of, unpacked
+
+LONG_BYTES = 2**18  # a shorter log takes no time to read line by line
+BLOCK_BYTES = 2**22  # read at once
 
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[\s*[{\]])")
-_JSON_LIST = re.compile(rb"(\xef\xbb\xbf)?\s*\[")
+_JSON_LINES = re.compile(rb"(\xef\xbb\xbf)?\s*\{[^\n]*\}[ \t\r]*\n")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # concatenating files leaves byte-order marks
 
 
-def read_trace(data: bytes, name: str, wanted: int | None = None) -> Trace:
-    """A file of too many requests is refused before it is parsed, unless only the first are `wanted`.
+def read_trace(data: bytes, name: str) -> Trace:
+    """Reads an upload, within the limits of any file."""
+    return load_of(_read_log(io.BytesIO(data), name), name)
 
-    Then `data` may be the start of a longer file.
+
+def open_trace(path: Path, wanted: int | None = None) -> Trace:
+    """Reads a log, or a folder of agents' sessions, on the caller's machine.
+
+    A file of too many requests is refused before it is parsed, unless only the first are `wanted`.
     """
-    return load_of(_read_log(data, name, wanted), name)
+    if os.path.isdir(path):  # noqa: PTH112, since Path's raises on a name that is too long
+        return load_of(_log_of_folder(path), str(path))
+    with opened(path) as file:
+        return load_of(_read_log(file, str(path), wanted, limits.TRACE_SCALE), str(path))
 
 
 def read_results(data: bytes, name: str) -> list[Result]:
     """Returns the runs in a benchmark client's file, or the one run in a log of requests."""
     plain = unpacked(data, name)
     if not _JSON_START.match(plain):
-        return results_in(_read_log(data, name, None), name)
+        return results_in(_read_log(io.BytesIO(data), name), name)
     objects, source = _json_objects(plain, name)
     if not any(map(is_whole_run, objects.values())):
         of_a_client = result_of_records(list(objects.values()), name) if objects else None
-        return [of_a_client] if of_a_client else results_in(_log_of_objects(objects, source), name)
+        return [of_a_client] if of_a_client else results_in(log_of(_frame_of(objects), source), name)
     names = {place: f"{name}, {source.unit} {place}" if len(objects) > 1 else name for place in objects}
     return [run for place, document in objects.items() for run in results_in(document, names[place])]
 
 
-def _read_log(data: bytes, name: str, wanted: int | None) -> Trace:
+def _read_log(file: BinaryIO, name: str, wanted: int | None = None, scale: int = 1) -> Trace:
+    """`scale` multiplies the limits of a file."""
     if ending_of(name) == ".parquet":
-        first_rows = MAX_REQUESTS if wanted else MAX_REQUESTS + 1  # one more is refused as a workload
-        return as_log(read_parquet(unpacked(data, name), name, first_rows), name)
-    data = unpacked(data, name) if ending_of(name) in WORKBOOKS else _text(data, name, wanted)
-    if _JSON_START.match(data):
-        return _log_of_objects(*_json_objects(data, name))
+        first_rows = min(limits.MAX_TRACE_REQUESTS, scale * limits.MAX_FILE_ROWS) if wanted else None
+        return as_log(read_parquet(_contents(file, name, None, scale), name, first_rows, scale), name)
     notices: list[str] = []
-    tables = read_tables(data, name, COLUMNS, notices)
-    log = log_of(pd.concat(with_plain_header(*table) for table in tables), Source(name, tables[0][1].unit))
+    log = log_of(*_frame(_contents(file, name, wanted, scale), name, notices))
     return Trace(log.requests, notices + log.warnings)
 
 
-def _text(data: bytes, name: str, wanted: int | None) -> bytes:
+def _contents(file: BinaryIO, name: str, wanted: int | None, scale: int) -> bytes:
     """Unpacks a file. One that has a request a line and is past a limit is cut to those `wanted`."""
-    text = unpacked_start(data, name)
-    if not _JSON_LIST.match(text):  # an indented list takes several lines a request
-        lines = text.count(b"\n") - HEADER_SEARCH_LINES
-        has_too_many_values = (
-            bool(_JSON_START.match(text)) and count_json_values(text) > limits.MAX_JSON_VALUES
+    stream = gzip.GzipFile(fileobj=file) if name.casefold().endswith(".gz") else file
+    data, most_bytes = io.BytesIO(), scale * limits.MAX_FILE_BYTES
+    lines, is_by_line = -HEADER_SEARCH_LINES, False
+    try:
+        while block := stream.read(BLOCK_BYTES):
+            is_by_line = is_by_line if data.tell() else _is_by_line(block, name)
+            data.write(block)
+            lines += is_by_line * int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            if wanted and is_by_line and (lines > limits.MAX_TRACE_REQUESTS or data.tell() > most_bytes):
+                data.seek(0)  # some of the first may have failed, so twice as many are kept
+                return b"".join(islice(data, min(lines, 2 * wanted + HEADER_SEARCH_LINES)))
+            check_log_count(lines, name)
+            check_bytes(data.tell(), name, most_bytes)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise PerfDBError(f"{name} is not a readable gzip file: {error}") from None
+    return data.getvalue()
+
+
+def _is_by_line(start: bytes, name: str) -> bool:
+    """Indented JSON takes several lines a request."""
+    is_text = ending_of(name) not in (".parquet", *WORKBOOKS)
+    return is_text and bool(_JSON_LINES.match(start) or not _JSON_START.match(start))
+
+
+def _frame(data: bytes, name: str, notices: list[str]) -> tuple[pd.DataFrame, Source]:
+    if len(data) > LONG_BYTES and _is_by_line(data, name):
+        if _JSON_START.match(data):
+            return pd.concat(_frames_of_json_lines(data, name)), Source(name)
+        if (frame := read_regular_csv(data, name)) is not None:
+            return frame, Source(name)
+    if _JSON_START.match(data):
+        objects, source = _json_objects(data, name)
+        return _frame_of(objects), source
+    check_bytes(len(data), name, limits.MAX_FILE_BYTES)
+    tables = read_tables(data, name, COLUMNS, notices)
+    return pd.concat(with_plain_header(*table) for table in tables), Source(name, tables[0][1].unit)
+
+
+def _frames_of_json_lines(data: bytes, name: str) -> Iterator[pd.DataFrame]:
+    """Reads a block of lines at a time, so that an odd line slows only its own block."""
+    start, line = 0, 1
+    while start < len(data):
+        end = data.find(b"\n", start + BLOCK_BYTES) + 1 or len(data)
+        block = data[start:end]
+        frame = read_regular_json_lines(block, line)
+        yield _frame_of(_json_objects(block, name, line)[0]) if frame is None else frame
+        start, line = end, line + block.count(b"\n")
+
+
+def _log_of_folder(path: Path) -> Trace:
+    files = sorted(file for file in path.iterdir() if ending_of(file.name) == ".json")
+    if not files:
+        raise PerfDBError(
+            f"{path} is a folder with no .json files of agents' sessions; give a log's own path"
         )
-        if not wanted:
-            check_count(lines, name)
-        elif lines > MAX_REQUESTS or len(text) > limits.MAX_FILE_BYTES or has_too_many_values:
-            text = _first_lines(
-                text, min(MAX_REQUESTS, 2 * wanted + HEADER_SEARCH_LINES)
-            )  # some may have failed
-    check_bytes(len(text), name, limits.MAX_FILE_BYTES)
-    return text
+    sessions, total_bytes = {}, 0
+    for file in files:
+        data = unpacked(read_bytes(file), str(file))
+        total_bytes += len(data)
+        check_bytes(total_bytes, str(path), limits.TRACE_SCALE * limits.MAX_FILE_BYTES)
+        objects = list(_json_objects(data, str(file))[0].values())
+        if len(objects) != 1 or "requests" not in objects[0]:
+            raise PerfDBError(f"{file} is not an agent's session, as each .json file in a folder must be")
+        sessions[file.name] = objects[0]
+    return log_of(_frame_of(sessions), Source(str(path), "file"))
 
 
-def _first_lines(data: bytes, count: int) -> bytes:
-    return data[: sum(map(len, islice(io.BytesIO(data), count)))]
-
-
-def _json_objects(data: bytes, name: str) -> tuple[dict[int, Mapping[str, Any]], Source]:
+def _json_objects(data: bytes, name: str, line: int = 1) -> tuple[dict[int, Mapping[str, Any]], Source]:
     """Returns the objects of one list by their place in it, or else those in a row by their line."""
     check_json(data, name)
-    text, decoder = decode(data, name).replace("\r\n", "\n").replace("\r", "\n"), json.JSONDecoder()
+    text = decode(data, name).replace("\r\n", "\n").replace("\r", "\n")
+    decoder, lines_above = json.JSONDecoder(object_hook=_with_packed_hashes), line - 1
     values: dict[int, Any] = {}
-    start, end, line = 0, 0, 1
+    start = end = 0
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
         start = gap.end()
@@ -103,6 +168,9 @@ def _json_objects(data: bytes, name: str) -> tuple[dict[int, Mapping[str, Any]],
             raise Source(name).error(line, "a line must hold one JSON object")
         try:
             values[line], end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            where = f"line {lines_above + error.lineno} column {error.colno}"
+            raise PerfDBError(f"{name} is not valid JSON: {error.msg}: {where}") from None
         except (ValueError, RecursionError) as error:
             raise PerfDBError(f"{name} is not valid JSON: {error}") from None
     source = Source(name)
@@ -114,5 +182,13 @@ def _json_objects(data: bytes, name: str) -> tuple[dict[int, Mapping[str, Any]],
     return values, source
 
 
-def _log_of_objects(objects: Mapping[int, Mapping[str, Any]], source: Source) -> Trace:
-    return log_of(frame_of_objects(objects.values()).set_axis(list(objects)), source)
+def _with_packed_hashes(request: dict[str, Any]) -> dict[str, Any]:
+    """An array takes a fifth of a list's memory."""
+    if type(request.get("hash_ids")) is list:
+        with suppress(TypeError, OverflowError):
+            request["hash_ids"] = np.frombuffer(array("q", request["hash_ids"]), np.int64)
+    return request
+
+
+def _frame_of(objects: Mapping[Any, Mapping[str, Any]]) -> pd.DataFrame:
+    return frame_of_objects(objects.values()).set_axis(list(objects))

@@ -1,72 +1,47 @@
-"""Request logs: perfdb's own columns, and those of Mooncake, Azure, BurstGPT and other tools."""
+"""From a log of requests, in any of the known dialects, to checked columns under perfdb's names."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sized
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
-from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core import limits
+from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.fields import MAX_TEXT, Size
-from perfdb.core.limits import MAX_JSON_VALUES, MAX_PROMPT_HASH_IDS, MAX_REQUESTS
+from perfdb.core.limits import MAX_REQUESTS
 from perfdb.core.values import parse_switch
-from perfdb.formats.arrivals import NAMES_WITHOUT_UNIT, arrival_seconds
-from perfdb.formats.cells import Source, floats, is_blank, map_cells, refuse_first, sizes, with_plain_header
-from perfdb.formats.sections import column_name
-
-
-class Dialect(NamedTuple):
-    """The names of a log's lengths, and the unit of its `timestamp` where that is a number."""
-
-    isl: str
-    osl: str
-    timestamp_unit_s: float | None = None
-
-
-OWN = Dialect("isl", "osl")
-DIALECTS = (
+from perfdb.formats import turns
+from perfdb.formats.agent_sessions import requests_of_sessions
+from perfdb.formats.arrivals import ARRIVAL_NAMES, read_arrivals, read_durations
+from perfdb.formats.cells import Source, floats, is_filled, map_cells, refuse_first, sizes, with_plain_header
+from perfdb.formats.dialects import (
+    AGENT,
+    DIALECTS,
+    KNOWN,
+    MEASURED,
+    MOONCAKE,
+    OF_A_RUN,
     OWN,
-    Dialect("input_length", "output_length", 0.001),  # Mooncake
-    Dialect("contexttokens", "generatedtokens"),  # Azure
-    Dialect("context_tokens", "generated_tokens"),
-    Dialect("request_tokens", "response_tokens", 1),  # BurstGPT
-    Dialect("prompt_tokens", "completion_tokens"),  # the usage in OpenAI-style responses
-    Dialect("prompt_tokens", "output_tokens"),  # as the explorer labels them
-    Dialect("input_tokens", "output_tokens"),
-    Dialect("input_len", "output_len"),  # as the engines' benchmarks name them
-    Dialect("prompt_len", "output_len"),
-    Dialect("num_prefill_tokens", "num_decode_tokens"),  # Vidur
+    Dialect,
+    dialect_of,
 )
-ARRIVAL_UNITS_S = {"arrival_s": 1, "arrival_ms": 0.001, "arrived_at": 1} | dict.fromkeys(NAMES_WITHOUT_UNIT)
-MEASURED = ("ttft_ms", "tpot_ms")
-COLUMNS = dict.fromkeys(["arrival_s", *(name for d in DIALECTS for name in (d.isl, d.osl)), *ARRIVAL_UNITS_S])
-# These tell of a run that was measured, and are no part of its load.
-OF_A_RUN = (
-    *MEASURED,
-    "e2e_ms",
-    "longest_gap_ms",
-    "cached_tokens",
-    "warm_up",
-    "error",
-    "concurrency",
-    "paced",
-)
-OPTIONAL = ("prefix_id", "prefix_len", "hash_ids", *OF_A_RUN)
-NO_ERROR = ("nan", "none", "null", "<na>", "na", "n/a", "#n/a", "-", "false", "0", "0.0")
+from perfdb.formats.hash_ids import block_sizes, read_hashes
+from perfdb.formats.sections import column_name
+from perfdb.formats.ticks import check_ticks, spread_over_ticks, tick_of
 
-_HASH_ID_GAP = re.compile(r"[\s,;\[\]()]+")
-_IDS = TypeAdapter(tuple[int, ...])
+NO_ERROR = ("nan", "none", "null", "<na>", "na", "n/a", "#n/a", "-", "false", "0", "0.0")
 
 
 class Trace(NamedTuple):
     """It holds checked requests under perfdb's names.
 
-    The columns are isl and osl, and any of arrival_s, prefix_id (codes; -1 for none) with prefix_len,
-    and hash_ids. The log of a run may also have those of OF_A_RUN, where a blank error means none.
+    The columns are isl and osl, and any of arrival_s with arrival_tick_s, session_id (None for none) with
+    delay_s, prefix_id (codes; -1 for none) with prefix_len, and hash_ids (tuples) with hash_block_size (0 if
+    unknown). A later turn may lack its arrival_s or its delay_s, which is then NaN. The log of a run may also
+    have the columns of OF_A_RUN, where a blank error means none.
     """
 
     requests: pd.DataFrame
@@ -75,6 +50,8 @@ class Trace(NamedTuple):
     def to_json(self) -> dict[str, list[Any]]:
         """Lists it by column, which is a third the size. `as_log` reads it back."""
         columns = {str(name): column.tolist() for name, column in self.requests.items()}
+        for name in {"arrival_s", "delay_s"} & set(columns):
+            columns[name] = np.where(self.requests[name].isna(), np.array(None), self.requests[name]).tolist()
         if "prefix_id" in columns:
             columns["prefix_id"] = [code if code >= 0 else None for code in columns["prefix_id"]]
         return columns | {"warnings": self.warnings}
@@ -91,17 +68,46 @@ def load_of(log: Trace, name: str) -> Trace:
     if is_empty.all():
         raise PerfDBError(f"{name} holds only failed requests, which have no tokens")
     warning = f"{is_empty.sum()} of {len(table)} requests have no tokens, and are left out as failed"
-    table = table.loc[~is_empty, ~table.columns.isin(OF_A_RUN)].reset_index(drop=True)
-    return Trace(table, log.warnings + [warning] * bool(is_empty.any()))
+    table = table.loc[:, ~table.columns.isin(OF_A_RUN)]
+    if not is_empty.any():
+        return Trace(table, log.warnings)
+    return Trace(turns.without_turns(table, is_empty).reset_index(drop=True), [*log.warnings, warning])
+
+
+def settled(
+    trace: Trace, hash_block_size: int | None = None, arrival_tick_s: float | None = None, seed: int = 0
+) -> Trace:
+    """Gives each hash its size, and spreads the requests of a coarse clock. A query may state both.
+
+    A trace that is settled stays as it is.
+    """
+    table, warnings = trace.requests, list(trace.warnings)
+    if "hash_ids" in table:
+        table = table.assign(hash_block_size=block_sizes(table, hash_block_size, warnings))
+    found_s = float(table["arrival_tick_s"].max()) if "arrival_tick_s" in table else 0
+    if (tick_s := found_s if arrival_tick_s is None else arrival_tick_s) and "arrival_s" in table:
+        arrival_s = table["arrival_s"].to_numpy(copy=True)
+        is_timed = ~np.isnan(arrival_s)
+        if arrival_tick_s is None:
+            check_ticks(arrival_s[is_timed], tick_s)
+        arrival_s[is_timed] = spread_over_ticks(arrival_s[is_timed], tick_s, seed)
+        table = table.assign(arrival_s=arrival_s)
+        warnings.append(
+            f"the requests' clock ticks every {tick_s:,g} s, which is coarser than their gaps, so each is "
+            "spread over its tick; if they were sent in bursts, give arrival_tick_s as 0"
+        )
+    return Trace(table.drop(columns="arrival_tick_s", errors="ignore"), warnings)
 
 
 def as_log(requests: object, name: str) -> Trace:
-    """Checks a frame, a list of mappings or a mapping of columns, and keeps its failed requests."""
+    """Checks a frame, a list of mappings, a mapping of columns or an agent's session, with its failures."""
     if isinstance(requests, Trace):
         return requests
     warnings: list[str] = []
+    if isinstance(requests, Mapping) and "requests" in requests:
+        requests = [requests]
     if isinstance(requests, list | tuple) and all(isinstance(request, Mapping) for request in requests):
-        check_count(len(requests), name)
+        check_log_count(len(requests), name)
         requests = frame_of_objects(requests)
     elif isinstance(requests, Mapping) and all(map(pd.api.types.is_list_like, requests.values())):
         columns = {key: list(column) for key, column in requests.items()}
@@ -114,7 +120,7 @@ def as_log(requests: object, name: str) -> Trace:
             f"{name} is {shown(requests)}; it must be a list of objects, each with arrival_s, isl and osl "
             "(a server reads no path)"
         )
-    if column_name(requests.index.name) in ARRIVAL_UNITS_S and requests.index.name not in requests:
+    if column_name(requests.index.name) in ARRIVAL_NAMES and requests.index.name not in requests:
         requests = requests.reset_index()
     trace = log_of(requests.set_axis(pd.RangeIndex(1, len(requests) + 1)), Source(name, "request"))
     return Trace(trace.requests, warnings + trace.warnings)
@@ -123,36 +129,71 @@ def as_log(requests: object, name: str) -> Trace:
 def frame_of_objects(objects: Collection[Mapping[Any, Any]]) -> pd.DataFrame:
     """Few of the other keys are kept, to be named in a refusal: each takes a cell for every request."""
     keys = dict.fromkeys(key for each in objects for key in each)
-    known = {*COLUMNS, *OPTIONAL}
-    kept = sorted(keys, key=lambda key: column_name(key) not in known)[: len(known)]
+    kept = sorted(keys, key=lambda key: column_name(key) not in KNOWN)[: len(KNOWN)]
     return pd.DataFrame({key: pd.Series([each.get(key) for each in objects], dtype=object) for key in kept})
 
 
 def log_of(given: pd.DataFrame, source: Source) -> Trace:
-    check_count(len(given), source.name)
-    frame = with_plain_header(given.dropna(how="all"), source)
-    arrival = next((name for name in ARRIVAL_UNITS_S if name in frame), None)
+    frame, scopes = with_plain_header(given.dropna(how="all"), source), None
+    if "requests" in frame and not any(dialect.isl in frame for dialect in DIALECTS):
+        frame, source = requests_of_sessions(frame, source)
+        scopes = frame.pop("hash_scope").to_numpy(np.int64)
+    check_log_count(len(frame), source.name)
+    arrival = next((name for name in (*ARRIVAL_NAMES, *["t"] * (AGENT.isl in frame)) if name in frame), None)
     errors = map_cells(frame["error"].astype(str), _error, source, object) if "error" in frame else None
     if arrival and errors is not None:
-        was_sent = (errors == "") | ~frame[arrival].map(is_blank).to_numpy(bool)
+        was_sent = (errors == "") | is_filled(frame[arrival])
         frame, errors = frame[was_sent], errors[was_sent]
     if frame.empty:
         raise PerfDBError(f"{source.name} holds no requests")
-    dialect = _dialect(frame, source)
-    warnings: list[str] = []
+    dialect = dialect_of(frame, source)
     columns: dict[str, Any] = {
         name: _lengths(frame[column], dialect, errors, source)
         for name, column in (("isl", dialect.isl), ("osl", dialect.osl))
     }
-    if arrival:
-        unit_s = ARRIVAL_UNITS_S[arrival] or dialect.timestamp_unit_s
-        columns["arrival_s"] = arrival_seconds(frame[arrival], unit_s, source, warnings)
+    session_ids = turns.read_session_ids(frame, dialect, source)
+    columns |= _times(frame, arrival, dialect, session_ids, source)
+    if session_ids is not None:
+        columns["session_id"] = pd.Series(session_ids, dtype=object)
     columns |= _prefixes(frame, columns["isl"], source) | _measured(frame, source)
-    is_empty = (columns["isl"] == 0) | (columns["osl"] == 0)
+    if "hash_ids" in frame:
+        columns |= read_hashes(frame, columns["isl"], dialect, scopes, source)
+    table, warnings = pd.DataFrame(columns, copy=False), list[str]()
+    if session_ids is not None and dialect == MOONCAKE:
+        table = turns.with_whole_prompts(table, frame, source, warnings)
+    is_empty = (table["isl"] == 0) | (table["osl"] == 0)
     if errors is not None or is_empty.any():
         errors = np.full(len(frame), "", object) if errors is None else errors
-        columns["error"] = np.where(is_empty & (errors == ""), "no tokens", errors)
-    return Trace(pd.DataFrame(columns), warnings)
+        table["error"] = np.where(is_empty & (errors == ""), "no tokens", errors)
+    return Trace(table if session_ids is None else turns.in_order_of_turns(table, warnings), warnings)
+
+
+def _times(
+    frame: pd.DataFrame,
+    arrival: str | None,
+    dialect: Dialect,
+    session_ids: NDArray[np.object_] | None,
+    source: Source,
+) -> dict[str, Any]:
+    """Returns the columns arrival_s, arrival_tick_s and delay_s, as far as the log has them."""
+    columns: dict[str, Any] = {}
+    is_timed = np.full(len(frame), arrival is not None)
+    if session_ids is not None:
+        is_later = turns.previous_turns(session_ids) >= 0
+        has_time = is_filled(frame[arrival]) if arrival else is_timed
+        delay_s = turns.read_delays(frame, dialect, is_later, has_time, source)
+        is_timed = is_timed & (has_time | np.isnan(delay_s))
+        if not np.isnan(delay_s).all():
+            columns["delay_s"] = delay_s
+    if arrival:
+        times = read_arrivals(frame[arrival][is_timed], dialect.time_unit_s, source)
+        columns["arrival_s"] = np.full(len(frame), np.nan)
+        columns["arrival_s"][is_timed] = times.seconds
+        if "arrival_tick_s" in frame and len(stated := frame["arrival_tick_s"].dropna()):
+            columns["arrival_tick_s"] = read_durations(stated, 1, source).max()
+        elif tick_s := tick_of(times.origin_s + times.seconds):
+            columns["arrival_tick_s"] = tick_s
+    return columns
 
 
 def _error(cell: str | None) -> str:
@@ -163,9 +204,11 @@ def _lengths(
     column: pd.Series, dialect: Dialect, errors: NDArray[Any] | None, source: Source
 ) -> NDArray[np.int64]:
     """Other tools log a failed request with no tokens. In perfdb's columns, only one with an error may."""
-    has_failed = np.zeros(len(column), bool) if errors is None else errors != ""
-    lengths, name = np.zeros(len(column), np.int64), str(column.name)
-    lengths[~has_failed] = sizes(column[~has_failed], Size(name, minimum=int(dialect == OWN)), source)
+    size = Size(str(column.name), minimum=int(dialect == OWN))
+    if errors is None:
+        return sizes(column, size, source)
+    lengths, has_failed = np.zeros(len(column), np.int64), errors != ""
+    lengths[~has_failed] = sizes(column[~has_failed], size, source)
     lengths[has_failed] = _counts(column[has_failed], source)
     return lengths
 
@@ -199,20 +242,17 @@ def check_count(requests: int, name: str) -> None:
         )
 
 
-def _dialect(frame: pd.DataFrame, source: Source) -> Dialect:
-    closest = max(DIALECTS, key=lambda dialect: (dialect.isl in frame) + (dialect.osl in frame))
-    if missing := [name for name in (closest.isl, closest.osl) if name not in frame]:
+def check_log_count(requests: int, name: str) -> None:
+    if requests > limits.MAX_TRACE_REQUESTS:
         raise PerfDBError(
-            f"{source.name} has no column {' or '.join(missing)}, only {listing(map(shown, frame.columns))}; "
-            "a request needs arrival_s, isl and osl, or the columns of a Mooncake, Azure or BurstGPT trace"
+            f"{name} has over {limits.MAX_TRACE_REQUESTS:,} requests, the most in one trace; "
+            "split it, or take its start with num_requests",
+            "too_large",
         )
-    return closest
 
 
 def _prefixes(frame: pd.DataFrame, isl: NDArray[np.int64], source: Source) -> dict[str, Any]:
     columns: dict[str, Any] = {}
-    if "hash_ids" in frame:
-        columns["hash_ids"] = pd.Series(list(_hash_id_lists(frame["hash_ids"], source)), dtype=object)
     if ("prefix_id" in frame) != ("prefix_len" in frame):
         raise PerfDBError(f"{source.name} needs both prefix_id and prefix_len, or neither")
     if "prefix_id" in frame:
@@ -222,34 +262,6 @@ def _prefixes(frame: pd.DataFrame, isl: NDArray[np.int64], source: Source) -> di
         )
         columns |= {"prefix_id": pd.factorize(names)[0], "prefix_len": np.minimum(lengths, isl)}
     return columns
-
-
-def _hash_id_lists(column: pd.Series, source: Source) -> Iterator[tuple[int, ...]]:
-    total = 0
-    for place, cell in column.items():
-        hash_ids = _hash_ids(cell, place, source)
-        check_hash_ids(total := total + len(hash_ids), source.name, MAX_JSON_VALUES)
-        yield hash_ids
-
-
-def check_hash_ids(count: int, name: str, limit: int) -> None:
-    if count > limit:
-        raise PerfDBError(f"{name} has over {limit:,} hash_ids, which is too many; give fewer", "too_large")
-
-
-def _hash_ids(cell: Any, place: object, source: Source) -> tuple[int, ...]:
-    """Reads a list, or the text of one, as a CSV holds it."""
-    if is_blank(cell):
-        return ()
-    if isinstance(cell, str):
-        cell = _HASH_ID_GAP.split(cell.strip(" ,;[]()\t\r\n"), MAX_PROMPT_HASH_IDS)
-        cell = cell if cell != [""] else []
-    if isinstance(cell, Sized):
-        check_hash_ids(len(cell), f"{source.name}, {source.unit} {place}", MAX_PROMPT_HASH_IDS)
-    try:
-        return _IDS.validate_python(cell.tolist() if isinstance(cell, np.ndarray) else cell)
-    except ValueError:
-        raise source.error(place, f"hash_ids is {shown(cell)}; it must be a list of whole numbers") from None
 
 
 def _latencies(column: pd.Series, source: Source) -> NDArray[np.float64]:

@@ -15,19 +15,13 @@ def ending_of(name: str) -> str:
 
 
 def unpacked(data: bytes, name: str) -> bytes:
-    data = unpacked_start(data, name)
+    if name.casefold().endswith(".gz"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_FILE_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise PerfDBError(f"{name} is not a readable gzip file: {error}") from None
     check_bytes(len(data), name, limits.MAX_FILE_BYTES)
     return data
-
-
-def unpacked_start(data: bytes, name: str) -> bytes:
-    """At most one byte more than a file may hold."""
-    if not name.casefold().endswith(".gz"):
-        return data
-    try:
-        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_FILE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise PerfDBError(f"{name} is not a readable gzip file: {error}") from None
 
 
 def check_bytes(count: int, name: str, limit: int) -> None:
@@ -35,11 +29,14 @@ def check_bytes(count: int, name: str, limit: int) -> None:
         raise _too_large(name, f"{limit / 2**20:,g} MiB unpacked")
 
 
-def check_table(name: str, rows: int = 0, columns: int = 0, cells: int = 0, series: int = 0) -> None:
+def check_table(
+    name: str, rows: int = 0, columns: int = 0, cells: int = 0, series: int = 0, scale: int = 1
+) -> None:
+    """`scale` multiplies the limits on rows and cells."""
     for count, limit, unit in (
-        (rows, limits.MAX_FILE_ROWS, "rows"),
+        (rows, scale * limits.MAX_FILE_ROWS, "rows"),
         (columns, limits.MAX_FILE_COLUMNS, "columns"),
-        (cells, limits.MAX_FILE_CELLS, "cells"),
+        (cells, scale * limits.MAX_FILE_CELLS, "cells"),
         (series, limits.MAX_FILE_SERIES, "series"),
     ):
         if count > limit:
@@ -47,13 +44,9 @@ def check_table(name: str, rows: int = 0, columns: int = 0, cells: int = 0, seri
 
 
 def check_json(data: bytes, name: str) -> None:
-    if count_json_values(data) > limits.MAX_JSON_VALUES:
-        raise _too_large(name, f"{limits.MAX_JSON_VALUES:,} JSON values")
-
-
-def count_json_values(data: bytes) -> int:
     """Each value inside another follows one of three characters. Those within strings are counted too."""
-    return sum(map(data.count, b",[{"))
+    if sum(map(data.count, b",[{")) > limits.MAX_JSON_VALUES:
+        raise _too_large(name, f"{limits.MAX_JSON_VALUES:,} JSON values")
 
 
 def count_lines(data: bytes) -> int:

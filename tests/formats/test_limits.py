@@ -81,7 +81,7 @@ def test_an_archive_skips_a_large_file_and_is_refused_for_its_total(db, tmp_path
 @pytest.mark.parametrize("name", ["log.csv", "log.csv.gz"])
 def test_the_start_of_a_trace_past_the_limit_can_be_taken(tmp_path, monkeypatch, name):
     pd.DataFrame({"arrival_s": range(5000), "isl": 100, "osl": 10}).to_csv(tmp_path / name, index=False)
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 20_000)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10_000)
     trace = with_files_read({"requests": tmp_path / name, "num_requests": 3})["requests"]
     assert trace.requests["arrival_s"].tolist()[:3] == [0, 1, 2]
     with too_large("MiB unpacked"):

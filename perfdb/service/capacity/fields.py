@@ -243,6 +243,13 @@ class LoadFields(Fields):
     delay_s: Annotated[float, Field(ge=0, le=MAX_DELAY_S), REAL] | None = _optional(
         "Pause between turns, s", "The mean time from an answer's end to the next turn; by default 0"
     )
+    hash_block_size: Count | None = _optional(
+        "Tokens a hash", "The tokens that one of a trace's hash_ids stands for; by default as the trace tells"
+    )
+    arrival_tick_s: Annotated[float, Field(ge=0, le=MAX_DELAY_S), REAL] | None = _optional(
+        "Tick of the log's clock, s",
+        "Requests are spread over it, and 0 keeps their times; by default as they show",
+    )
     seed: CountOrZero = Field(default=0, title="Random seed", description="Of all that is random")
     max_ttft_ms: Positive | None = _optional(
         "Time to first token, ms", "A limit on time to first token; max_ttft_p99_ms limits a percentile"

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from perfdb.core.fields import Size
-from perfdb.core.limits import MAX_REQUESTS
+from perfdb.core.limits import MAX_TRACE_REQUESTS
 from perfdb.formats.benchmarks.reading import result_json, results_in
 from perfdb.formats.benchmarks.result import Result
 from perfdb.formats.folders import read_start
-from perfdb.formats.load_files import read_results, read_trace
+from perfdb.formats.load_files import open_trace, read_results
 from perfdb.formats.traces import Trace, as_trace
 from perfdb.service.capacity.checkpoints import model_read
 from perfdb.service.capacity.fields import Query
@@ -71,15 +71,15 @@ def to_json(value: Any) -> Any:
 
 def _trace(requests: object, wanted: int | None) -> Trace:
     if isinstance(requests, str | os.PathLike):
-        return read_trace(_contents(requests), str(requests), wanted)
+        return open_trace(_path(requests), wanted)
     if wanted and isinstance(requests, pd.DataFrame | list):
-        requests = requests[:MAX_REQUESTS]
+        requests = requests[:MAX_TRACE_REQUESTS]
     return as_trace(requests, "requests")
 
 
 def _runs(result: object, number: int) -> list[Result]:
     if isinstance(result, str | os.PathLike):
-        return read_results(_contents(result), str(result))
+        return read_results(read_start(_path(result)), str(result))
     if isinstance(result, dict) and isinstance(result.get("requests"), str | os.PathLike):
         runs = _runs(result["requests"], number)
         return [each for run in runs for each in results_in(result | {"requests": run}, run.name)]
@@ -95,6 +95,5 @@ def _unnamed(run: Result, model: object) -> Result:
     )
 
 
-def _contents(path: str | os.PathLike[str]) -> bytes:
-    """The readers refuse a file that is too long, unless its start is enough."""
-    return read_start(Path(os.path.expanduser(path)))  # noqa: PTH111, since Path's raises on an unknown user
+def _path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111, since Path's raises on an unknown user

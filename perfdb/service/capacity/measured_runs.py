@@ -9,7 +9,8 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.formats.benchmarks.reading import results_in
 from perfdb.formats.benchmarks.result import STATISTIC, Lengths, Result, Summary
-from perfdb.formats.traces import MEASURED, Trace, check_count
+from perfdb.formats.dialects import MEASURED
+from perfdb.formats.traces import Trace, check_count, settled
 from perfdb.model.arrays import Floats
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.fields import MAX_RESULTS, CalibrateFields
@@ -48,7 +49,8 @@ def _measured_run(result: Result, fields: CalibrateFields) -> MeasuredRun:
         raise PerfDBError(f"{result.name} has no arrival_s; give each request's time, or a concurrency")
     table, warnings = _without_failures(table, result)
     table = _with_prefixes(table, result, fields)
-    workload = workload_of_trace(Trace(table, [*(result.log.warnings if result.log else ()), *warnings]))
+    trace = Trace(table, [*(result.log.warnings if result.log else ()), *warnings])
+    workload = workload_of_trace(settled(trace, arrival_tick_s=0) if result.concurrency else trace)
 
     is_paced = bool(result.requests_per_s or result.is_paced or result.unknown_timing)
     sent_s = table["arrival_s"].to_numpy() if _has_all_times(table) else None

@@ -11,21 +11,17 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import MAX_SIZE
 from perfdb.core.limits import MAX_HASH_IDS, MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
-from perfdb.formats.traces import Trace, as_trace, check_count, check_hash_ids
+from perfdb.formats.hash_ids import check_hash_ids
+from perfdb.formats.traces import Trace, as_trace, check_count, settled
 from perfdb.service.capacity.fields import LoadFields
 from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic, with_turns
-from perfdb.serving.workloads.workload import (
-    HASH_BLOCK_TOKENS,
-    Prefix,
-    Sessions,
-    Workload,
-    shared_start,
-)
+from perfdb.serving.workloads.workload import Prefix, Sessions, Workload, shared_start
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
 SESSIONS_PER_CLIENT = 3
 SESSION_LIVES = 8  # that a load at a rate lasts, so that most turns meet as many sessions as they would later
 OF_TURNS = {"turn_isl", "delay_s"}
+TRACE_ONLY = {"hash_block_size", "arrival_tick_s"}
 SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes", "turns", *OF_TURNS}
 
 
@@ -59,6 +55,8 @@ def _synthetic(fields: LoadFields) -> Workload:
         raise PerfDBError("give a trace as requests, or isl and osl for a synthetic load")
     if not (fields.requests_per_s or fields.sessions_per_s or fields.concurrency):
         raise PerfDBError("a synthetic load needs requests_per_s, or concurrency for a closed loop")
+    if unused := list(fields.model_dump(include=TRACE_ONLY, exclude_none=True)):
+        raise PerfDBError(f"{listing(unused)} is for a trace; leave it out, or give the trace as requests")
     if (fields.prefix_len or 0) > fields.isl:
         raise PerfDBError(f"prefix_len is {fields.prefix_len}; it is part of isl, so at most {fields.isl}")
     if not fields.turns and (unused := list(fields.model_dump(include=OF_TURNS, exclude_none=True))):
@@ -96,10 +94,11 @@ def _replayed(fields: LoadFields) -> Workload:
     """A rate rescales a trace's own times, and `concurrency` sets them aside."""
     if unused := list(fields.model_dump(include=SYNTHETIC_ONLY, exclude_defaults=True)):
         raise PerfDBError(f"{listing(unused)} is for a synthetic load; leave it out, or leave out requests")
-    trace = as_trace(fields.requests, "requests")
+    trace = trace_of(fields)
     workload = workload_of_trace(trace)
     if fields.num_requests:
         workload = workload.first(fields.num_requests)
+    check_count(len(workload), "requests")
     starts = len(workload.starts)
     if fields.sessions_per_s and workload.sessions_per_s:
         workload = workload.faster(fields.sessions_per_s / workload.sessions_per_s)
@@ -114,7 +113,17 @@ def _replayed(fields: LoadFields) -> Workload:
     return replace(workload, concurrency=fields.concurrency)
 
 
+def trace_of(fields: LoadFields) -> Trace:
+    """A clock does not matter where the query sets its times aside, or draws others for want of a rate."""
+    trace = as_trace(fields.requests, "requests")
+    times_s = trace.requests.get("arrival_s", pd.Series([0]))
+    has_rate = fields.requests_per_s or fields.sessions_per_s
+    is_unused = times_s.min() == times_s.max() if has_rate else fields.concurrency
+    return settled(trace, fields.hash_block_size, 0 if is_unused else fields.arrival_tick_s, fields.seed)
+
+
 def workload_of_trace(trace: Trace) -> Workload:
+    trace = settled(trace)
     table = trace.requests
     arrival_s = table["arrival_s"].to_numpy() if "arrival_s" in table else np.zeros(len(table))
     isl, osl = table["isl"].to_numpy(), table["osl"].to_numpy()
@@ -176,9 +185,8 @@ def _prefixes(table: pd.DataFrame) -> tuple[Prefix | None, ...] | None:
     if "hash_ids" in table:
         if any(prefixes) and table["hash_ids"].map(len).any():
             raise PerfDBError("the requests have both hash_ids and prefix_id; keep one of them")
-        for row, (hash_ids, isl) in enumerate(zip(table["hash_ids"], table["isl"].tolist(), strict=True)):
+        hashes = zip(*(table[name].tolist() for name in ("hash_ids", "hash_block_size", "isl")), strict=True)
+        for row, (hash_ids, block_size, isl) in enumerate(hashes):
             if hash_ids:
-                prefixes[row] = Prefix(
-                    hash_ids, HASH_BLOCK_TOKENS, min(isl, len(hash_ids) * HASH_BLOCK_TOKENS)
-                )
+                prefixes[row] = Prefix(hash_ids, block_size, min(isl, len(hash_ids) * block_size))
     return tuple(prefixes) if any(prefixes) else None

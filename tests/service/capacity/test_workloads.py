@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfdb import PerfDBError
-from perfdb.formats import load_files, traces, wire
+from perfdb.core import limits
+from perfdb.formats import traces, wire
 from perfdb.service.capacity import workloads
 from perfdb.service.capacity.fields import SimulateFields
 from perfdb.service.capacity.files import to_json, with_files_read
@@ -122,17 +123,31 @@ def test_prefixes():
     assert load(requests=hashed).prefixes == (Prefix((4,), 512, 374), Prefix((4, 2), 512, 1024), None)
 
 
+def test_a_query_may_state_a_hash_s_size_and_a_clock_s_tick():
+    hashed = load(requests=[MAPPINGS[1] | {"hash_ids": [4, 2]}], hash_block_size=16)
+    assert hashed.prefixes == (Prefix((4, 2), 16, 32),)
+    at_once = [{"timestamp": "1.70016E+12", "isl": 5, "osl": 5}] * 50
+    with pytest.raises(PerfDBError, match="arrival_tick_s"):
+        load(requests=at_once)
+    assert 9 < load(requests=at_once, arrival_tick_s=10).arrival_s.max() < 10
+    assert not load(requests=at_once, arrival_tick_s=0).arrival_s.any()
+    for others in ({"concurrency": 2}, {"requests_per_s": 2}):  # which need none of its times
+        assert load(requests=at_once, **others).warnings == ()
+    with pytest.raises(PerfDBError, match="hash_block_size is for a trace"):
+        load(isl=5, osl=5, concurrency=1, hash_block_size=16)
+
+
 def test_what_was_measured_of_a_log_s_requests_is_no_part_of_its_load():
     other = {"e2e_ms": "slow", "concurrency": "high", "cached_tokens": -1, "error": "HTTP 500"}
     assert rows(load(requests=[request | other for request in MAPPINGS])) == REQUESTS
 
 
 def test_too_many_hash_ids_are_refused(monkeypatch):
-    monkeypatch.setattr(traces, "MAX_PROMPT_HASH_IDS", 3)
+    monkeypatch.setattr(limits, "MAX_PROMPT_HASH_IDS", 3)
     monkeypatch.setattr(workloads, "MAX_HASH_IDS", 8)
     for hash_ids, message in (("1," * 10**6, "request 1 has over 3"), ([1, 2, 3], "the load has over 8")):
         with pytest.raises(PerfDBError, match=f"{message} hash_ids"):
-            load(requests=[request | {"hash_ids": hash_ids} for request in MAPPINGS])
+            load(requests=[request | {"hash_ids": hash_ids} for request in MAPPINGS], hash_block_size=16)
 
 
 def test_a_trace_can_be_sped_up_cut_short_or_looped():
@@ -144,13 +159,14 @@ def test_a_trace_can_be_sped_up_cut_short_or_looped():
 
 
 def test_too_many_requests_are_refused_unless_only_the_first_are_wanted(saved, monkeypatch):
-    for module in (traces, load_files):
-        monkeypatch.setattr(module, "MAX_REQUESTS", 200)
+    monkeypatch.setattr(limits, "MAX_TRACE_REQUESTS", 400)
+    monkeypatch.setattr(traces, "MAX_REQUESTS", 200)
     path = saved("long.csv", "arrival_s,isl,osl\n" + "0,5,5\n" * 1000 + "not reached")
     assert len(load(requests=path, num_requests=50)) == 50
     made_up = {"isl": 5, "osl": 5, "requests_per_s": 1}
     for query in (
         {"requests": path},
+        {"requests": MAPPINGS * 100},
         made_up | {"num_requests": 10**9},
         made_up | {"osl": 10**9, "num_requests": 9},
     ):
