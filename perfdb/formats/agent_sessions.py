@@ -48,13 +48,13 @@ def requests_of_sessions(sessions: pd.DataFrame, source: Source) -> tuple[pd.Dat
     arrival_s = _arrivals(frame, source)
     is_delayed = frame["delay_s"].notna().to_numpy()
     frame = frame.drop(columns=["t", "spawns"]).assign(arrival_s=np.where(is_delayed, np.nan, arrival_s))
-    return frame.assign(arrival_tick_s=0), source  # each session has its own clock
+    return frame.assign(own_clock=True), source
 
 
 def _rows(requests: Any, name: str, where: str, spawns: tuple[Any, ...], source: Source) -> Iterator[Row]:
     """`spawns` has the time at which this agent was started, and likewise each agent above it."""
     is_list = isinstance(requests, list | tuple | np.ndarray) and len(spawns) <= MAX_DEPTH
-    if not (is_list and all(isinstance(request, Mapping) for request in requests)):
+    if not (is_list and all(isinstance(request, Mapping) and "t" in request for request in requests)):
         raise PerfDBError(
             f"{source.name}: the requests of session {shown(name)} must be a list of objects, "
             "each with t, in and out"

@@ -33,17 +33,18 @@ class Times(NamedTuple):
     origin_s: float = 0  # the Unix time from which they count, where the log gave dates or Unix times
 
 
-def read_arrivals(column: pd.Series, format_unit_s: float | None, source: Source) -> Times:
+def read_arrivals(column: pd.Series, format_unit_s: float | None, is_certain: bool, source: Source) -> Times:
     """Dates and Unix times count from the first request. Other numbers keep their origin.
 
-    `format_unit_s` is the unit that the log's format gives to a column whose name has none.
+    `format_unit_s` is the unit that the log's format gives to a column whose name has none. Unless that
+    `is_certain`, a log in seconds may only have borrowed the format's names.
     """
     if _holds_dates(column):
         times = _between_dates(column, source)
     elif column.name in NAMED_UNITS_S or _holds_durations(column):
         times = Times(read_durations(column, NAMED_UNITS_S.get(str(column.name), 1), source))
     else:
-        times = _in_unit_of_format(column, format_unit_s, source)
+        times = _in_unit_of_format(column, format_unit_s, is_certain, source)
     _refuse_strays(column, times, source)
     return times
 
@@ -62,7 +63,7 @@ def _numbers(column: pd.Series, source: Source) -> NDArray[np.float64]:
     return numbers
 
 
-def _in_unit_of_format(column: pd.Series, unit_s: float | None, source: Source) -> Times:
+def _in_unit_of_format(column: pd.Series, unit_s: float | None, is_certain: bool, source: Source) -> Times:
     numbers = _numbers(column, source)
     if not numbers.any():
         return Times(numbers)
@@ -70,7 +71,7 @@ def _in_unit_of_format(column: pd.Series, unit_s: float | None, source: Source) 
     for per_second in (1, 1e3, 1e6, 1e9):
         if UNIX_TIME_S[0] <= early / per_second < UNIX_TIME_S[1]:
             return Times((numbers - numbers.min()) / per_second, numbers.min() / per_second)
-    if unit_s is None or _are_days(numbers) or (unit_s < 1 and _could_be_seconds(numbers)):
+    if unit_s is None or _are_days(numbers) or (not is_certain and _could_be_seconds(numbers)):
         raise _unknown_unit(column, numbers, unit_s, source)
     return Times(read_durations(pd.Series(numbers, column.index, name=column.name), unit_s, source))
 

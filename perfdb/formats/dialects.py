@@ -60,7 +60,7 @@ OF_SESSIONS = (
     "parent_chat_id",
     "turn",
 )
-OF_AGENTS = ("requests", "id", "block_size", "hash_id_scope", "t")
+OF_AGENTS = ("requests", "id", "block_size", "hash_id_scope", "t", "own_clock")
 KNOWN = {*COLUMNS, *OF_A_RUN, *OF_PREFIXES, *OF_SESSIONS, *OF_AGENTS, "arrival_tick_s"}
 
 

@@ -32,6 +32,7 @@ from perfdb.formats.hash_ids import block_sizes, read_hashes
 from perfdb.formats.sections import column_name
 from perfdb.formats.ticks import check_ticks, spread_over_ticks, tick_of
 
+MIN_SUMMED_ROWS = 4  # fewer may add up to the next by chance
 NO_ERROR = ("nan", "none", "null", "<na>", "na", "n/a", "#n/a", "-", "false", "0", "0.0")
 
 
@@ -40,8 +41,9 @@ class Trace(NamedTuple):
 
     The columns are isl and osl, and any of arrival_s with arrival_tick_s, session_id (None for none) with
     delay_s, prefix_id (codes; -1 for none) with prefix_len, and hash_ids (tuples) with hash_block_size (0 if
-    unknown). A later turn may lack its arrival_s or its delay_s, which is then NaN. The log of a run may also
-    have the columns of OF_A_RUN, where a blank error means none.
+    unknown). A later turn may lack its arrival_s or its delay_s, which is then NaN. With own_clock, sessions
+    were recorded apart, so their starts tell no rate. The log of a run may also have the columns of
+    OF_A_RUN, where a blank error means none.
     """
 
     requests: pd.DataFrame
@@ -151,6 +153,7 @@ def log_of(given: pd.DataFrame, source: Source) -> Trace:
         name: _lengths(frame[column], dialect, errors, source)
         for name, column in (("isl", dialect.isl), ("osl", dialect.osl))
     }
+    _refuse_total(columns["isl"], columns["osl"], frame.index[-1], source)
     session_ids = turns.read_session_ids(frame, dialect, source)
     columns |= _times(frame, arrival, dialect, session_ids, source)
     if session_ids is not None:
@@ -175,7 +178,7 @@ def _times(
     session_ids: NDArray[np.object_] | None,
     source: Source,
 ) -> dict[str, Any]:
-    """Returns the columns arrival_s, arrival_tick_s and delay_s, as far as the log has them."""
+    """Returns the columns arrival_s, arrival_tick_s, own_clock and delay_s, as far as the log has them."""
     columns: dict[str, Any] = {}
     is_timed = np.full(len(frame), arrival is not None)
     if session_ids is not None:
@@ -186,10 +189,13 @@ def _times(
         if not np.isnan(delay_s).all():
             columns["delay_s"] = delay_s
     if arrival:
-        times = read_arrivals(frame[arrival][is_timed], dialect.time_unit_s, source)
+        is_certain = dialect != MOONCAKE or "delay" in frame  # only AIPerf's files have that
+        times = read_arrivals(frame[arrival][is_timed], dialect.time_unit_s, is_certain, source)
         columns["arrival_s"] = np.full(len(frame), np.nan)
         columns["arrival_s"][is_timed] = times.seconds
-        if "arrival_tick_s" in frame and len(stated := frame["arrival_tick_s"].dropna()):
+        if "own_clock" in frame and _switches(frame["own_clock"], source).all():
+            columns["own_clock"] = True
+        elif "arrival_tick_s" in frame and len(stated := frame["arrival_tick_s"].dropna()):
             columns["arrival_tick_s"] = read_durations(stated, 1, source).max()
         elif tick_s := tick_of(times.origin_s + times.seconds):
             columns["arrival_tick_s"] = tick_s
@@ -211,6 +217,11 @@ def _lengths(
     lengths[~has_failed] = sizes(column[~has_failed], size, source)
     lengths[has_failed] = _counts(column[has_failed], source)
     return lengths
+
+
+def _refuse_total(isl: NDArray[np.int64], osl: NDArray[np.int64], last: object, source: Source) -> None:
+    if len(isl) > MIN_SUMMED_ROWS and all(0 < tokens[-1] == tokens[:-1].sum() for tokens in (isl, osl)):
+        raise source.error(last, "its tokens are the sums of all the others, so it is a total; remove it")
 
 
 def _measured(frame: pd.DataFrame, source: Source) -> dict[str, Any]:

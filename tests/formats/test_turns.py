@@ -81,6 +81,13 @@ def test_aiperf_s_rows_may_show_that_they_hold_more(others, second_hashes, isl, 
     assert [warning in each for each in found["warnings"]] == [True] * bool(warning)
 
 
+def test_aiperf_s_times_are_ms_however_close_they_are():
+    found = read(
+        [aiperf("a", 9, 9, timestamp=0), aiperf("b", 9, 9, timestamp=2.5), aiperf("b", 9, 9, delay=1)]
+    )
+    assert found["arrival_s"] == [0, 0.0025, None]
+
+
 def test_a_turn_takes_the_time_of_a_first_turn_that_failed():
     found = read(
         [aiperf("a", 100, 0, timestamp=2000), aiperf("a", 50, 5, delay=7), aiperf("a", 9, 5, delay=8)]
@@ -183,6 +190,7 @@ TURN = {"session_id": "a", "isl": 5, "osl": 5}
         ([recording(requests=[call(0, 1), call("soon", 1)])], {}, "request 2: t is 'soon'"),
         ([recording(), recording(requests=[call(0, 1, out=None)])], {}, "line 2, request 1: out is blank"),
         ([recording(requests=[7])], {}, "session 'main' must be a list of objects"),
+        ([TURN] * 4 + [{"session_id": "Total", "isl": 20, "osl": 20}], {}, "line 5: .* it is a total"),
         ([recording(requests=[])], {}, "no requests"),
         ([recording()], {"hash_block_size": 16}, "is 16, but the requests say 64"),
         (hashed(16), {"hash_block_size": 512}, "3,000 tokens cannot hold its 188 hash_ids"),
