@@ -96,7 +96,7 @@ def trace_json(trace: Trace) -> Json:
     return {
         "requests": trace.to_json(),
         "count": len(table),
-        "duration_s": float(np.ptp(table["arrival_s"])) if "arrival_s" in table else None,
+        "duration_s": float(np.ptp(table["arrival_s"].dropna())) if "arrival_s" in table else None,
         "isl": round(table["isl"].mean()),
         "osl": round(table["osl"].mean()),
     }

@@ -100,9 +100,10 @@ def _replayed(fields: LoadFields) -> Workload:
         workload = workload.first(fields.num_requests)
     check_count(len(workload), "requests")
     starts = len(workload.starts)
-    if fields.sessions_per_s and workload.sessions_per_s:
-        workload = workload.faster(fields.sessions_per_s / workload.sessions_per_s)
-    elif fields.requests_per_s and workload.requests_per_s and workload.sessions_per_s:
+    own_sessions_per_s = None if "own_clock" in trace.requests else workload.sessions_per_s
+    if fields.sessions_per_s and own_sessions_per_s:
+        workload = workload.faster(fields.sessions_per_s / own_sessions_per_s)
+    elif fields.requests_per_s and workload.requests_per_s and own_sessions_per_s:
         workload = workload.faster(fields.requests_per_s / workload.requests_per_s)
     elif rate := fields.sessions_per_s or (fields.requests_per_s or 0) * (starts / len(workload)):
         workload = workload.starting_at(arrivals(starts, rate, fields.burstiness, fields.seed))

@@ -137,6 +137,15 @@ def test_a_query_may_state_a_hash_s_size_and_a_clock_s_tick():
         load(isl=5, osl=5, concurrency=1, hash_block_size=16)
 
 
+def test_a_rate_starts_agents_that_were_recorded_apart_one_by_one():
+    call = {"t": 0, "in": 64, "out": 5}
+    recording = {"requests": [call, {"t": 9, "type": "subagent", "requests": [call]}]}
+    assert load(requests=[recording] * 3).arrival_s.tolist() == [0, 9] * 3
+    started = load(requests=[recording] * 3, sessions_per_s=2).arrival_s
+    assert (np.diff(started) > 0).all()
+    assert started[-1] == pytest.approx(2.5)
+
+
 def test_what_was_measured_of_a_log_s_requests_is_no_part_of_its_load():
     other = {"e2e_ms": "slow", "concurrency": "high", "cached_tokens": -1, "error": "HTTP 500"}
     assert rows(load(requests=[request | other for request in MAPPINGS])) == REQUESTS
