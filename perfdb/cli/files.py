@@ -21,6 +21,8 @@ from perfdb.core.errors import PerfDBError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
+    from perfdb.core.plans import Plan
+
 FRAME_ENDINGS = (".csv", ".parquet", ".json")
 FIGURE_ENDINGS = (".html", ".json")
 INPUTS = ("file", "requests", "results", "sweep", "model", "device")  # the flags that may name a file to read
@@ -163,3 +165,11 @@ def write_figure(figure: Mapping[str, Any], path: Path | None, as_json: bool = F
         output.write(text.encode() + b"\n")
     if path:
         note(f"wrote {path}")
+
+
+def write_report(plan: "Plan", path: Path) -> None:
+    from perfdb.plot.reports import report_html
+
+    with output_file(path) as output:
+        output.write(report_html(plan).encode())
+    note(f"wrote {path}")

@@ -74,6 +74,11 @@ class Statistic:
         statistic, latency = self.name.lower().split()
         return latency if statistic == "mean" else f"{latency}_{statistic.replace('.', '_')}"
 
+    @property
+    def is_at_risk(self) -> bool:
+        """Tells whether a real run could miss the limit."""
+        return self.limit_ms is not None and self.high_ms > self.limit_ms
+
 
 @dataclass(frozen=True)
 class Change:
@@ -149,6 +154,8 @@ class Plan(Readable):
     fewest_gpus: list[Option]
     warnings: list[str]
     schedule: Schedule | None = None
+    aim: str = ""  # what was sought, as a heading
+    assumptions: dict[str, str] = field(default_factory=dict)  # what was asked, in sentences, by topic
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
@@ -190,12 +197,11 @@ def _row_of(option: Option) -> dict[str, Any]:
 
 def cells_of(option: Option) -> dict[str, str]:
     """Returns the option's row in a table of options."""
-    types = dict.fromkeys(filter(None, (option.gemm_dtype, option.moe_dtype)))
     cells = {
         "GPUs": f"{option.gpus} x {option.device}",
         "replicas": option.layout,
         "engine": engine_of(option),
-        "types": f"{' and '.join(types)} weights, {option.kv_cache_dtype} cache",
+        "types": types_of(vars(option)),
         "tokens/s/GPU": rounded(option.tokens_per_s_per_gpu),
     }
     if option.cost_per_million_tokens is not None:
@@ -212,6 +218,12 @@ def cells_of(option: Option) -> dict[str, str]:
 
 def engine_of(option: Option) -> str:
     return " ".join(filter(None, (option.framework, option.version)))
+
+
+def types_of(fields: Mapping[str, Any]) -> str:
+    weights, experts = fields["gemm_dtype"], fields.get("moe_dtype")
+    own = f"{experts} experts, " if experts not in (None, weights) else ""
+    return f"{weights} weights, {own}{fields['kv_cache_dtype']} cache"
 
 
 def rounded(number: float) -> str:

@@ -9,17 +9,19 @@ from plotly.graph_objects import Figure
 
 from perfdb.core.capacity import BenchResult, Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.plans import Plan
 from perfdb.core.provenance import NOTICES
 from perfdb.core.results import PerfDBWarning
 from perfdb.plot.comparisons import comparison_figure
 from perfdb.plot.curves import curve_figure
 from perfdb.plot.grids import configs_figure
 from perfdb.plot.rates import roofline_figure
+from perfdb.plot.reports import report_html
 from perfdb.plot.simulations import timeline_figure
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
 
-__all__ = ["comparison", "configs", "curve", "roofline", "timeline"]
+__all__ = ["comparison", "configs", "curve", "report", "roofline", "timeline"]
 
 Side = Mapping[str, str] | str
 KINDS = {
@@ -94,6 +96,11 @@ def configs(
 def timeline(simulation: Simulation | BenchResult, /) -> Figure:
     """A result of `simulate` or `bench` over time: percentiles of TTFT and TPOT, the queue and the cache."""
     return Figure(timeline_figure(simulation))
+
+
+def report(plan: Plan, /) -> str:
+    """A result of `plan` as one self-contained page of HTML, for whoever signs the order."""
+    return report_html(plan)
 
 
 def figure_json(db: Connection, kind: str, query: Mapping[str, Any]) -> Json:

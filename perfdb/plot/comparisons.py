@@ -11,6 +11,7 @@ import pandas as pd
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.names import SERIES_FIELDS
+from perfdb.core.plan_words import counted
 from perfdb.core.records import SeriesKey
 from perfdb.core.results import PerfDBWarning
 from perfdb.plot import style
@@ -163,9 +164,7 @@ def _summary(
     names: list[str], here: pd.Series, by_models: pd.Series, equal: pd.Series, ragged: pd.Series
 ) -> str:
     if len(here):
-        first = (
-            f"{_verdict(names, here)}, over the {style.counted(len(here), 'shape')} here that both measured."
-        )
+        first = f"{_verdict(names, here)}, over the {counted(len(here), 'shape')} here that both measured."
     elif len(by_models):
         first = f"{_verdict(names, by_models)} here. That is only modelled: no shape here has rows of both."
     else:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from perfdb.core.fields import MAX_SIZE
+from perfdb.core.plan_words import counted
 from perfdb.plot import style
 from perfdb.plot.rows import Rows, by_raggedness, tabulate
 from perfdb.plot.slices import where
@@ -36,7 +37,7 @@ def audited(db: Connection, rows: Rows, held: Mapping[str, int]) -> tuple[pd.Dat
         for is_meant in (suspects["reason"].astype(str).str.contains(word) for word in ("spike", "siblings"))
     )
     warning = (
-        f"Other engines and GPUs contradict {style.counted(len(contradicted), 'row')} of "
+        f"Other engines and GPUs contradict {counted(len(contradicted), 'row')} of "
         f"{rows.key.framework} on {rows.key.device} here; `perfdb audit` lists them."
     )
     return spikes, [warning] if len(contradicted) else []

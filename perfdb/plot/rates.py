@@ -8,6 +8,7 @@ import pandas as pd
 
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError
+from perfdb.core.plan_words import counted
 from perfdb.core.ragged import SPREAD_NAMES, is_ragged, without_empty_spread
 from perfdb.model.latency.roofline import BF16, arithmetic_of, has_hardware, peak_tflops
 from perfdb.model.ragged.model import equal_batches
@@ -41,7 +42,7 @@ def roofline_figure(db: Connection, query: Mapping[str, Any]) -> Json:
     lines = [_line(roof, rates["intensity"], is_limit=roof == roofs[-1]) for roof in roofs]
     sampled = f"{len(drawn):,} of {len(rates):,} rows are drawn" * (len(drawn) < len(rates))
     summary = _summary(rates, roofs[-1]) if roofs else "The device's limits are not known."
-    ragged = style.counted(int(rates["is_ragged"].sum()), "ragged row") + " as diamonds"
+    ragged = counted(int(rates["is_ragged"].sum()), "ragged row") + " as diamonds"
     notes = [style.described(rows.key), style.settings(given), sampled, ragged * any(rates["is_ragged"])]
     traces = [*lines, _points(rows, drawn, has_share=bool(roofs))]
     return style.figure(
@@ -90,7 +91,7 @@ def _summary(rates: pd.DataFrame, roof: Roof) -> str:
 def _above(share: pd.Series) -> list[str]:
     count = int((share > 1).sum())
     causes = "a warm cache, work that the kernel skips, or a wrong latency"
-    return [f"Above the limit: {style.counted(count, 'row')}. The cause is {causes}."] if count else []
+    return [f"Above the limit: {counted(count, 'row')}. The cause is {causes}."] if count else []
 
 
 def _points(rows: Rows, drawn: pd.DataFrame, has_share: bool) -> Json:

@@ -59,10 +59,6 @@ def label_words(labels: Iterable[tuple[str, str]]) -> list[str]:
     return list(dict.fromkeys(words))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def axis(title: str, kind: str = "linear", **more: Any) -> Json:
     lines = {"gridcolor": GRID, "zerolinecolor": GRID}
     return {"title": {"text": plain(title)}, "type": kind, "automargin": True} | lines | more

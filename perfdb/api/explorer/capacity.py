@@ -1,30 +1,43 @@
-"""The capacity view's forms, from the calls' own fields, and its charts of a simulation."""
+"""The capacity view's forms, from the calls' own fields, and the files that it reads."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from perfdb.core.capacity import Simulation
 from perfdb.core.devices import DEVICES, GPU
 from perfdb.core.names import is_dtype, match_key, standard
+from perfdb.core.plan_words import LATENCIES, TERMS
 from perfdb.core.records import Series
 from perfdb.formats.benchmarks.reading import result_json
 from perfdb.formats.benchmarks.result import Result
-from perfdb.formats.simulations import summary_json
 from perfdb.formats.traces import Trace
-from perfdb.plot.simulations import LATENCIES, distribution_figure, timeline_figure
 from perfdb.plot.style import Json
-from perfdb.service.capacity.fields import CalibrateFields, EstimateFields, Fields, PlanFields, SimulateFields
+from perfdb.service.capacity.fields import (
+    CalibrateFields,
+    EstimateFields,
+    Fields,
+    LoadFields,
+    PlanFields,
+    SimulateFields,
+)
+from perfdb.service.capacity.workloads import SYNTHETIC_ONLY, TRACE_ONLY
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.resolve import newest_first
 from perfdb.serving.engines.registry import ENGINES
+from perfdb.serving.engines.settings import Settings
 from perfdb.serving.models.architectures.builtin import BUILT_IN, built_in_name
 from perfdb.serving.models.checkpoints.checkpoint import SIDE_FILES
+from perfdb.serving.models.parallelism import Parallelism
 
 LISTED = ("name", "stored_at", "model", "device", "framework", "error_before_pct", "error_after_pct")
+LOAD, ENGINE, SPLIT, OTHER = GROUPS = (
+    "More about the load",
+    "The engine's settings",
+    "Parallelism and routing",
+    "Other settings",
+)
 
 
 def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any]]) -> Json:
@@ -38,6 +51,9 @@ def capacity_choices(snapshot: Snapshot, calibrations: Sequence[Mapping[str, Any
     gemms = [series for series in stored if series.key.op_name == "gemm"]
     return {
         "forms": _forms(),
+        "groups": GROUPS,
+        "terms": TERMS,
+        "latencies": LATENCIES,
         "models": sorted(BUILT_IN, key=str.casefold),
         "side_files": list(SIDE_FILES),
         "platforms": _platforms([series for series in gemms if _platform(series) in with_attention]),
@@ -70,17 +86,42 @@ def _platforms(tables: Sequence[Series]) -> dict[str, dict[str, list[str]]]:
 @cache
 def _forms() -> Json:
     return {
-        call.call: {name: _field(schema) for name, schema in call.model_json_schema()["properties"].items()}
+        call.call: {
+            name: _field(name, schema) for name, schema in call.model_json_schema()["properties"].items()
+        }
         for call in (PlanFields, SimulateFields, EstimateFields, CalibrateFields)
     }
 
 
-def _field(schema: Json) -> Json:
-    value = schema.get("anyOf", [schema])[0]  # the other is null
-    return {name: schema.get(name) for name in ("title", "description", "default")} | {
-        "type": value.get("type"),
-        "options": value.get("enum"),
+def _field(name: str, schema: Json) -> Json:
+    kinds, group = list(_kinds(schema)), _group(name)
+    is_automatic = group in (ENGINE, SPLIT) or "by default" in schema.get("description", "").casefold()
+    return {key: schema.get(key) for key in ("title", "description", "default")} | {
+        "type": kinds[0].get("type"),
+        "options": kinds[0].get("enum"),
+        "takes_list": any(kind.get("type") == "array" for kind in kinds[1:]),
+        "group": group,
+        "blank": "automatic" if is_automatic else "none",
+        "only_for": "trace" if name in TRACE_ONLY else "synthetic" if name in SYNTHETIC_ONLY else None,
     }
+
+
+def _kinds(schema: Json) -> Iterator[Json]:
+    """Yields the kinds of value that a field takes, the plainest first."""
+    if "anyOf" not in schema:
+        yield schema
+    for kind in schema.get("anyOf", ()):
+        yield from _kinds(kind)
+
+
+def _group(name: str) -> str:
+    """Names the fold that holds a field, unless the form shows it first."""
+    if name in Settings.model_fields or is_dtype(name) or name == "version":
+        return ENGINE
+    if name.removeprefix("prefill_") in (*Parallelism._fields, "replicas", "device", "router"):
+        return SPLIT
+    is_of_load = name in SYNTHETIC_ONLY or name in LoadFields.model_fields.keys() - Fields.model_fields.keys()
+    return LOAD if is_of_load else OTHER
 
 
 def usual_spelling(field: str, value: str) -> str:
@@ -109,15 +150,3 @@ def run_json(run: Result) -> Json:
         "count": len(run.log.requests) if run.log else run.summary and run.summary.completed,
         "is_log": not (run.summary or run.concurrency),
     } | {name: getattr(run, name) for name in ("name", "model", "concurrency", "requests_per_s")}
-
-
-def simulation_view(simulation: Simulation, query: Mapping[str, Any]) -> Json:
-    """Charts in place of the frames, which may have a million rows."""
-    drawn = [latency for latency in LATENCIES if getattr(simulation, latency)]
-    limits = zip(SimulateFields.parse(query).limits, simulation.limits, strict=True)
-    percentiles = [asdict(limit) for metric, limit in limits if metric.percentile is not None]
-    return summary_json(simulation) | {
-        "percentiles": percentiles,
-        "distributions": {latency: distribution_figure(simulation, latency) for latency in drawn},
-        "timeline": timeline_figure(simulation),
-    }

@@ -7,10 +7,10 @@ import orjson
 from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 
+from perfdb.api.explorer.answers import estimate_view, plan_view, simulation_view
 from perfdb.api.explorer.capacity import (
     capacity_choices,
     run_json,
-    simulation_view,
     trace_json,
     usual_spelling,
 )
@@ -90,7 +90,19 @@ def post_results(name: str, data: Body) -> Response:
 @router.post("/explorer/simulation")
 @slow
 def post_simulation(db: Db, query: JsonObject, progress: Report) -> Response:
-    return _json(simulation_view(db.capacity.simulate(query, progress), query))
+    return _json(simulation_view(db.capacity.simulate(query, progress)))
+
+
+@router.post("/explorer/plan")
+@slow
+def post_plan(db: Db, query: JsonObject, progress: Report) -> Response:
+    return _json(plan_view(db.capacity.plan(query, progress)))
+
+
+@router.post("/explorer/estimate")
+@slow
+def post_estimate(db: Db, query: JsonObject) -> Response:
+    return _json(estimate_view(db.capacity.estimate(query)))
 
 
 @router.get("/explorer/{name:path}")

@@ -17,6 +17,7 @@ from perfdb.cli.files import (
     output_option,
     write_figure,
     write_frame,
+    write_report,
     write_texts,
 )
 from perfdb.cli.output import progress_if_slow, show, show_rows
@@ -75,6 +76,9 @@ def simulate(
 @app.command(**takes_fields(f"{FIELDS}:PlanFields"))
 def plan(
     context: typer.Context,
+    out: Annotated[
+        Path | None, output_option("Save a report for whoever signs the order: .html.", (".html",))
+    ] = None,
     files: Annotated[
         Path | None, typer.Option(help="With --target, the folder for the answer's files.")
     ] = None,
@@ -97,6 +101,8 @@ def plan(
     with perfdb.connect(context.obj) as db, progress_if_slow("planning") as progress:
         found = db.plan(progress=progress, **query)
     _show(found, as_json, lambda plan: capacity_text.print_plan(with_bench_commands(plan, query)))
+    if out:
+        write_report(with_bench_commands(found, query), out)
     if found.options and files:
         if not found.options[0].files:
             raise PerfDBError(found.options[0].file_warnings[0])

@@ -19,6 +19,7 @@ from perfdb.core.limits import (
 )
 from perfdb.core.names import match_key
 from perfdb.core.plans import Plan
+from perfdb.service.capacity.assumptions import with_assumptions
 from perfdb.service.capacity.bench_command import with_bench_commands
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.deployments import deployment_of
@@ -86,7 +87,8 @@ def plan(
     with shared_budget(MAX_SEARCH_PROMPT_STEPS + SEARCH_PROMPT_STEPS_A_REQUEST * len(workload)):
         found = search.plan(problem, progress)
     warnings = found.warnings + (found.options[0].file_warnings if found.options else [])
-    return with_bench_commands(replace(found, warnings=warnings), query)
+    found = with_assumptions(replace(found, warnings=warnings), fields, checkpoint, workload)
+    return with_bench_commands(found, query)
 
 
 def _platforms(

@@ -20,17 +20,25 @@ SIMULATE = SERVER | {"view": "simulate", "load": "rate", "requests_per_s": 20, "
 ESTIMATE = SERVER | {"view": "estimate", "batch_size": 2}
 
 
+def text_of_download(page, button):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=button, exact=True).first.click()
+    return started.value.path().read_text()
+
+
 @pytest.fixture
 def without_extras(explorer):
     """Holds back the simulation and the front that follow a plan's answer."""
     page = explorer.page
     page.route("**/explorer/simulation", lambda route: None)
-    page.route("**/v1/plan", lambda route: "requests_per_s" in route.request.post_data and route.fallback())
+    page.route(
+        "**/explorer/plan", lambda route: "requests_per_s" in route.request.post_data and route.fallback()
+    )
 
 
 def test_typing_key_by_key_loses_nothing_while_the_server_is_slow(explorer, page, stored, without_extras):
     explorer.visit("capacity", **PLAN)
-    explorer.delay("**/v1/plan")
+    explorer.delay("**/explorer/plan")
     explorer.control("requests_per_s").select_text()
     page.keyboard.type("1")
     expect(page.locator(".sentence")).to_have_count(0)
@@ -55,7 +63,8 @@ def test_a_plan_leads_with_its_answer_and_simulates_any_alternative(explorer, pa
     for text in (plan.answer, "vllm 1.0", "bfloat16 weights", "2.50 an hour", "validated", "extrapolated"):
         expect(first).to_contain_text(text)
     assert first.locator("pre").first.bounding_box()["y"] < 500 and first.bounding_box()["height"] < 730
-    expect(first.locator(".glossary")).to_contain_text("Time to first token")
+    expect(first.locator(".glossary").last).to_contain_text("Time to first token")
+    assert text_of_download(page, "Download the report").count("<h2>The alternatives") == 1
     expect(first.locator(".fold pre")).to_contain_text("--max-ttft-p99-ms 500")
     assert explorer.copy(".card.first").strip() == plan.options[0].command.strip()
     assert (explorer.link["model"], explorer.link["device"]) == ("Qwen/Qwen3-8B", f"{H100},{H200}")
@@ -87,7 +96,8 @@ def test_a_plan_s_answer_carries_over_to_simulate_and_back(explorer, page, store
         explorer.control("view").select_option("simulate")
         page.evaluate("document.querySelector('form').requestSubmit()")
     body = sent.value.post_data_json
-    assert SimulateFields.parse(body).model_dump(include=set(best.query)) == best.query
+    wanted = best.query | {"price_per_gpu_hour": {H200: 2}}
+    assert SimulateFields.parse(body).model_dump(include=set(wanted)) == wanted
     assert body["max_ttft_p99_ms"] == "500"
     explorer.control("osl").fill("9")
     explorer.control("view").select_option("plan")
@@ -264,9 +274,9 @@ def test_long_work_shows_progress_and_can_be_cancelled(explorer, page):
 
 
 def test_a_busy_server_is_asked_again_and_a_lost_one_on_request(explorer, page):
-    page.route("**/v1/estimate", lambda route: route.abort(), times=1)
+    page.route("**/explorer/estimate", lambda route: route.abort(), times=1)
     page.route(
-        "**/v1/estimate", lambda route: route.fulfill(status=429, headers={"Retry-After": "1"}), times=1
+        "**/explorer/estimate", lambda route: route.fulfill(status=429, headers={"Retry-After": "1"}), times=1
     )
     explorer.visit("capacity", **ESTIMATE | {"isl": 99}, wait=False)
     expect(explorer.answer).to_contain_text("The server is busy")

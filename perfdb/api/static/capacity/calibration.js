@@ -96,7 +96,7 @@ function fittedCard(view, { name, deployment, comparisons, warnings, ...fitted }
       table(`Measured and predicted, ${result}`, columns, rows, "stacked even"),
     ]),
     settingsOf(deployment, view.catalog),
-    glossary(),
+    glossary(view.catalog),
   );
 }
 

@@ -4,7 +4,7 @@ import { el } from "../lib/dom.js";
 import { capitalised, engineOf, number, percent } from "../lib/format.js";
 import { card, hint, notes, table, tile, tiles, under } from "../lib/parts.js";
 import { sourceBadges } from "../series/sources.js";
-import { latencyTile, servesTile, typesOf } from "./deployments.js";
+import { latencyTile, servesTile } from "./deployments.js";
 import { showDefaults } from "./form.js";
 import { glossary } from "./glossary.js";
 import { call } from "./requests.js";
@@ -12,7 +12,7 @@ import { settingsOf } from "./simulation.js";
 
 export async function estimateAnswer(view, ask, signal, body) {
   const { catalog } = view;
-  const found = await call(ask, catalog, "v1/estimate", body);
+  const found = await call(ask, catalog, "explorer/estimate", body);
   const { deployment, memory } = found;
   showDefaults(view, deployment);
   const mean = (name) => ({
@@ -30,10 +30,10 @@ export async function estimateAnswer(view, ask, signal, body) {
         `One replica of ${deployment.model}, with ${found.running_batch_size} requests running`,
       ),
       el("h2", { className: "headline" }, el("b", {}, `${found.gpus} × ${deployment.device}`)),
-      el("p", { className: "summary" }, [engineOf(deployment), typesOf(deployment)].join(" · ")),
+      el("p", { className: "summary" }, found.summary),
       tiles(
         ["ttft", "tpot"].map(mean).map(latencyTile),
-        servesTile(found),
+        servesTile(found.requests_per_s, found.tokens_per_s_per_gpu),
         tile(
           "Memory of a GPU",
           number(memory.total_gib),
@@ -44,7 +44,7 @@ export async function estimateAnswer(view, ask, signal, body) {
       hint("Each range is a 90% interval for a real run."),
       notes(found.warnings),
       settingsOf(deployment, catalog),
-      glossary(),
+      glossary(catalog),
     ),
     card(
       "Where a step's time goes",

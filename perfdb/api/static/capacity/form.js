@@ -10,10 +10,12 @@ import {
   group,
   isOn,
   menu,
+  remark,
   section,
   toggle,
 } from "../lib/controls.js";
 import { el } from "../lib/dom.js";
+import { inWords } from "../lib/format.js";
 import { listOf, only, stated } from "../lib/links.js";
 import { PASTED, pastedControls } from "./checkpoint.js";
 import { CLIENTS, layoutOf, LOADS, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
@@ -27,6 +29,7 @@ const SWITCH = [
 ];
 const RESULTS_HINT =
   "Files of perfdb bench, vllm bench serve, SGLang, GuideLLM, AIPerf or inference-perf; or logs with ttft_ms and tpot_ms";
+const LIST_HINT = "The plan keeps to one value, and compares several that have commas between them.";
 const PRICE_HINT = "The price of one GPU for an hour. With none, the fewest GPUs win.";
 
 /** Blank fields then say what the answer took them to be, until the next edit. */
@@ -37,20 +40,26 @@ export function showDefaults(view, deployment) {
 
 export function capacityForm(view) {
   const { state, catalog } = view;
-  const { fields, hasLoad, hasResults, isPlan, load, deployment, search, calibration, more } = layoutOf(
+  const { fields, hasLoad, hasResults, isPlan, load, needs, deployment, search, calibration, more } = layoutOf(
     state,
     catalog,
   );
   const hintOf = ({ title, description }) => description !== title && description;
   const control = (name, hasHint) =>
-    controlOf({ name, ...fields[name], hint: hasHint && hintOf(fields[name]), isNeeded: load.includes(name) }, view);
+    controlOf({ name, ...fields[name], hint: hasHint && hintOf(fields[name]), isNeeded: needs.includes(name) }, view);
   const paired = (names) =>
     el(
       "div",
       { key: "pairs", className: "pairs" },
       names.map((name) => control(name)),
     );
-  const setCount = Object.keys(stated(only(state, more))).length;
+  const foldedGroup = (title) => {
+    const names = more.filter((name) => fields[name].group === title);
+    const setCount = Object.keys(stated(only(state, names))).length;
+    const hasLists = names.some((name) => fields[name].takes_list);
+    const controls = names.map((name) => control(name, true));
+    return names.length > 0 && folded(title, setCount, hasLists && remark(LIST_HINT), controls);
+  };
   const kinds = loadsOf(state.view).map((value) => ({ value, text: LOADS[value].text }));
   return [
     menu(
@@ -67,7 +76,7 @@ export function capacityForm(view) {
         filePicker({ name: "trace", apiName: "requests", title: fields.requests.title, hint: traceHint(state.trace) }),
       paired(load),
     ),
-    hasLoad && section("Limits", limitRows(state, fields, isPlan ? "mean" : "each")),
+    hasLoad && section("Limits", limitRows(state, fields)),
     section(
       isPlan ? "Hardware to consider" : "Deployment",
       (isPlan ? severalPlatforms : onePlatform)(state, catalog, fields),
@@ -75,11 +84,7 @@ export function capacityForm(view) {
       calibration.map((name) => control(name)),
       toggle(BORROW, state.borrow),
     ),
-    folded(
-      `More settings${setCount ? ` (${setCount} set)` : ""}`,
-      setCount > 0,
-      more.map((name) => control(name, true)),
-    ),
+    catalog.capacity.groups.map(foldedGroup),
   ];
 }
 
@@ -109,10 +114,23 @@ function controlOf(field, { state, catalog, facts }) {
   const options = type === "boolean" ? SWITCH : (field.options ?? stored[name]);
   const used = state[name]?.trim() ? null : facts.used?.[name];
   const usedText = SWITCH.find(({ value }) => value === String(used))?.text ?? used;
-  const unknown = field.isNeeded ? "" : name === "calibration" ? "none" : "automatic";
+  const unknown = field.isNeeded ? "" : field.blank;
   const blank = usual != null ? `${usual} (default)` : used != null ? `${usedText} (auto)` : unknown;
-  if (options) return menu(field, [{ value: "", text: blank }, ...options], state[name]);
-  return box(field, state[name], { placeholder: blank, inputMode: type === "string" ? "text" : "decimal" });
+  if (!options) {
+    const inputMode = type === "string" || field.takes_list ? "text" : "decimal"; // a phone's digits have no comma
+    return box(field, state[name], { placeholder: blank, inputMode });
+  }
+  const lists = field.takes_list && type !== "boolean" ? listsOf(state[name], options) : [];
+  return menu(field, [{ value: "", text: blank }, ...options, ...lists], state[name]);
+}
+
+/** Once one of a menu's values is chosen, the menu offers to compare it with each of the others. */
+function listsOf(value, options) {
+  const chosen = listOf(value);
+  const longer = options.filter((each) => !chosen.includes(each)).map((each) => [...chosen, each]);
+  return [chosen, ...longer]
+    .filter((list) => list.length > 1)
+    .map((list) => ({ value: list.join(","), text: inWords(list), group: "Compare several" }));
 }
 
 function versionsOf(state, catalog) {

@@ -1,9 +1,8 @@
 // The Pareto front: how much a GPU serves, against how fast each user's tokens come.
 
 import { ALARM, chart, COLORS, GRID, plain } from "../lib/charts.js";
-import { engineOf } from "../lib/format.js";
 import { card, fold, hint } from "../lib/parts.js";
-import { deploymentTable, gpusOf, poolsOf } from "./deployments.js";
+import { deploymentTable } from "./deployments.js";
 
 /** `best` is the plan's answer, if it has one. `scope` says what the front is of. */
 export function frontCard(front, best, scope, inspect) {
@@ -61,7 +60,7 @@ function trace(name, points, marker) {
     x: points.map((each) => each.tpot_ms),
     y: points.map((each) => each.tokens_per_s_per_gpu),
     customdata: points.map((each) => each.id),
-    text: points.map((each) => [gpusOf(each), engineOf(each), poolsOf(each)].map(plain).join("<br>")),
+    text: points.map(({ words }) => [words.hardware, words.engine, words.replicas].map(plain).join("<br>")),
     hovertemplate: "%{text}<br>%{x:.3g} ms a token, %{y:,.0f} tokens a second a GPU<extra></extra>",
   };
 }

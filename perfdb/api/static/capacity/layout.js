@@ -7,29 +7,46 @@ export const PRICE = "price."; // before a GPU's name
 export const CLIENTS = "clients."; // before a result's number
 
 export const VIEWS = {
-  plan: { text: "What should I deploy?", deployment: [], search: ["max_gpus", "mode"] },
+  plan: { text: "What should I deploy?", deployment: [], search: ["max_gpus", "mode", "headroom", "spare_replicas", "gpus", "target"] },
   simulate: { text: "How would my deployment do?", deployment: ["replicas", "tp_size"], search: [] },
   estimate: { text: "Where does a replica's time go?", deployment: ["batch_size", "tp_size"], search: [] },
   calibrate: { text: "Calibrate it to my benchmarks", deployment: ["replicas", "tp_size"], search: [] },
 };
 
 const LENGTHS = ["isl", "osl"];
-export const ARRIVALS = ["requests_per_s", "concurrency", "rate_multiplier"];
-const SYNTHETIC = ["range_ratio", "prefix_len", "num_prefixes"];
-// The fields that each kind of load shows, those that it has no use for, and one without which it would be another kind.
+export const ARRIVALS = ["requests_per_s", "sessions_per_s", "concurrency", "rate_multiplier"];
+const TURNS = ["turns", "turn_isl", "delay_s"];
+// The fields that each kind of load shows, those that it has no use for, and those without which it would be another kind.
 export const LOADS = {
-  rate: { text: "A rate of requests", first: [...LENGTHS, "requests_per_s"], unused: [], needs: "requests_per_s" },
+  rate: {
+    text: "A rate of requests",
+    first: [...LENGTHS, "requests_per_s"],
+    unused: ["sessions_per_s", ...TURNS],
+    needs: ["requests_per_s"],
+  },
   clients: {
     text: "A number of clients",
     first: [...LENGTHS, "concurrency"],
-    unused: ["requests_per_s", "burstiness"],
-    needs: "concurrency",
+    unused: ["requests_per_s", "sessions_per_s", "burstiness", ...TURNS],
+    needs: ["concurrency"],
   },
-  trace: { text: "A trace of my own", first: ["rate_multiplier"], unused: [...LENGTHS, ...SYNTHETIC] },
+  sessions: {
+    text: "A rate of new sessions",
+    first: [...LENGTHS, ...TURNS, "prefix_len", "sessions_per_s"],
+    unused: ["requests_per_s", "concurrency"],
+    needs: ["turns", "sessions_per_s"],
+  },
+  users: {
+    text: "A number of users in sessions",
+    first: [...LENGTHS, ...TURNS, "prefix_len", "concurrency"],
+    unused: ["requests_per_s", "sessions_per_s", "burstiness"],
+    needs: ["turns", "concurrency"],
+  },
+  trace: { text: "A trace of my own", first: ["rate_multiplier"], unused: [] },
   full: {
     text: "As much as a GPU can take",
     first: LENGTHS,
-    unused: [...ARRIVALS, "num_requests", "burstiness", "prefix_len", "num_prefixes"],
+    unused: [...ARRIVALS, "num_requests", "burstiness", "prefix_len", "num_prefixes", ...TURNS],
     onlyFor: "plan",
   },
 };
@@ -48,14 +65,16 @@ export function layoutOf(state, catalog) {
   const hasLoad = "requests" in fields;
   const hasResults = "results" in fields;
   const without = hasResults ? { first: ["name"], unused: ["calibration"] } : { first: LENGTHS, unused: [] };
-  const { first: load, unused } = hasLoad ? LOADS[state.load] : without;
+  const { first: load, unused, needs = [] } = hasLoad ? LOADS[state.load] : without;
+  const otherLoads = hasLoad && state.load === "trace" ? "synthetic" : "trace";
   const { search } = VIEWS[state.view];
   const mayBeCalibrated = !hasResults && (catalog.capacity.calibrations.length > 0 || state.calibration);
   const deployment = [...VIEWS[state.view].deployment, ...ENGINE].filter((name) => name in fields);
   const calibration = mayBeCalibrated ? ["calibration"] : [];
   const first = [...TYPES, ...load, ...deployment, ...search, ...calibration];
+  const notMore = [...OWN_CONTROLS, ...NOT_OFFERED, ...first, ...unused];
   const more = Object.keys(fields).filter(
-    (name) => ![...OWN_CONTROLS, ...NOT_OFFERED, ...first, ...unused].includes(name) && !isLimit(name),
+    (name) => !notMore.includes(name) && !isLimit(name) && fields[name].only_for !== otherLoads,
   );
   const hasPrices = "price_per_gpu_hour" in fields;
   const isPlan = state.view === "plan";
@@ -66,5 +85,5 @@ export function layoutOf(state, catalog) {
     (hasResults && (name === "results" || name.startsWith(CLIENTS))) ||
     (hasPrices && name.startsWith(PRICE)) ||
     (isPlan && name === "option");
-  return { fields, hasLoad, hasResults, hasPrices, isPlan, load, deployment, search, calibration, first, more, takes };
+  return { fields, hasLoad, hasResults, isPlan, load, needs: [...needs, ...LENGTHS, "name"], deployment, search, calibration, first, more, takes };
 }

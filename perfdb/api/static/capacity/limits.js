@@ -11,7 +11,7 @@ const MENU = "statistic."; // before a limit's name, the name of its menu
 const ADD = "add_limit";
 
 const nameOf = (latency, statistic) => `max_${latency}${statistic && `_${statistic}`}_ms`;
-const inWords = (statistic, plain) => statistic.replace("_", ".") || plain;
+const inWords = (statistic) => statistic.replace("_", ".") || "mean";
 
 export const isLimit = (name) => LIMIT.test(name);
 
@@ -21,7 +21,7 @@ export const limitsIn = (state) => filtered(state, isLimit);
 export function limitsOf(state, latency) {
   const parsed = Object.entries(limitsIn(state)).map(([name, value]) => {
     const { latency, statistic = "" } = name.match(LIMIT).groups;
-    return { name, value, latency, statistic, text: inWords(statistic, "mean") };
+    return { name, value, latency, statistic, text: inWords(statistic) };
   });
   return parsed.filter((each) => each.latency === (latency ?? each.latency));
 }
@@ -57,14 +57,13 @@ export function refusePercentiles(query) {
   if (given.length) throw new Refusal("A percentile needs a rate, clients or a trace.", [remedy]);
 }
 
-/** `plain` is what a limit with no percentile is on. */
-export function limitRows(state, fields, plain) {
+export function limitRows(state, fields) {
   const titleOf = (latency) => fields[nameOf(latency, "")].title;
   const row = ({ name, value, latency, statistic }, place) => {
     const free = [...new Set([...STATISTICS, statistic])].filter(
       (each) => each === statistic || !(nameOf(latency, each) in state),
     );
-    const options = free.sort().map((each) => ({ value: each, text: inWords(each, plain) }));
+    const options = free.sort().map((each) => ({ value: each, text: inWords(each) }));
     const title = titleOf(latency);
     return group(
       { key: `${latency} ${place}`, name, title },

@@ -1,26 +1,22 @@
 // A plan: the answer, then its alternatives, the front, and a simulation of whichever is chosen.
 
 import { el } from "../lib/dom.js";
-import { engineOf, money, number } from "../lib/format.js";
-import { only, stated } from "../lib/links.js";
-import { button, buttons, card, command, fold, hint, notes, sentence, tile, tiles } from "../lib/parts.js";
+import { number } from "../lib/format.js";
+import { only } from "../lib/links.js";
+import { button, buttons, card, command, definitions, download, fold, hint, notes, sentence, tiles } from "../lib/parts.js";
 import { Refusal } from "../lib/server.js";
 import { subtask } from "../lib/task.js";
-import { deploymentTable, gpusOf, latencyTile, poolsOf, servesTile, trustOf, typesOf } from "./deployments.js";
+import { costTile, deploymentTable, latencyTile, servesTile, trustOf } from "./deployments.js";
 import { showDefaults } from "./form.js";
 import { frontCard } from "./front.js";
 import { glossary } from "./glossary.js";
-import { limitsIn } from "./limits.js";
 import { call, frontBodyOf } from "./requests.js";
 import { simulationParts } from "./simulation.js";
-
-const AIMS = { priced: "The cheapest deployment of", unpriced: "The smallest deployment of" };
-const AIMS_AT_FULL_LOAD = { priced: "The cheapest tokens of", unpriced: "The most tokens a GPU from" };
 
 const withIds = (deployments, prefix) => deployments.map((each, place) => ({ ...each, id: `${prefix}${place + 1}` }));
 
 export async function planAnswer(view, ask, signal, body, trace) {
-  const plan = await call(ask, view.catalog, "v1/plan", body, trace);
+  const plan = await call(ask, view.catalog, "explorer/plan", body, trace);
   const options = withIds(plan.options, "");
   const [best] = options;
   const [frontTask, detailTask] = [subtask(signal), subtask(signal)];
@@ -30,13 +26,14 @@ export async function planAnswer(view, ask, signal, body, trace) {
     const isOption = options.some((each) => each.id === id);
     const chosen = [...options, ...front].find((each) => each.id === id);
     view.settle({ ...view.state, option: id });
-    view.facts.chosen = chosen && stateOf(chosen, isOption ? view.state.load : "full");
+    const load = isOption ? view.state.load : "full";
+    view.facts.chosen = chosen && stateOf(chosen, load);
     detailTask.start(async (ask) => {
       if (!chosen) throw new Refusal(`This plan has no option "${id}". Choose one above.`);
       const query = { ...only(body, ["model"]), ...chosen.query };
       const run = await call(ask, view.catalog, "explorer/simulation", query, isOption ? trace : null);
       if (chosen === best) showDefaults(view, run.deployment);
-      return detailCard(view, chosen, chosen === best, run);
+      return detailCard(view, chosen, chosen === best, load, run);
     });
   };
   const inspect = (id) => {
@@ -51,7 +48,7 @@ export async function planAnswer(view, ask, signal, body, trace) {
   frontTask.start(async (ask) => {
     if (front.length) return frontCard(front, best, "within your limits, at full load", inspect);
     const frontBody = frontBodyOf(body, trace);
-    front = withIds((await call(ask, view.catalog, "v1/plan", frontBody)).front, "front");
+    front = withIds((await call(ask, view.catalog, "explorer/plan", frontBody)).front, "front");
     if (awaitsFront && view.state.option === linked) simulate(linked);
     return frontCard(
       front,
@@ -62,7 +59,8 @@ export async function planAnswer(view, ask, signal, body, trace) {
   });
 
   return [
-    best ? answerCard(plan, best, view.state) : noAnswerCard(plan),
+    best ? answerCard(view, plan, best) : noAnswerCard(plan),
+    guessCard(options, inspect),
     options.length > 1 &&
       card(
         "Alternatives",
@@ -81,41 +79,69 @@ function stateOf({ query, pools }, load) {
 }
 
 function summaryOf(deployment) {
+  const { hardware, replicas, router, engine, types } = deployment.words;
   return [
-    el("h2", { className: "headline" }, el("b", {}, gpusOf(deployment)), trustOf(deployment)),
-    el("p", { className: "summary" }, [poolsOf(deployment), engineOf(deployment), typesOf(deployment)].join(" · ")),
+    el("h2", { className: "headline" }, el("b", {}, hardware), trustOf(deployment)),
+    el("p", { className: "summary" }, [replicas, router, engine, types].filter(Boolean).join(" · ")),
   ];
 }
 
-const launchOf = ({ command: launch, bench_command: bench }) => [
+const tilesOf = (deployment) =>
+  tiles(
+    costTile(deployment),
+    deployment.latencies.map(latencyTile),
+    servesTile(deployment.requests_per_s, deployment.tokens_per_s_per_gpu),
+  );
+
+const launchOf = ({ gain, command: launch, bench_command: bench, files }) => [
+  gain && el("p", { className: "gain" }, sentence(gain)),
   launch && command("Launch command", launch),
+  Object.entries(files ?? {}).map(([name, text]) => command(name, text, name)),
   bench && fold("Check it once it runs", command("Benchmark command", bench)),
 ];
 
-function answerCard({ answer, warnings }, best, state) {
-  const model = state.model?.split("/").at(-1) ?? "the pasted model";
-  const { cost_per_hour: cost, cost_per_million_tokens: tokenCost } = best;
-  const aims = state.load === "full" ? AIMS_AT_FULL_LOAD : AIMS;
-  const within = Object.keys(stated(limitsIn(state))).length ? " within your limits" : ", with no limit on latency";
+const reportButton = ({ report }) => download("Download the report", "report.html", report);
+
+const simulateButton = (view, deployment, load) =>
+  button("Change it in Simulate", () => {
+    view.facts.chosen = stateOf(deployment, load);
+    view.ask("view", "simulate");
+  });
+
+function answerCard(view, plan, best) {
   return el(
     "section",
     { className: "card first" },
-    el("p", { className: "eyebrow" }, `${cost ? aims.priced : aims.unpriced} ${model}${within}`),
+    el("p", { className: "eyebrow" }, plan.aim),
     summaryOf(best),
-    tiles(
-      cost && tile("Cost", money(cost), "an hour", `${money(tokenCost)} / M output tokens`),
-      best.latencies.map(latencyTile),
-      servesTile(best),
-    ),
+    tilesOf(best),
+    notes(plan.warnings),
+    buttons(reportButton(plan), simulateButton(view, best, view.state.load)),
     launchOf(best),
-    notes(warnings),
-    hint(el("span", { className: "sentence" }, answer), " Each range is a 90% interval for a real run."),
-    glossary(),
+    hint(el("span", { className: "sentence" }, plan.answer), " Each range is a 90% interval for a real run."),
+    fold("What it assumes", definitions(plan.assumptions)),
+    glossary(view.catalog),
+  );
+}
+
+/** A plan does not lead with a saving that lies within its own error. This shows the best such one beside the answer. */
+function guessCard([best, ...others], inspect) {
+  const cost = (each) => each.cost_per_hour ?? each.gpus;
+  const guess = others.find((each) => each.doubt && (cost(each) < cost(best) || each.requests_per_s > best.requests_per_s));
+  if (!guess || best.doubt) return null;
+  return card(
+    null,
+    el("p", { className: "eyebrow" }, "Perhaps better, but not sure enough to lead"),
+    summaryOf(guess),
+    tilesOf(guess),
+    notes([guess.words.doubt]),
+    buttons(button("Inspect the guess", () => inspect(guess.id))),
   );
 }
 
 /** The answer then joins the first warnings, of which the last says what stands in the way. */
-function noAnswerCard({ answer, warnings }) {
+function noAnswerCard(plan) {
+  const { answer, warnings } = plan;
   const isReason = (warning) => answer.toLowerCase().includes(warning.toLowerCase());
   const [reason = answer, ...otherReasons] = warnings.filter(isReason).reverse();
   return el(
@@ -125,18 +151,18 @@ function noAnswerCard({ answer, warnings }) {
     el("p", { className: "summary", role: "alert" }, sentence(reason)),
     notes([...otherReasons, ...warnings.filter((warning) => !isReason(warning))]),
     hint("Looser limits, a higher max_gpus, or other GPUs and engines may give one."),
+    buttons(reportButton(plan)),
   );
 }
 
-function detailCard(view, deployment, isBest, simulation) {
+function detailCard(view, deployment, isBest, load, simulation) {
   const { concurrency } = deployment.query;
-  const load = concurrency ? `with ${number(concurrency, 6)} clients` : "under your load";
+  const under = concurrency ? `with ${number(concurrency, 6)} clients` : "under your load";
   return card(
     null,
-    el("p", { className: "eyebrow" }, `${isBest ? "The answer" : "An alternative"}, simulated ${load}`),
+    el("p", { className: "eyebrow" }, `${isBest ? "The answer" : "An alternative"}, simulated ${under}`),
     summaryOf(deployment),
-    !isBest && launchOf(deployment),
-    buttons(button("Change it in Simulate", () => view.ask("view", "simulate"))),
+    !isBest && [buttons(simulateButton(view, deployment, load)), launchOf(deployment)],
     simulationParts(simulation, view),
   );
 }

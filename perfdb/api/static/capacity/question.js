@@ -11,6 +11,10 @@ const STARTS = {
   isl: "2000",
   osl: "500",
   requests_per_s: "10",
+  sessions_per_s: "1",
+  turns: "8",
+  turn_isl: "300",
+  delay_s: "20",
   concurrency: "64",
   rate_multiplier: "1",
   batch_size: "16",
@@ -53,6 +57,7 @@ function known(view, name, value, choices, usual) {
 
 function impliedLoad(state) {
   if (state.trace) return "trace";
+  if (state.turns || state.sessions_per_s) return state.concurrency ? "users" : "sessions";
   if (state.concurrency && !state.requests_per_s) return "clients";
   return state.requests_per_s === "" && state.view === "plan" ? "full" : "rate";
 }
@@ -66,13 +71,10 @@ async function respelt(state, catalog, ask) {
       .map(([name, price]) => [name.slice(PRICE.length), price]),
   ];
   const devices = state.device ? devicesOf(state, catalog) : [USUAL.device];
-  const singles = Object.entries(stated(only(state, ["model", "moe_dtype", ...TYPES]))).map(([name, value]) => [
-    name,
-    [value],
-  ]);
+  const lists = ["framework", "moe_dtype", ...TYPES].map((name) => [name, listOf(state[name])]);
   const body = {
-    ...Object.fromEntries(singles),
-    framework: listOf(state.framework),
+    ...Object.fromEntries(lists),
+    model: state.model ? [state.model] : [],
     device: [...devices, ...byDevice.map(([name]) => name)],
   };
   const { device: spelt, ...others } = await ask("explorer/spellings", { body });
@@ -163,13 +165,15 @@ function edited(view, old, name, value) {
 /** Returns the question about the deployment that the plan shows. With none, each list gives way to its first value. */
 function fromPlan(plan, asked, { catalog, facts }) {
   const { chosen } = facts;
-  const firsts = { device: devicesOf(plan, catalog)[0] ?? "", framework: listOf(plan.framework)[0] ?? "" };
+  const lists = Object.entries(filtered(plan, (name) => catalog.capacity.forms.plan[name]?.takes_list));
+  const firsts = Object.fromEntries(lists.map(([name, values]) => [name, listOf(values)[0] ?? ""]));
+  firsts.device = devicesOf(plan, catalog)[0] ?? "";
   // An earlier deployment's settings are no part of this one.
   const last = filtered(facts.last, (name) => name.startsWith(PRICE) || ["isl", "osl", "results"].includes(name));
   const kept = { ...only(asked, ["view", "trace", ...PASTED_FIELDS]), ...limitsIn(plan) };
   const state = chosen
     ? completed({ ...kept, ...chosen }, catalog, { last })
-    : completed({ ...without(asked, ["tp_size"]), ...firsts }, catalog, facts);
+    : completed({ ...asked, ...firsts, tp_size: firsts.tp_size || plan.tp_size || STARTS.tp_size }, catalog, facts);
   facts.carried = { plan, values: filtered(state, (name, value) => name !== "view" && value !== plan[name]) };
   return state;
 }

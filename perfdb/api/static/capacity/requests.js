@@ -20,8 +20,8 @@ export function bodyOf(state, catalog) {
   delete body.results; // the state has only their names
   if ("config" in state) body.model = pastedModel(state, catalog);
   if (!isOn(state.borrow)) delete body.borrow;
-  const needed = LOADS[state.load]?.needs;
-  if (needed && !(needed in body)) throw new Refusal(`Fill in "${fields[needed].title}" in the form.`);
+  const missing = LOADS[state.load]?.needs?.find((name) => !(name in body));
+  if (missing) throw new Refusal(`Fill in "${fields[missing].title}" in the form.`);
   const devices = isPlan ? devicesOf(state, catalog) : [state.device];
   const prices = stated(Object.fromEntries(devices.map((name) => [name, state[PRICE + name]])));
   if (Object.keys(prices).length) body.price_per_gpu_hour = prices;
@@ -35,7 +35,7 @@ export function bodyOf(state, catalog) {
 /** A plan has a front only for synthetic lengths and no percentile. This asks for one at the load's mean lengths. */
 export function frontBodyOf(body, trace) {
   return {
-    ...filtered(without(body, LOADS.full.unused), (name) => !isLimit(name)),
+    ...filtered(without(body, [...LOADS.full.unused, "hash_block_size", "arrival_tick_s"]), (name) => !isLimit(name)),
     ...only(trace ?? {}, ["isl", "osl"]),
   };
 }

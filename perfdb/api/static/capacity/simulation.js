@@ -2,85 +2,101 @@
 
 import { ALARM, chart } from "../lib/charts.js";
 import { el } from "../lib/dom.js";
-import { counted, engineOf, number, percent } from "../lib/format.js";
+import { counted, number, percent } from "../lib/format.js";
 import { badge, card, fold, hint, notes, table, tile, tiles } from "../lib/parts.js";
-import { trustOf, typesOf } from "./deployments.js";
+import { badgesOf, costTile, servesTile } from "./deployments.js";
 import { showDefaults } from "./form.js";
-import { glossary, TERMS } from "./glossary.js";
+import { glossary } from "./glossary.js";
 import { limitsOf } from "./limits.js";
 import { call } from "./requests.js";
 
-const TITLES = {
-  ttft: "Time to first token",
-  tpot: "Time for each later token",
-  itl: "Gap between tokens",
-  e2e: "End-to-end time",
+const SESSION_LATENCIES = {
+  first_ttft: "Time to first token, first turns",
+  later_ttft: "Time to first token, later turns",
+  duration: "A whole session",
 };
 
 export async function simulateAnswer(view, ask, signal, body, trace) {
-  const run = await call(ask, view.catalog, "explorer/simulation", body, trace);
+  const { catalog } = view;
+  const run = await call(ask, catalog, "explorer/simulation", body, trace);
   showDefaults(view, run.deployment);
-  const isLimited = limitsOf(view.state).some(({ value }) => value.trim());
-  const verdict = isLimited
-    ? `${percent(run.share_within_limits)} of requests meet your limits`
-    : `${number(run.requests_per_s)} requests a second`;
+  const isJudged = run.settled && !run.overloaded;
+  const share = `${percent(run.share_within_limits)} of requests meet them all`;
   return card(
     null,
     el("p", { className: "eyebrow" }, `${run.deployment.model} on ${run.gpus} × ${run.deployment.device}`),
     el(
       "h2",
       { className: "headline" },
-      el("b", {}, verdict),
-      run.overloaded && badge("the queue only grows", "bad"),
-      run.rejected > 0 && badge(`${number(run.rejected)} rejected`, "bad", TERMS.rejected),
-      trustOf(run),
+      verdictOf(run),
+      isJudged && run.limits.length > 0 && badge(share, "info"),
+      run.rejected > 0 && badge(`${number(run.rejected)} rejected`, "bad", catalog.capacity.terms.rejected),
+      badgesOf(run.evidence).filter((each) => isJudged || !each.matches(".good")),
     ),
-    el("p", { className: "summary" }, [engineOf(run.deployment), typesOf(run.deployment)].join(" · ")),
-    run.percentiles.length > 0 && tiles(run.percentiles.map(percentileTile)),
+    el("p", { className: "summary" }, run.summary),
+    run.limits.length > 0 && tiles(run.limits.map((limit) => limitTile(limit, run))),
     simulationParts(run, view),
-    glossary(),
+    glossary(catalog),
   );
 }
 
-/** The share that meets the limits holds every request to them, so it does not tell this. */
-function percentileTile({ name, measured_ms, limit_ms, is_met }) {
+function verdictOf({ overloaded, settled, meets_limits: meetsLimits, steady_requests_per_s: rate }) {
+  const verdict = (text, className) => el("b", { className }, text);
+  if (overloaded) return verdict("Overloaded: the queue only grows", "bad");
+  if (!settled) return verdict("Too short to tell", "warning");
+  if (meetsLimits === null) return verdict(`${number(rate)} requests a second`);
+  return meetsLimits ? verdict("Meets your limits", "good") : verdict("Misses your limits", "bad");
+}
+
+function limitTile({ name, measured_ms, sustained_ms, limit_ms, is_met }, { overloaded, settled }) {
   if (measured_ms === null) return tile(name, "–", "", "No request has a second token.");
-  const verdict = is_met ? badge("met", "good") : badge("missed", "bad");
-  return tile(name, number(measured_ms), "ms", [verdict, ` limit ${number(limit_ms, 6)}`]);
+  const isOpen = !settled && !overloaded && Math.max(measured_ms, sustained_ms ?? 0) <= limit_ms;
+  const verdict = is_met ? badge("met", "good") : isOpen ? badge("not known", "warning") : badge("missed", "bad");
+  const later = overloaded ? "It grows as the load goes on." : sustained_ms && `${number(sustained_ms)} ms if the load goes on`;
+  return tile(name, number(measured_ms), "ms", [verdict, ` limit ${number(limit_ms, 6)}`], later);
+}
+
+function loadTiles(run) {
+  const { sessions } = run;
+  return tiles(
+    costTile(run),
+    servesTile(run.steady_requests_per_s, run.steady_tokens_per_s_per_gpu),
+    sessions &&
+      tile(
+        "Sessions",
+        number(sessions.completed),
+        sessions.completed < sessions.count && `of ${number(sessions.count)} were served whole`,
+        `${number(sessions.mean_turns)} turns on average, and at most ${number(sessions.max_turns)}`,
+      ),
+    tile(
+      "Cache at its fullest",
+      percent(run.peak_cache_use),
+      run.kv_cache_tokens && `of ${counted(run.kv_cache_tokens, "token")}`,
+      counted(run.preemptions, "preemption"),
+    ),
+    tile("Found in the cache", percent(run.cache_hit_rate), "of prompt tokens"),
+  );
+}
+
+function latencyTable(run, catalog) {
+  const rows = (titles, figures) => Object.entries(titles).map(([name, title]) => figures?.[name] && { title, ...figures[name] });
+  const columns = [
+    ["Latency, ms", (row) => row.title, "name"],
+    ...["p50", "p90", "p99", "mean"].map((statistic) => [statistic, (row) => number(row[`${statistic}_ms`]), "figure"]),
+    ["A real run's mean, 90% interval", (row) => `${number(row.low_ms)} to ${number(row.high_ms)}`, "figure"],
+  ];
+  const latencies = [...rows(catalog.capacity.latencies, run), ...rows(SESSION_LATENCIES, run.sessions)];
+  return table("Latencies", columns, latencies.filter(Boolean), "stacked");
 }
 
 export function simulationParts(run, { state, catalog }) {
-  const latencies = Object.keys(TITLES).filter((latency) => run[latency]);
-  const titleOf = (latency) => TITLES[latency];
-  const figure = (statistic) => (latency) => number(run[latency][`${statistic}_ms`]);
-  const columns = [
-    ["Latency, ms", titleOf, "name"],
-    ...["p50", "p90", "p99", "mean"].map((statistic) => [statistic, figure(statistic), "figure"]),
-    [
-      "A real run's mean, 90% interval",
-      (latency) => `${figure("low")(latency)} to ${figure("high")(latency)}`,
-      "figure",
-    ],
-  ];
+  const titleOf = (latency) => catalog.capacity.latencies[latency];
+  const rejected = run.rejected > 0 ? `, and ${number(run.rejected)} more were rejected as too long` : "";
   return [
-    tiles(
-      tile(
-        "Served",
-        number(run.requests_per_s),
-        "requests / s",
-        `${counted(run.completed, "request")} in ${number(run.duration_s)} s`,
-        run.rejected > 0 && `${number(run.rejected)} more were rejected as too long`,
-      ),
-      tile("Output", number(run.tokens_per_s), "tokens / s", `${number(run.tokens_per_s_per_gpu)} a GPU`),
-      tile(
-        "Cache at its fullest",
-        percent(run.peak_cache_use),
-        run.kv_cache_tokens && `of ${counted(run.kv_cache_tokens, "token")}`,
-        `${counted(run.preemptions, "preemption")}; ${percent(run.cache_hit_rate)} of prompt tokens were cached`,
-      ),
-    ),
+    loadTiles(run),
     notes(run.warnings),
-    table("Latencies", columns, latencies, "stacked"),
+    latencyTable(run, catalog),
+    hint(`The simulation served ${counted(run.completed, "request")}${rejected}.`),
     el("h3", {}, "How the latencies are distributed"),
     el(
       "div",

@@ -88,8 +88,11 @@ export const remark = (text) => el("div", { key: "remark", className: "field" },
 export const section = (title, ...controls) =>
   el("fieldset", { key: title, className: "section" }, el("legend", {}, title), controls);
 
-export const folded = (title, open, ...controls) =>
-  el("details", { key: "folded", className: "section", open }, el("summary", {}, title), controls);
+/** It starts open if any of its controls is set. */
+export function folded(title, setCount, ...controls) {
+  const summary = el("summary", {}, title, setCount > 0 && ` (${setCount} set)`);
+  return el("details", { key: title, className: "section", open: setCount > 0 }, summary, controls);
+}
 
 export const BORROW = {
   name: "borrow",

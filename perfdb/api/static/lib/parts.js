@@ -36,7 +36,8 @@ export function notes(texts, kind = "warning") {
   return items.length > 0 && el("ul", { className: `notes ${kind}` }, items);
 }
 
-export function command(title, text) {
+/** With a `file`, the text can also be saved under that name. */
+export function command(title, text, file) {
   const copy = ({ currentTarget: pressed }) => {
     getSelection().selectAllChildren(pressed.closest(".command").querySelector("pre"));
     if (!document.execCommand("copy")) return; // navigator.clipboard is missing over plain HTTP
@@ -48,9 +49,24 @@ export function command(title, text) {
     "div",
     { className: "command" },
     el("h3", {}, title),
-    button("Copy", copy),
+    buttons(file && download("Download", file, text), button("Copy", copy)),
     el("pre", { tabIndex: 0 }, text),
   );
+}
+
+export function definitions(meanings) {
+  const entries = Object.entries(meanings).map(([term, meaning]) => [el("dt", {}, term), el("dd", {}, meaning)]);
+  return el("dl", { className: "glossary" }, entries);
+}
+
+/** A button that saves `text` as a file. */
+export function download(label, name, text, className) {
+  const save = () => {
+    const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+    el("a", { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000); // a browser may ask where to save it before it reads it
+  };
+  return button(label, save, className);
 }
 
 export const tiles = (...content) => el("dl", { className: "tiles" }, content);

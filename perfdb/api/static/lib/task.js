@@ -77,9 +77,10 @@ function progressCard(whenSlow, cancel) {
     el("progress"),
   ];
   const started = Date.now();
-  const report = ({ state, done, total }) => {
+  const report = ({ state, done, total, best }) => {
     const seconds = Math.round((Date.now() - started) / 1000);
-    if (text.textContent !== STATES[state]) text.textContent = STATES[state];
+    const status = best ? `${STATES[state]} The best so far is ${best}.` : STATES[state];
+    if (text.textContent !== status) text.textContent = status;
     hint.textContent = [
       total && `${done.toLocaleString("en")} of ${total.toLocaleString("en")} done.`,
       seconds && `${seconds} s so far.`,
