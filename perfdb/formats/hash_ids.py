@@ -67,10 +67,10 @@ def _id_tuples(column: pd.Series, source: Source, scopes: Ints | None) -> pd.Ser
     starts = np.unique(np.cumsum(counts) // IDS_A_BATCH, return_index=True)[1].tolist()
     for start, end in pairwise([*starts, len(counts)]):
         codes, ids = pd.factorize(pyarrow.compute.list_flatten(lists[start:end]).to_numpy())
-        objects = ids.astype(object)
         if scopes is not None and np.ptp(scopes):
             codes, pairs = pd.factorize(codes + len(ids) * np.repeat(scopes[start:end], counts[start:end]))
-            objects = objects[pairs % len(ids)] * int(scopes.max() + 1) + pairs // len(ids)
+            ids = ids[pairs % len(ids)] * (scopes.max() + 1) + pairs // len(ids)
+        objects = ids.astype(object)
         bounds = pairwise([0, *np.cumsum(counts[start:end]).tolist()])
         tuples += [tuple(objects[codes[first:last]].tolist()) for first, last in bounds]
     return pd.Series(tuples, dtype=object)

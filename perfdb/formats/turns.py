@@ -1,6 +1,5 @@
 """The turns of sessions in a log: under perfdb's names, in AIPerf's files and in Qwen-Bailian's."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -54,16 +53,18 @@ def read_delays(
 
 
 def _labels(column: pd.Series, source: Source) -> NDArray[np.object_]:
-    """Returns ids as whole numbers or texts, and None for a blank."""
-    return map_cells(column, _label, source, object)
+    """Returns ids that are all whole numbers or all texts, and None for a blank."""
+    labels = map_cells(column, _label, source, object)
+    if pd.api.types.infer_dtype(labels) == "mixed-integer":
+        return np.array([None if label is None else str(label) for label in labels], object)
+    return labels
 
 
 def _label(cell: Any) -> int | str | None:
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, numbers.Real) and cell % 1 == 0:  # pandas makes floats of a column with blanks
-        return int(cell)  # type: ignore[call-overload, no-any-return]
-    return None if cell is None else str(cell)
+    is_number = isinstance(cell, int | float | np.number)
+    if is_number and abs(cell) < 2**63 and cell % 1 == 0:  # pandas makes floats of a column with blanks
+        return int(cell)
+    return None if cell is None else str(cell).strip()
 
 
 def previous_turns(session_ids: NDArray[np.object_]) -> Ints:
@@ -81,9 +82,13 @@ def _sessions_of_chats(frame: pd.DataFrame, source: Source) -> NDArray[np.object
 
     A session takes the id of its first turn. A parent's second child branches off as a session of its own.
     """
-    ids, rows = _labels(frame["chat_id"], source), np.arange(len(frame))
+    both = _labels(
+        pd.concat(frame[name].astype(object) for name in ("chat_id", "parent_chat_id")).rename("chat_id"),
+        source,
+    )
+    ids, parent_ids, rows = both[: len(frame)], both[len(frame) :], np.arange(len(frame))
     row_of_id = pd.Series(rows, ids)[lambda found: ~found.index.duplicated() & found.index.notna()]
-    parents = row_of_id.reindex(_labels(frame["parent_chat_id"], source))
+    parents = row_of_id.reindex(parent_ids)
     starts = np.where(parents.isna() | parents.duplicated(), rows, parents).astype(np.int64)
     for _ in range(len(rows).bit_length()):  # each pass doubles how far back a turn points
         starts = starts[starts]

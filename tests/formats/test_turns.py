@@ -103,6 +103,11 @@ def test_own_turns_keep_their_prompts_and_a_log_that_runs_backwards_is_sorted():
     assert read([second | {"arrival_s": 9}, first | {"arrival_s": 1}])["isl"] == [100, 200]
 
 
+def test_ids_of_mixed_kinds_or_past_64_bits_become_text():
+    requests = [{"session_id": each, "isl": 5, "osl": 5} for each in (7, " a", 2**64, None, "7")]
+    assert columns(as_trace(requests, "a"))["session_id"] == ["7", "a", str(2**64), None, "7"]
+
+
 def test_bailian_s_times_are_seconds_and_its_chats_are_sessions():
     chats = [(5, -1), (6, -1), (7, 5), (8, 7), (9, 5), (10, 9), (11, 2)]  # 9 branches, and 2 is not logged
     row = {"input_length": 40, "output_length": 9, "type": "text", "turn": 1, "hash_ids": [1, 2, 3]}
