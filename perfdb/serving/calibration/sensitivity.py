@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfdb.model.arrays import Floats
+from perfdb.model.arrays import Floats, Mask
 from perfdb.serving.calibration.parameters import CONSTANTS, SCALES, with_knots
 from perfdb.serving.cost.correction import Curves, curve_sizes
 from perfdb.serving.cost.step_model import StepModel
@@ -56,7 +56,9 @@ def steps_of(pool: ServerPool) -> Steps:
     model, places = pool.group.step_model, []
     kinds: dict[tuple[int, ...], int] = {}
     examples: list[tuple[Batch, Sequence[Batch]]] = []
-    for _, _, batches in pool.log.runs:
+    ends_ms = {end_ms for _, end_ms, _ in pool.log.runs}
+    was_idle: list[bool] = []
+    for began_ms, _, batches in pool.log.runs:
         batch = max(batches, key=lambda each: (each.prompt_tokens, each.decodes))
         counts = (
             batch.decodes,
@@ -65,11 +67,14 @@ def steps_of(pool: ServerPool) -> Steps:
             batch.decodes + batch.prompt_tokens,
         )
         cached = sum([before for _, before in batch.chunks])
-        kind = tuple([math.ceil(KINDS_AN_OCTAVE * math.log2(n or 0.5)) for n in (*counts, cached)])
+        is_first = bool(batch.chunks) and began_ms not in ends_ms
+        kind = (is_first, *[math.ceil(KINDS_AN_OCTAVE * math.log2(n or 0.5)) for n in (*counts, cached)])
         if (place := kinds.setdefault(kind, len(kinds))) == len(examples):
             examples.append((batch, batches))
+            was_idle.append(is_first)
         places.append(place)
-    paces = [_paces(each, [batches for _, batches in examples]) for each in (model, *_probes(model))]
+    steps = [batches for _, batches in examples]
+    paces = [_paces(each, steps, np.array(was_idle)) for each in (model, *_probes(model))]
     shares = np.log(np.array(paces[1:]) / paces[0]).T / math.log1p(PROBE)
     sizes = dict(zip(Curves._fields, np.array([curve_sizes(batch) for batch, _ in examples]).T, strict=True))
     sequences = np.array([batch.decodes + len(batch.chunks) for batch, _ in examples], float)
@@ -121,7 +126,8 @@ def _probes(model: StepModel) -> list[StepModel]:
     return [model.corrected(model.correction._replace(overheads=each)) for each in changed]
 
 
-def _paces(model: StepModel, steps: list[Sequence[Batch]]) -> Floats:
+def _paces(model: StepModel, steps: list[Sequence[Batch]], was_idle: Mask) -> Floats:
+    """On an idle GPU there is no step before, behind which the host's preparing could hide."""
     gpu_ms, host_ms, launch_ms, send_ms = np.array([model.time(batches)[:4] for batches in steps]).T
-    gpu_ms = gpu_ms if model.overlaps else gpu_ms + host_ms
+    gpu_ms = gpu_ms + host_ms * (was_idle | (not model.overlaps))
     return np.asarray(np.linalg.norm([gpu_ms, host_ms + launch_ms, send_ms], PACE_SHARPNESS, axis=0))
