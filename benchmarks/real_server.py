@@ -1,10 +1,11 @@
 """Profile a real server, send it three other loads, and score the predictions of those.
 
-    python -m benchmarks.real_server record URL FILE.json.gz --model Qwen3-8B --device H100
+    python -m benchmarks.real_server record URL FILE.json.gz --model Qwen3-8B --device H100 --settings JSON
     python -m benchmarks.real_server score [FILE.json.gz ...]
 
+The settings are those of the server's command. `record` keeps them from `profile`, so that both can be tried.
 `score` needs no server. It fits each recording's profile again, by default for those in data/holdout, and
-scores the loads under that profile, under the same profile with no kernel table, and from the tables alone.
+scores the loads under it: with those settings, with none, and with no kernel table; then with no profile.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from perfdb.serving.workloads.synthetic import arrivals
 
 HOLDOUT = Path(__file__).parents[1] / "data" / "holdout"
 NAME = "real-server"
+SERVER = {"model": None, "device": None, "framework": "vllm"}  # with their defaults
 BUNDLED_ENGINE = "vllm"  # no other has tables in the default database
 # The share of the server's full rate, the median prompt and output, and the gaps' burstiness.
 LOADS = {
@@ -59,14 +61,14 @@ def requests_of(name: str, count: int, seed: int) -> pd.DataFrame:
     return requests.assign(isl=requests["isl"] + SYSTEM_TOKENS, prefix_id=prefix_id, prefix_len=SYSTEM_TOKENS)
 
 
-def record(
-    db: Connection, url: str, path: Path, server: dict[str, Any], seed: int, profile_s: float, load_s: float
-) -> None:
+def record(db: Connection, arguments: argparse.Namespace) -> None:
     """The file is saved after each part, so that a run that is stopped keeps what it has."""
-    recording: dict[str, Any] = {"loads": {}}
+    url, seed = arguments.url, arguments.seed
+    server = {name: getattr(arguments, name) for name in SERVER}
+    recording: dict[str, Any] = {"settings": arguments.settings, "loads": {}}
 
     def save() -> None:
-        path.write_bytes(gzip.compress(json.dumps(recording).encode(), mtime=0))
+        arguments.file.write_bytes(gzip.compress(json.dumps(recording).encode(), mtime=0))
 
     def calibrate(query: Mapping[str, Any], progress: Progress | None) -> Calibration:
         recording["profile"] = {name: to_json(value) for name, value in query.items()}
@@ -74,17 +76,17 @@ def record(
         return db.capacity.calibrate(query, progress)
 
     fitted = profiling.profile(
-        {"url": url, "name": NAME, "max_duration_s": profile_s} | server,
+        {"url": url, "name": NAME, "max_duration_s": arguments.profile_s} | server,
         db.capacity.describe,
         calibrate,
         None,
     )
     print(f"profile: {fitted.error_after_pct:.1f}%", fitted.settings, *fitted.warnings, sep="\n", flush=True)
-    deployment: dict[str, Any] = server | {"calibration": NAME}
+    deployment: dict[str, Any] = server | arguments.settings | {"calibration": NAME}
     for name, (share, _, _, burstiness) in LOADS.items():
         full = db.simulate(requests=requests_of(name, 1500, seed), concurrency=FULL_CLIENTS, **deployment)
         rate = share * full.requests_per_s
-        requests = requests_of(name, round(rate * load_s), seed)
+        requests = requests_of(name, round(rate * arguments.load_s), seed)
         requests["arrival_s"] = arrivals(len(requests), rate, burstiness, seed).round(4)
         run = db.bench(url=url, requests=requests)
         requests[["ttft_ms", "tpot_ms"]] = run.requests[["ttft_ms", "tpot_ms"]].round(3)
@@ -95,17 +97,22 @@ def record(
 
 def errors(path: Path, db: Connection, empty: Connection) -> Iterator[dict[str, Any]]:
     recording = json.loads(gzip.decompress(path.read_bytes()))
-    profile = recording["profile"]
-    server = {name: profile[name] for name in ("model", "device", "framework")}
-    ways = {"profiled": (db, NAME), "profiled, no table": (empty, NAME), "tables": (db, None)}
+    profile, settings = recording["profile"], recording.get("settings", {})
+    server = {name: profile[name] for name in SERVER}
+    ways = {
+        "profiled": (db, NAME, settings),
+        "profiled, settings untold": (db, NAME, {}),
+        "profiled, no table": (empty, NAME, settings),
+        "tables": (db, None, settings),
+    }
     if server["framework"] != BUNDLED_ENGINE:
-        ways = {f"{server['framework']}, no table": (empty, NAME)}
-    for way, (connection, calibration) in ways.items():
+        ways = {f"{server['framework']}, no table": (empty, NAME, settings)}
+    for way, (connection, calibration, told) in ways.items():
         if calibration:
-            connection.calibrate(**profile)
+            connection.calibrate(**profile | told)
         for name, load in recording["loads"].items():
             requests = pd.DataFrame(load["requests"]).drop(columns=["ttft_ms", "tpot_ms"])
-            run = connection.simulate(requests=requests, calibration=calibration, **server)
+            run = connection.simulate(requests=requests, calibration=calibration, **server, **told)
             signed = {key: 100 * (value / load["figures"][key] - 1) for key, value in figures(run).items()}
             assert run.tpot
             means = (np.mean(load["requests"]["ttft_ms"]), load["figures"]["TPOT"])
@@ -132,8 +139,9 @@ def main() -> None:
     recorder, scorer = commands.add_parser("record"), commands.add_parser("score")
     recorder.add_argument("url")
     recorder.add_argument("file", type=Path)
-    for name, default in {"model": None, "device": None, "framework": "vllm"}.items():
+    for name, default in SERVER.items():
         recorder.add_argument(f"--{name}", default=default, required=not default)
+    recorder.add_argument("--settings", type=json.loads, default={}, help="as perfdb's fields")
     recorder.add_argument("--seed", type=int, default=1)
     recorder.add_argument("--profile-s", type=float, default=180)
     recorder.add_argument("--load-s", type=float, default=36, help="the duration of each load")
@@ -143,10 +151,7 @@ def main() -> None:
         score(arguments.files)
         return
     with perfdb.connect() as db:
-        server = {name: getattr(arguments, name) for name in ("model", "device", "framework")}
-        record(
-            db, arguments.url, arguments.file, server, arguments.seed, arguments.profile_s, arguments.load_s
-        )
+        record(db, arguments)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ class Errors(NamedTuple):
 class Replay(NamedTuple):
     errors: list[Errors]
     steps: list[Steps]  # of each pool
+    gains: dict[str, float]  # by which queueing multiplies a change of the steps, in each latency
 
 
 def metrics_of(measured: MeasuredRun) -> dict[Metric, float]:
@@ -56,11 +57,12 @@ def simulated_ms(metric: Metric, measured: MeasuredRun, outcome: Outcome) -> flo
     return metric.of(getattr(outcome, metric.latency)[_rows(metric.latency, measured, outcome)])
 
 
-def replay(deployment: Deployment, measured: MeasuredRun) -> Replay:
+def replay(deployment: Deployment, measured: MeasuredRun, nearby: Replay | None = None) -> Replay:
+    """A replay under nearly the same correction lends its gains, which saves a simulation."""
     workload = _as_sent(measured)
     outcome = run(deployment, workload, "runs")
     steps = [steps_of(pool) for pool in outcome.pools if pool.log.runs]
-    gains = _gains(deployment, workload, outcome)
+    gains = nearby.gains if nearby else _gains(deployment, workload, outcome)
     slopes = slopes_of(outcome, workload, steps, gains[TTFT], gains[TPOT])
     errors = []
     for latency in (TTFT, TPOT):
@@ -76,7 +78,7 @@ def replay(deployment: Deployment, measured: MeasuredRun) -> Replay:
             slope = np.average(slopes[latency][rows], 0, _weights(metric, values_ms))
             error = np.log([simulated_ms(metric, measured, outcome) / value_ms])
             errors.append(Errors(error, slope[None], math.hypot(2 * DRIFT[kind] * gains[kind], sampling)))
-    return Replay(errors, steps)
+    return Replay(errors, steps, gains)
 
 
 def _as_sent(measured: MeasuredRun) -> Workload:

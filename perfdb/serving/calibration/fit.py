@@ -1,6 +1,7 @@
 """Fitting a correction to measured runs, by Gauss-Newton steps under a prior."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -53,9 +54,12 @@ class _Problem:
         covariance = prior_covariance(error, bool(first.main.replica.architecture.experts))
         self._covariance = covariance[np.ix_(self._free, self._free)]
 
-    def replays(self, logs: Floats) -> list[Replay]:
+    def replays(self, logs: Floats, nearby: Sequence[Replay] = ()) -> list[Replay]:
         correction = correction_at(self.defaults, logs)
-        return [replay(deployment.corrected(correction), run) for deployment, run in self._pairs]
+        return [
+            replay(deployment.corrected(correction), run, near)
+            for (deployment, run), near in zip_longest(self._pairs, nearby)
+        ]
 
     def move(self, errors: Sequence[Errors], logs: Floats) -> Floats:
         """Solves the linearised problem. Noises and outliers are judged by the errors that it leaves."""
@@ -74,8 +78,9 @@ class _Problem:
 def fit(deployments: Sequence[Deployment], runs: Sequence[MeasuredRun], progress: Progress | None) -> Fit:
     problem = _Problem(deployments, runs)
     logs, shares, done = np.zeros(len(SCALES)), [1.0] * MAX_APPROACHES + list(STEP_SHARES), 0
+    replays: list[Replay] = []
     while shares:
-        replays = problem.replays(logs)
+        replays = problem.replays(logs, replays if len(shares) < len(STEP_SHARES) else ())
         errors = [each for one in replays for each in one.errors]
         move = problem.move(errors, logs)
         logs += shares.pop(0) * move
@@ -89,7 +94,7 @@ def fit(deployments: Sequence[Deployment], runs: Sequence[MeasuredRun], progress
 def misfit(deployments: Sequence[Deployment], runs: Sequence[MeasuredRun], near: Fit) -> float:
     """Returns about the negative log-likelihood that a fit would reach, from one move of a fit nearby."""
     problem = _Problem(deployments, runs)
-    errors = [each for one in problem.replays(near.logs) for each in one.errors]
+    errors = [each for one in problem.replays(near.logs, near.replays) for each in one.errors]
     move = problem.move(errors, near.logs)
     return sum(
         min(len(each.values), INDEPENDENT_REQUESTS)

@@ -15,7 +15,7 @@ SHORTEST_QUEUED = 1000  # tokens; shorter prompts are prefilled as fast as they 
 FULL_STEP = 0.5  # of the time of the longer ones; attention makes later chunks slower
 BUDGET_TOLERANCE = 0.15  # around a power of two
 BUDGETS = (512, 1024, 2048, 4096, 8192, 16_384)  # that are tried where none could be counted
-GRAPH_SIZES = (0, 512, 8192)
+GRAPH_SIZES = (0, 512, 1024, 2048, 4096, 8192)
 HELD_BACK = 0.9  # of a load's clients; if fewer ever ran at once, a limit may have held the others back
 MAX_CHANGES, MAX_TRIALS = 4, 2  # the trials are for each change
 DECISIVE = 60  # of the misfit, which is in nats; a default stays unless another value is this much likelier
@@ -67,7 +67,7 @@ def inferred_settings(
         settings = build(found)[0].main.settings
         changes = [
             {name: value}
-            for name, values in _alternatives(runs)
+            for name, values in _alternatives(runs, settings.max_num_batched_tokens)
             for value in values
             if name not in known and value != getattr(settings, name)
         ]
@@ -80,13 +80,13 @@ def inferred_settings(
     return {name: value for name, value in found.items() if value != getattr(usual, name)}, fitted
 
 
-def _alternatives(runs: Sequence[MeasuredRun]) -> Iterator[tuple[str, Sequence[Any]]]:
+def _alternatives(runs: Sequence[MeasuredRun], budget: int) -> Iterator[tuple[str, Sequence[Any]]]:
     most_running = max(map(_most_running, runs))
     if 0 < most_running < HELD_BACK * max(run.workload.concurrency or 0 for run in runs):
         yield "max_num_seqs", [most_running]
     yield "max_num_batched_tokens", BUDGETS
     yield "prefix_caching", (True, False)
-    yield "max_graph_tokens", GRAPH_SIZES
+    yield "max_graph_tokens", [size for size in GRAPH_SIZES if size < 2 * budget]
 
 
 def _most_running(run: MeasuredRun) -> int:

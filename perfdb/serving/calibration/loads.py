@@ -17,8 +17,10 @@ PROMPTS_AN_OCTAVE = 3
 OPENING_GAP_S = 0.005  # between the clients' first requests; a burst would time only the front end's queue
 CACHE_SHARE = 0.7  # that a load fills at most, so that its steps do not depend on the cache's exact size
 DECODE_BATCHES = (2, 4, 8, 16, 32, 64, 128, 256)
-LONG_CONTEXTS = ((4, 16_000), (16, 8000), (64, 4000))  # clients, and the tokens of each
-MIXED_CLIENTS = (6, 24, 96)
+# Clients, their median tokens, and the spread of those. A kernel splits a few contexts among all its cores,
+# but in a large batch it waits for the longest, so that one is as ragged as real traffic is.
+LONG_CONTEXTS = ((4, 16_000, 0), (16, 8000, 0), (96, 1800, 0.8))
+MIXED_CLIENTS = (6, 20, 48, 96)
 PREFIX_TOKENS, PREFIXES, PREFIX_CLIENTS = 3000, 3, 24
 
 
@@ -52,7 +54,7 @@ def _measured(limits: Limits) -> Iterator[Load]:
     random = np.random.default_rng(0)
 
     def around(median: float, spread: float, count: int, most: int) -> Ints:
-        return np.clip(random.lognormal(np.log(median), spread, count), 8, most).astype(int)
+        return np.clip(median * random.lognormal(0, spread, count), 8, most).astype(int)
 
     # One prompt at a time gives TTFT by length. The longest come last, in case there is no time for them.
     longest = min(LONGEST_PROMPT, limits.max_model_len)
@@ -69,16 +71,17 @@ def _measured(limits: Limits) -> Iterator[Load]:
                 limits, clients, np.full(clients, 32), np.full(clients, 64 + clients // 2)
             )
             yield Load(f"{workload.concurrency} decodes", workload, 0.02)
-    for clients, tokens in LONG_CONTEXTS:
-        workload = _closed_loop(limits, clients, np.full(clients, tokens), np.full(clients, 96))
+    for clients, tokens, spread in LONG_CONTEXTS:
+        isl = around(tokens, spread, clients, LONGEST_PROMPT)
+        workload = _closed_loop(limits, clients, isl, np.full(clients, 96))
         workload = workload.take(np.arange(workload.concurrency or 1))
-        yield Load(f"{len(workload)} contexts of {workload.isl[0]}", workload, 0.05)
+        yield Load(f"{len(workload)} contexts of {np.median(workload.isl):.0f}", workload, 0.05)
 
     # Prompts among decodes give the steps of real traffic.
     for clients in MIXED_CLIENTS:
-        count = 80 + 5 * clients
+        count = 60 + 4 * clients
         isl, osl = around(800, 1.1, count, 8000), around(90, 0.6, count, 400)
-        yield Load(f"mixed, {clients} clients", _closed_loop(limits, clients, isl, osl), 0.12)
+        yield Load(f"mixed, {clients} clients", _closed_loop(limits, clients, isl, osl), 0.09)
     count, prefix = 6 * PREFIX_CLIENTS, min(PREFIX_TOKENS, limits.max_model_len // 2)
     isl, osl = prefix + around(150, 0.9, count, 1000), around(70, 0.5, count, 200)
     workload = _closed_loop(limits, PREFIX_CLIENTS, isl, osl)

@@ -15,10 +15,12 @@ class Constant(NamedTuple):
     is_of_decodes: bool  # the time between tokens tells it; otherwise the time to a first token does
 
 
-HOST = {
+FRONT_END = {  # no step depends on these
     "request_ms": Constant(1.0, False),  # a network or a proxy adds to it
     "accept_ms": Constant(0.3, False),
     "tokenize_us": Constant(0.3, False),
+}
+HOST = FRONT_END | {
     "send_us": Constant(0.4, True),
     "step_ms": Constant(0.4, True),
     "sequence_us": Constant(0.5, True),

@@ -6,13 +6,14 @@ steps, which swamps the slope. A latency is instead a sum of the steps in its sp
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from perfdb.model.arrays import Floats, Mask
-from perfdb.serving.calibration.parameters import CONSTANTS, SCALES, with_knots
+from perfdb.serving.calibration.parameters import CONSTANTS, FRONT_END, HOST, KERNELS, SCALES, with_knots
 from perfdb.serving.cost.correction import Curves, curve_sizes
 from perfdb.serving.cost.step_model import StepModel
 from perfdb.serving.engines.scheduling.request import Batch
@@ -73,9 +74,7 @@ def steps_of(pool: ServerPool) -> Steps:
             examples.append((batch, batches))
             was_idle.append(is_first)
         places.append(place)
-    steps = [batches for _, batches in examples]
-    paces = [_paces(each, steps, np.array(was_idle)) for each in (model, *_probes(model))]
-    shares = np.log(np.array(paces[1:]) / paces[0]).T / math.log1p(PROBE)
+    shares = _shares(model, [batches for _, batches in examples], np.array(was_idle))
     sizes = dict(zip(Curves._fields, np.array([curve_sizes(batch) for batch, _ in examples]).T, strict=True))
     sequences = np.array([batch.decodes + len(batch.chunks) for batch, _ in examples], float)
     begin_ms, end_ms = np.array([run[:2] for run in pool.log.runs]).T
@@ -120,14 +119,29 @@ def _with_those_ahead(amounts: ArrayLike, sent_ms: Floats, accepting_ms: Floats)
     return np.asarray((totals[1:] - totals[starts])[np.argsort(order)], float)
 
 
-def _probes(model: StepModel) -> list[StepModel]:
-    overheads = model.overheads
-    changed = (overheads._replace(**{name: getattr(overheads, name) * (1 + PROBE)}) for name in CONSTANTS)
-    return [model.corrected(model.correction._replace(overheads=each)) for each in changed]
+def _shares(model: StepModel, steps: list[Sequence[Batch]], was_idle: Mask) -> Floats:
+    """Returns the slope of each step's logarithm by each constant.
 
+    On an idle GPU there is no step before, behind which the host's preparing could hide.
+    """
 
-def _paces(model: StepModel, steps: list[Sequence[Batch]], was_idle: Mask) -> Floats:
-    """On an idle GPU there is no step before, behind which the host's preparing could hide."""
-    gpu_ms, host_ms, launch_ms, send_ms = np.array([model.time(batches)[:4] for batches in steps]).T
-    gpu_ms = gpu_ms + host_ms * (was_idle | (not model.overlaps))
-    return np.asarray(np.linalg.norm([gpu_ms, host_ms + launch_ms, send_ms], PACE_SHARPNESS, axis=0))
+    def times(*slower: str) -> Floats:
+        values = {name: getattr(model.overheads, name) * (1 + PROBE) for name in slower if name}
+        probe = model.corrected(model.correction._replace(overheads=model.overheads._replace(**values)))
+        return np.array([probe.time(batches)[:4] for batches in steps]).T
+
+    def paces(gpu_ms: Floats, host_ms: Floats, launch_ms: Floats, send_ms: Floats) -> Floats:
+        gpu_ms = gpu_ms + host_ms * (was_idle | (not model.overlaps))
+        return np.asarray(np.linalg.norm([gpu_ms, host_ms + launch_ms, send_ms], PACE_SHARPNESS, axis=0))
+
+    # A kernel's constant moves only the GPU's time, and a host's only the others, so one probe serves both.
+    usual = times()
+    probed: dict[str, Floats] = {}
+    for of_kernels, of_host in zip_longest(
+        KERNELS, [name for name in HOST if name not in FRONT_END], fillvalue=""
+    ):
+        gpu_ms, *host_times = times(of_kernels, of_host)
+        probed |= {of_kernels: paces(gpu_ms, *usual[1:]), of_host: paces(usual[0], *host_times)}
+    usual_ms = paces(*usual)
+    ratios = np.array([probed.get(name, usual_ms) / usual_ms for name in CONSTANTS])
+    return np.asarray(np.log(ratios).T / math.log1p(PROBE))

@@ -9,10 +9,13 @@ from perfdb.connections.opening import open_database
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import SimulateFields
 from perfdb.service.capacity.workloads import workload_of
+from perfdb.serving.calibration.evidence import replay
 from perfdb.serving.calibration.inference import token_budget
 from perfdb.serving.calibration.loads import Limits, profile_loads
+from perfdb.serving.calibration.parameters import CONSTANTS
 from perfdb.serving.cost.correction import Correction, Curves, Factors
 from perfdb.serving.simulator.loop import run
+from perfdb.serving.workloads.workload import MeasuredRun
 
 SERVER = {"model": "Llama-3.1-8B", "device": "MI300X", "framework": "vllm", "engine_version": "0.24.0"}
 EXPERTS = SERVER | {"model": "Qwen3-30B-A3B"}
@@ -152,9 +155,8 @@ def test_stalls_do_not_bend_the_fit(db):
 
 
 def profiled(db, server):
-    loads = [
-        load for load in profile_loads(Limits(32768, 400_000, 64))[1:] if load.name != "mixed, 6 clients"
-    ]
+    kept = ("alone", "8 decodes", "64 decodes", "mixed, 96 clients", "shared prefixes")
+    loads = [load for load in profile_loads(Limits(32768, 400_000, 64)) if load.name in kept]
     workloads = [load.workload.take(np.arange(min(len(load.workload), 70))) for load in loads]
     return [
         {
@@ -183,6 +185,22 @@ def test_a_slow_prefill_is_not_taken_for_a_slow_tokenizer(db):
     fit = db.calibrate(name="light", results=[measured(db, LIGHT).assign(tpot_ms=np.nan)], **SERVER)
     assert fit.constants["prefill_scale"] == pytest.approx(SLOWER["prefill_scale"], rel=0.15)
     assert fit.constants["tokenize_us"] < 2 * fit.default_constants["tokenize_us"]
+
+
+def test_the_slopes_of_lone_requests_are_those_of_the_simulation(db):
+    lone = {"concurrency": 1, "isl": 300, "osl": 30, "range_ratio": 0.05, "num_requests": 40}
+    fields = SimulateFields.parse(SERVER | lone | {"model": "Qwen3-32B"})
+    workload = workload_of(fields)
+    deployment = deployment_of(db.catalog.now(), db.models, fields, workload, on_roofline=True)
+    usual = run(deployment, workload)
+    ones = np.ones(len(workload))
+    errors = replay(deployment, MeasuredRun("run", workload, ones == 0, ones, ones)).errors
+    for place, name in enumerate(CONSTANTS):
+        slower = deployment.overheads._replace(**{name: 1.1 * getattr(deployment.overheads, name)})
+        changed = run(deployment.corrected(Correction(slower)), workload)
+        for latency, each in zip(("ttft_ms", "tpot_ms"), errors, strict=True):
+            slope = np.nanmean(np.log(getattr(changed, latency) / getattr(usual, latency))) / np.log(1.1)
+            assert each.slopes[:, place].mean() == pytest.approx(slope, abs=0.03), (name, latency)
 
 
 def test_a_client_that_lagged_is_named_in_every_answer(db):
