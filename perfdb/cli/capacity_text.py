@@ -37,7 +37,7 @@ def print_simulation(found: Simulation) -> None:
         **_verdicts(found),
         "cache": f"{found.kv_cache_tokens:,} tokens; {found.mean_cache_use:.0%} in use on average, "
         f"{found.peak_cache_use:.0%} at the peak",
-        "prefix hits": f"{found.cache_hit_rate:.0%} of prompt tokens",
+        "prefix hits": _hits(found),
         "preemptions": f"{found.preemptions:,}",
         "extrapolated": f"{found.extrapolated_share:.0%} of the GPUs' time",
         "validated": "yes" if found.validated else f"no; unchecked: {'; '.join(found.unchecked)}",
@@ -63,7 +63,9 @@ def print_bench(run: BenchResult) -> None:
         "throughput": _throughput(run),
         "  predicted": run.predicted and _throughput(run.predicted),
         "goodput": _goodput(run) if run.limits else None,
-        "prefix hits": None if run.cache_hit_rate is None else f"{run.cache_hit_rate:.0%} of prompt tokens",
+        "prefix hits": _hits(run),
+        "  predicted hits": _hits(run.predicted) if run.predicted and run.predicted.cache_hit_rate else None,
+        "host copies": run.host_copy_gbps and f"{rounded(run.host_copy_gbps)} GB/s",
         "preemptions": None if run.preemptions is None else f"{run.preemptions:,}",
         **_verdicts(run),
     }
@@ -154,6 +156,17 @@ def _cost(run: Simulation) -> str | None:
         return None
     hourly, by_token = rounded(run.cost_per_hour), rounded(run.cost_per_million_tokens)
     return f"{hourly} an hour, {by_token} a million output tokens"
+
+
+def _hits(run: Simulation | BenchResult) -> str | None:
+    if run.cache_hit_rate is None:
+        return None
+    text = f"{run.cache_hit_rate:.0%} of prompt tokens"
+    if run.host_cache_hit_rate:
+        text += f": {run.gpu_cache_hit_rate:.0%} on the GPU, {run.host_cache_hit_rate:.0%} from the host"
+    if isinstance(run, Simulation) and run.best_cache_hit_rate:
+        text += f"; {run.best_cache_hit_rate:.0%} with an endless cache"
+    return text
 
 
 def _verdicts(run: Metrics) -> dict[str, str]:

@@ -126,10 +126,14 @@ class Simulation(Metrics):
     tokens_per_s_per_gpu: float
     rejected: int  # these exceed max_model_len, or can never fit in the cache
     kv_cache_tokens: int  # of one attention rank, as the engine's log counts them
+    gpu_cache_gib: float  # of all the GPUs of a replica that computes prompts, to set beside host_cache_gib
     preemptions: int
     mean_cache_use: float  # the share of the cache that running requests hold
     peak_cache_use: float  # on the fullest attention rank
-    cache_hit_rate: float  # the share of prompt tokens found in the prefix cache
+    cache_hit_rate: float  # the share of prompt tokens found in the prefix cache, in either tier
+    gpu_cache_hit_rate: float  # this and the next add up to that
+    host_cache_hit_rate: float
+    best_cache_hit_rate: float | None  # of one endless cache for all replicas; None with no prefix caching
     gpus: int
     validated: bool
     extrapolated_share: float  # of the GPU's time, that priced beyond the tables' shapes
@@ -159,6 +163,9 @@ class BenchResult(Metrics):
     interrupted: bool  # by Ctrl-C; the requests that it cut off have an error, but have not failed
     meets_limits: bool | None  # each of them, with no request failed; None with no limits
     cache_hit_rate: float | None
+    gpu_cache_hit_rate: float | None
+    host_cache_hit_rate: float | None
+    host_copy_gbps: float | None  # of its loads from the host cache, for each GPU
     preemptions: int | None
     gpus: int | None  # of the deployment that was given
     tokens_per_s_per_gpu: float | None

@@ -36,6 +36,7 @@ class Device:
     link_domain_gpus: int = 8  # those that the fast link joins: a bridged pair, a host, or a rack
     link_gbps: float = 64  # GB/s that one GPU can send within that domain
     network_gbps: float = 50  # and beyond it
+    host_link_gbps: float = 64  # and to its host's memory
     kind: str | None = None  # of accelerator, such as gpu or tpu; latencies are borrowed only within one
 
 

@@ -145,6 +145,7 @@ Described = Annotated[str | dict[str, Any], checked(_described)]  # by a name, o
 Prices = Annotated[Positive | dict[Name, Positive], BeforeValidator(_pairs)]
 
 _Some = Annotated[list[T], Field(min_length=1, max_length=MAX_LISTED)]
+Listed = Annotated[_Some[T], BeforeValidator(_listed)]
 Texts = Annotated[_Some[Text], BeforeValidator(_listed, json_schema_input_type=Text | _Some[Text])]
 SeveralDescribed = Annotated[
     _Some[Described], BeforeValidator(_listed, json_schema_input_type=Described | _Some[Described])

@@ -12,6 +12,7 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.plans import Plan
 from perfdb.core.provenance import NOTICES
 from perfdb.core.results import PerfDBWarning
+from perfdb.plot.caches import cache_figure
 from perfdb.plot.comparisons import comparison_figure
 from perfdb.plot.curves import curve_figure
 from perfdb.plot.grids import configs_figure
@@ -21,7 +22,7 @@ from perfdb.plot.simulations import timeline_figure
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
 
-__all__ = ["comparison", "configs", "curve", "report", "roofline", "timeline"]
+__all__ = ["cache", "comparison", "configs", "curve", "report", "roofline", "timeline"]
 
 Side = Mapping[str, str] | str
 KINDS = {
@@ -101,6 +102,17 @@ def timeline(simulation: Simulation | BenchResult, /) -> Figure:
 def report(plan: Plan, /) -> str:
     """A result of `plan` as one self-contained page of HTML, for whoever signs the order."""
     return report_html(plan)
+
+
+def cache(db: Connection, /, x: str | None = None, **fields: Any) -> Figure:
+    """A load's hit rate in each tier and its TTFT, against the size of the cache.
+
+        cache(db, model="Qwen3-8B", device="H100", framework="vllm", requests=log, host_cache_gib=[0, 256])
+
+    x: "host_cache_gib" or "kv_cache_tokens"; by default the one that is a list, or else the first.
+    fields: as `db.simulate` takes them. Unless `x`'s field lists its sizes, they double over a useful range.
+    """
+    return Figure(cache_figure(db.simulate, fields | {"x": x}))
 
 
 def figure_json(db: Connection, kind: str, query: Mapping[str, Any]) -> Json:

@@ -98,6 +98,8 @@ def _unchecked_scheduling(group: ReplicaGroup, workload: Workload, checked: Chec
     in_use = {
         "an open loop": workload.concurrency is None,
         "speculative decoding": settings.speculative_tokens > 0,
+        "a host cache": settings.has_host_cache,
+        "windows or states in a host cache": settings.has_host_cache and not group.cache.is_uniform,
         "no CUDA graphs": not settings.max_graph_tokens,
         "no overlapped scheduling": not settings.overlap_scheduling,
         "mixed chunks": settings.mixed_chunk and engine.scheduler.SEPARATES_PROMPTS,

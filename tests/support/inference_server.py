@@ -54,6 +54,7 @@ class InferenceServer:
     max_num_seqs: int = 1024
     max_model_len: int = 32_768
     kv_cache_tokens: int = 480_000  # only reported
+    host_cache_gib: float | None = None  # a quarter of the hits are then counted as loads at 30 GB/s
     block_size: int = 16
     prefix_caching: bool = True
     is_punctual: bool = False
@@ -305,6 +306,13 @@ class InferenceServer:
             "num_requests_waiting": len(self._waiting),
         }
         lines = [f'vllm:{name}{{engine="0"}} {float(value)}\n' for name, value in values.items()]
+        if self.host_cache_gib:
+            cache, loaded = f'{cache},kv_offloading_size="{self.host_cache_gib}"', self.totals["cached"] // 4
+            lines += [
+                f'vllm:prompt_tokens_by_source_total{{source="external_kv_transfer"}} {loaded}\n',
+                f"vllm:kv_offload_load_bytes_total {loaded * 30_000}\n",
+                f"vllm:kv_offload_load_time_total {loaded / 1e6}\n",
+            ]
         return "".join(lines) + f"vllm:cache_config_info{{{cache}}} 1.0\n"
 
 

@@ -1,6 +1,6 @@
 """What a server tells of itself. Each page is optional, and one that is not as expected tells nothing."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -12,7 +12,8 @@ from prometheus_client.samples import Sample
 
 from perfdb.collect.server.recording import Recording
 
-SAMPLES = {  # of each of the counters; the first that a server has is taken
+# Of each of the counters, the first that a server has is taken. A word after the name picks one source.
+SAMPLES = {
     "requests": ("vllm:request_success_total", "sglang:num_requests_total"),
     "prompt_tokens": ("vllm:prompt_tokens_total", "sglang:prompt_tokens_total"),
     "output_tokens": ("vllm:generation_tokens_total", "sglang:generation_tokens_total"),
@@ -21,12 +22,18 @@ SAMPLES = {  # of each of the counters; the first that a server has is taken
         "vllm:prefix_cache_hits_total",  # of older releases; it counts each try to admit a request
         "sglang:cached_tokens_total",
     ),
+    "host_cached_tokens": (
+        "vllm:prompt_tokens_by_source_total external_kv_transfer",
+        "sglang:cached_tokens_total host",
+    ),
+    "loaded_bytes": ("vllm:kv_offload_load_bytes_total",),
+    "load_s": ("vllm:kv_offload_load_time_total",),
     "preemptions": ("vllm:num_preemptions_total", "sglang:num_retracted_requests_total"),
     "running": ("vllm:num_requests_running", "sglang:num_running_reqs"),
     "waiting": ("vllm:num_requests_waiting", "sglang:num_queue_reqs"),
 }
 CACHE_CONFIG = "vllm:cache_config_info"
-_READ = (CACHE_CONFIG, *(name for names in SAMPLES.values() for name in names))
+_READ = (CACHE_CONFIG, *(name.split()[0] for names in SAMPLES.values() for name in names))
 _UNEXPECTED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
@@ -36,13 +43,20 @@ class Counters(NamedTuple):
     requests: int
     prompt_tokens: int
     output_tokens: int
-    cached_tokens: int
+    cached_tokens: int  # in either tier, when a request was first admitted
     preemptions: int
     running: int
     waiting: int
+    host_cached_tokens: int = 0
+    loaded_bytes: int = 0  # from the host cache, by all GPUs
+    load_s: float = 0  # that each of them took, added up
+
+    @property
+    def host_copy_gbps(self) -> float | None:
+        return self.loaded_bytes / self.load_s / 1e9 if self.loaded_bytes > 0 and self.load_s > 0 else None
 
     def since(self, earlier: "Counters") -> "Counters":
-        change = Counters(*(now - then for now, then in zip(self, earlier, strict=True)))
+        change = Counters._make(now - then for now, then in zip(self, earlier, strict=True))
         return change._replace(running=self.running, waiting=self.waiting)
 
     def share_of_others(self, recording: Recording) -> float:
@@ -65,9 +79,12 @@ def json_object(page: bytes | None) -> dict[str, Any]:
 def counters_of(metrics: bytes | None) -> Counters | None:
     """Returns None unless the page of /metrics is an engine's."""
     with suppress(*_UNEXPECTED):
-        totals: Counter[str] = Counter()
+        totals: defaultdict[str, Any] = defaultdict(int)
         for sample in _samples(metrics):
-            totals[sample.name] += int(sample.value)
+            count = sample.value if sample.name in SAMPLES["load_s"] else int(sample.value)
+            totals[sample.name] += count
+            if source := sample.labels.get("source") or sample.labels.get("cache_source"):
+                totals[f"{sample.name} {source}"] += count
         if totals.keys() - {CACHE_CONFIG}:
             found = {
                 field: [totals[name] for name in each if name in totals] for field, each in SAMPLES.items()
@@ -80,10 +97,13 @@ def vllm_settings(metrics: bytes | None, info: Mapping[str, Any]) -> dict[str, A
     """Returns perfdb's fields. `info` is of /server_info, which only VLLM_SERVER_DEV_MODE=1 offers."""
     found: dict[str, Any] = {}
     with suppress(*_UNEXPECTED):
-        cache = next((sample.labels for sample in _samples(metrics) if sample.name == CACHE_CONFIG), {})
+        configs = [sample.labels for sample in _samples(metrics) if sample.name == CACHE_CONFIG]  # by rank
+        cache = configs[0]
         found["prefix_caching"] = cache["enable_prefix_caching"] == "True"
         found |= {"framework": "vllm", "block_size": int(cache["block_size"])}
         found["kv_cache_dtype"] = _cache_dtype(cache.get("cache_dtype"))
+        if (rank_gib := cache.get("kv_offloading_size", "None")) != "None":
+            found["host_cache_gib"] = float(rank_gib) * len(configs)
         # Where layers differ, a request's blocks are of several kinds, and only the first label counts well.
         tokens = cache.get("kv_cache_size_tokens", "")
         found["kv_cache_tokens"] = int(tokens) if tokens.isdigit() else None
@@ -120,6 +140,7 @@ def sglang_settings(info: Mapping[str, Any]) -> dict[str, Any]:
             "kv_cache_tokens": info.get("max_total_num_tokens"),
             "kv_cache_dtype": _cache_dtype(info.get("kv_cache_dtype")),
             "block_size": info.get("page_size"),
+            "host_cache_gib": _sglang_host_cache_gib(info),
             "prefix_caching": not info.get("disable_radix_cache"),
             "chunked_prefill": chunk > 0,
             "max_num_batched_tokens": chunk if chunk > 0 else info.get("max_prefill_tokens"),
@@ -137,6 +158,17 @@ def sglang_settings(info: Mapping[str, Any]) -> dict[str, Any]:
             "replicas": info["dp_size"] if info.get("dp_size", 1) > ranks else None,
         }
     return {}
+
+
+def _sglang_host_cache_gib(info: Mapping[str, Any]) -> float | None:
+    """Its size is in GB for each GPU. With none, it is a ratio to the GPU's cache, whose bytes it tells."""
+    with suppress(*_UNEXPECTED):
+        if info["enable_hierarchical_cache"]:
+            gpu_gib = info["hicache_size"] * 1e9 / 2**30 or (
+                info["hicache_ratio"] * info["internal_states"][0]["memory_usage"]["kvcache"]
+            )
+            return float(gpu_gib * info.get("tp_size", 1) * info.get("pp_size", 1))
+    return None
 
 
 def _cache_dtype(name: object) -> str | None:

@@ -107,7 +107,7 @@ class ServerClient:
             "max_model_len": self.max_model_len,
         }
         found |= about.sglang_settings(info) or about.vllm_settings(self._page("/metrics"), info)
-        return {name: value for name, value in found.items() if isinstance(value, str | int)}
+        return {name: value for name, value in found.items() if isinstance(value, str | int | float)}
 
     def counters(self) -> about.Counters | None:
         """Reading them takes the server some milliseconds, so it is for the time between runs."""

@@ -17,7 +17,7 @@ def is_paced(workload: Workload) -> bool:
 
 
 def requests(recording: Recording) -> pd.DataFrame:
-    """Has a simulation's columns, of which a client cannot see `preemptions` and `replica`, and more."""
+    """Has a simulation's columns, with NaN in those that a client cannot see, and more."""
     workload, answers = recording.workload, recording.answers
     sent_s = workload.arrival_s.min() + recording.sent_ms / 1000
     frame = requests_frame(workload, recording).fillna({"arrival_s": np.nanmax(sent_s)})
@@ -25,6 +25,7 @@ def requests(recording: Recording) -> pd.DataFrame:
     return frame.assign(
         isl=recording.isl,
         cached_tokens=np.array([answer.cached_tokens for answer in answers], float),
+        host_cached_tokens=np.nan,
         preemptions=np.nan,
         replica=np.nan,
         rejected=[answer.cause in REFUSED for answer in answers],

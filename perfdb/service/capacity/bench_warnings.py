@@ -87,7 +87,7 @@ def turn_warnings(recording: Recording) -> Iterator[str]:
 
 
 def setting_warnings(settings: Mapping[str, Any], predicted: Simulation | None) -> Iterator[str]:
-    simulated = predicted.deployment if predicted else {}
+    simulated = {"host_cache_gib": 0, **predicted.deployment} if predicted else {}
     if differences := [
         f"{name}={value} and not {simulated[name]}"
         for name, value in settings.items()
@@ -97,6 +97,6 @@ def setting_warnings(settings: Mapping[str, Any], predicted: Simulation | None) 
 
 
 def _agree(name: str, told: Any, simulated: Any) -> bool:
-    if name == "kv_cache_tokens":
+    if name in ("kv_cache_tokens", "host_cache_gib"):
         return math.isclose(told, simulated, rel_tol=CACHE_TOLERANCE)
     return bool(told == simulated)

@@ -93,7 +93,8 @@ def _result(
         rejected=sum(failures.get(cause, 0) for cause in REFUSED),
         interrupted=recording.interrupted,
         meets_limits=is_whole and all(check.is_met for check in metrics["limits"]) if limits else None,
-        cache_hit_rate=_cache_hit_rate(recording, counted),
+        **_hit_rates(recording, counted),
+        host_copy_gbps=counted.host_copy_gbps if counted else None,
         preemptions=counted.preemptions if counted else None,
         gpus=predicted.gpus if predicted else None,
         tokens_per_s_per_gpu=metrics["tokens_per_s"] / predicted.gpus if predicted else None,
@@ -129,6 +130,17 @@ def _range(values: Floats) -> tuple[float, float]:
     deviation = np.std(means, ddof=1) / math.sqrt(len(means))
     error = float(stdtrit(len(means) - 1, 0.95) * deviation / known.mean())
     return max(0.0, 1 - error), 1 + error
+
+
+def _hit_rates(recording: Recording, counted: Counters | None) -> dict[str, Any]:
+    """Only the server's counters tell the tiers apart."""
+    either = _cache_hit_rate(recording, counted)
+    on_host = counted.host_cached_tokens / counted.prompt_tokens if counted else None
+    return {
+        "cache_hit_rate": either,
+        "gpu_cache_hit_rate": None if either is None or on_host is None else max(0, either - on_host),
+        "host_cache_hit_rate": on_host,
+    }
 
 
 def _cache_hit_rate(recording: Recording, counted: Counters | None) -> float | None:

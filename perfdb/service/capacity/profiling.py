@@ -17,10 +17,11 @@ from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.fields import ProfileFields, Query
 from perfdb.service.capacity.files import with_files_read
 from perfdb.serving.calibration.inference import token_budget
-from perfdb.serving.calibration.loads import Limits, profile_loads
+from perfdb.serving.calibration.loads import Limits, profile_loads, reloads
 from perfdb.serving.workloads.workload import Workload
 
 MEASURING_SHARE = 0.85  # of the time; the rest is for the fit
+COPYING_SHARE = 0.12  # of it too, on a server with a host cache
 SHORTEST_LOAD_S = 0.5
 SENDING_SHARE, OVERRUN = 0.8, 1.6  # of a load's time: its last request is sent, and is cut off
 COUNTING_S = 0.05  # for the server to count the last tokens
@@ -73,7 +74,12 @@ def measure(query: Query, describe: Describe, progress: Progress | None = None) 
         limits = Limits(*(int(described[name]) for name in Limits._fields))
         limits = limits._replace(max_model_len=min(limits.max_model_len, client.max_model_len or 2**31))
         client.warm_up(longest_isl=0)
-        recordings = dict(_recordings(client, limits, deadline, warnings, progress))
+        # Of the engines, only vLLM counts the time of its copies.
+        times_copies = "host_cache_gib" in told and described["framework"] == "vllm"
+        left_s = COPYING_SHARE * fields.max_duration_s * times_copies
+        recordings = dict(_recordings(client, limits, deadline - left_s, warnings, progress))
+        if times_copies and "host_copy_gbps" not in given:
+            given |= _copy_speed(client, limits, deadline, warnings)
     if not recordings:
         cause = f"{client.url} sent no token in the time of a load"
         raise PerfDBError(f"{cause}. Nothing was stored", "unavailable")
@@ -121,6 +127,20 @@ def _recordings(
             raise PerfDBError(f"in the load of {load.name}, {failure}. Nothing was stored", "unavailable")
     if spoilt:
         warnings.append(f"these loads met other traffic on the server, and are left out: {listing(spoilt)}")
+
+
+def _copy_speed(
+    client: ServerClient, limits: Limits, deadline: float, warnings: list[str]
+) -> dict[str, float]:
+    """Returns `host_copy_gbps`, if there is time to make the server load from its host cache."""
+    before = client.counters()
+    if client.run(reloads(limits), max(SHORTEST_LOAD_S, deadline - time.monotonic())).interrupted:
+        raise KeyboardInterrupt
+    time.sleep(COUNTING_S)
+    if before and (after := client.counters()) and (gbps := after.since(before).host_copy_gbps):
+        return {"host_copy_gbps": round(gbps, 2)}
+    warnings.append("host_copy_gbps is not measured: nothing was loaded in time; raise max_duration_s")
+    return {}
 
 
 def _run(client: ServerClient, workload: Workload, limit_s: float, deadline: float) -> Recording:

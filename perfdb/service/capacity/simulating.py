@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,15 +71,17 @@ def summarize(
     ranges = Ranges(accuracy.ttft, accuracy.tpot, accuracy.end_to_end(ttft_share))
     metrics = metrics_of(workload, outcome, limits, ranges)
     reasons = unchecked(deployment, workload, limits)
+    first = deployment.groups[0]
     return Simulation(
         **metrics,
         tokens_per_s_per_gpu=metrics["tokens_per_s"] / deployment.gpus,
         rejected=int((~served).sum()),
         kv_cache_tokens=deployment.main.cache.tokens,
+        gpu_cache_gib=first.cache.size_gib * first.replica.parallelism.gpus,
         preemptions=int(outcome.preemptions.sum()),
         mean_cache_use=float(np.mean([sample.cache_use for sample in outcome.timeline])),
         peak_cache_use=max(1 - cache.least_free / max(1, cache.capacity) for cache in caches),
-        cache_hit_rate=float(outcome.cached_tokens.sum() / workload.isl[served].sum()),
+        **_hit_rates(workload, outcome),
         gpus=deployment.gpus,
         validated=not reasons,
         unchecked=reasons,
@@ -93,6 +96,7 @@ def summarize(
         ],
         requests=requests_frame(workload, outcome).assign(
             cached_tokens=outcome.cached_tokens,
+            host_cached_tokens=outcome.host_cached_tokens,
             preemptions=outcome.preemptions,
             replica=outcome.replica,
             rejected=~served,
@@ -100,6 +104,20 @@ def summarize(
         timeline=_in_seconds(pd.DataFrame(outcome.timeline), "time"),
         steps=_steps(outcome),
     )
+
+
+def _hit_rates(workload: Workload, outcome: Outcome) -> dict[str, Any]:
+    """Each is a share of the served prompts' tokens, and counts a request when it was first admitted."""
+    served = ~np.isnan(outcome.e2e_ms)
+    tokens = int(workload.isl[served].sum())
+    cached, on_host = int(outcome.cached_tokens.sum()), int(outcome.host_cached_tokens.sum())
+    best = outcome.pools[0].best_cached_tokens(np.where(served, outcome.sent_ms, np.nan))
+    return {
+        "cache_hit_rate": cached / tokens,
+        "gpu_cache_hit_rate": (cached - on_host) / tokens,
+        "host_cache_hit_rate": on_host / tokens,
+        "best_cache_hit_rate": None if best is None else best / tokens,
+    }
 
 
 def _cache_warnings(deployment: Deployment, workload: Workload, outcome: Outcome) -> Iterator[str]:

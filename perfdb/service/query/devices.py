@@ -37,6 +37,7 @@ class Figures(Checked):
     link_domain_gpus: Gpus | None = None
     link_gbps: Positive | None = None
     network_gbps: Positive | None = None
+    host_link_gbps: Positive | None = None
     kind: Word | None = None
 
 

@@ -63,6 +63,8 @@ def inferred_settings(
         found, fitted, least = found | change, refitted, reached
         return True
 
+    if usual.has_host_cache:
+        known = {"prefix_caching": True, **known}
     for _ in range(MAX_CHANGES):
         settings = build(found)[0].main.settings
         changes = [

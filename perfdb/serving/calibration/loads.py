@@ -22,6 +22,7 @@ DECODE_BATCHES = (2, 4, 8, 16, 32, 64, 128, 256)
 LONG_CONTEXTS = ((4, 16_000, 0), (16, 8000, 0), (96, 1800, 0.8))
 MIXED_CLIENTS = (6, 20, 48, 96)
 PREFIX_TOKENS, PREFIXES, PREFIX_CLIENTS = 3000, 3, 24
+RELOADS, RELOADED_TOKENS = 4, 4000
 
 
 class Limits(NamedTuple):
@@ -89,6 +90,14 @@ def _measured(limits: Limits) -> Iterator[Load]:
         shared_start(n % PREFIXES, min(prefix, each)) for n, each in enumerate(workload.isl.tolist())
     )
     yield Load("shared prefixes", replace(workload, prefixes=prefixes), 0.09)
+
+
+def reloads(limits: Limits) -> Workload:
+    """Prompts that push the first of them out of the GPU's cache, and then those again, one at a time."""
+    tokens = max(2, min(RELOADED_TOKENS, limits.max_model_len - 2, limits.kv_cache_tokens // 2))
+    ids = [*range(RELOADS + limits.kv_cache_tokens // tokens + 1), *range(RELOADS)]
+    workload = _closed_loop(limits, 1, np.full(len(ids), tokens), np.ones(len(ids), int))
+    return replace(workload, prefixes=tuple(shared_start(each, int(workload.isl[0])) for each in ids))
 
 
 def _closed_loop(limits: Limits, clients: int, isl: Ints, osl: Ints) -> Workload:

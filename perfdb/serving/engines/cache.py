@@ -1,5 +1,6 @@
 """What a model keeps for a request between steps, and how an engine lays that out in its cache."""
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from perfdb.core.errors import PerfDBError
 from perfdb.serving.engines.scheduling.cache import BlockCache, Cache
+from perfdb.serving.engines.scheduling.host_cache import HostCache
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.architectures.blocks.block import Block
 from perfdb.serving.models.architectures.blocks.block_sparse_attention import BlockSparseAttention
@@ -133,6 +135,14 @@ class CacheLayout(ABC):
     def host_bytes(self) -> float:
         """Returns one GPU's share of the host cache."""
         return (self.settings.host_cache_gib or 0) * GIB / self.replica.parallelism.gpus
+
+    def new_host_cache(self) -> HostCache:
+        state_blocks = math.ceil(self.state.recurrent_bytes / self.block_bytes)
+        return HostCache(int(self.host_bytes / self.block_bytes), state_blocks=state_blocks)
+
+    def submit_ms(self) -> tuple[float, float]:
+        """Returns the host's time to submit a block's load from the host cache, and its write to it."""
+        return 0, 0
 
     def check_host_cache(self) -> None:
         """Refuses a host cache that the engine would not start with, or that cannot be simulated."""

@@ -38,7 +38,8 @@ class Outcome(Latencies):
     ttft_ms: Floats
     tpot_ms: Floats
     e2e_ms: Floats
-    cached_tokens: Ints
+    cached_tokens: Ints  # in either tier
+    host_cached_tokens: Ints
     preemptions: Ints
     replica: Ints  # that gave its last token, or -1
     pools: list[ServerPool]
@@ -93,6 +94,7 @@ class _Loop:
         self._delay_ms = (1000 * workload.sessions.delay_s).tolist() if workload.sessions else []
         self._sent_ms, self._first_ms, self._last_ms = ([math.nan] * size for _ in range(3))
         self._cached_tokens, self._preemptions, self._replica = [0] * size, [0] * size, [-1] * size
+        self._host_cached_tokens = [0] * size
         self._to_decode: dict[int, Request] = {}  # of each request that is in the prefill pool
         self._done = 0
         self._meter = Meter(self.pools, workload)
@@ -161,6 +163,7 @@ class _Loop:
             self._preemptions[index] += request.preemptions
             if pool is self.pools[0]:
                 self._cached_tokens[index] = request.cached_tokens or 0
+                self._host_cached_tokens[index] = request.host_cached_tokens
             if decoding := self._to_decode.pop(index, None):
                 self._transfer(decoding, delivery.time_ms)
             else:
@@ -195,6 +198,7 @@ class _Loop:
             (last_ms - first_ms) / later_tokens,
             last_ms - sent_ms,
             np.array(self._cached_tokens),
+            np.array(self._host_cached_tokens),
             np.array(self._preemptions),
             np.array(self._replica),
             self.pools,

@@ -2,8 +2,11 @@
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.limits import MAX_RANKS
+from perfdb.model.arrays import Floats
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.scheduling.request import Request
+from perfdb.serving.simulator.best_hits import best_cached_blocks
+from perfdb.serving.simulator.offloading import OffloadingServer
 from perfdb.serving.simulator.prefixes import NOTHING, shared_spans
 from perfdb.serving.simulator.routers import router_of
 from perfdb.serving.simulator.server import Server
@@ -35,12 +38,7 @@ class ServerPool:
         scheduler = group.engine.scheduler
         joined = ranks if replica.architecture.experts else 1
         self.servers = [
-            Server(
-                number * joined // ranks,
-                [scheduler(settings, self.layout.new_cache(), replica.parallelism) for _ in range(joined)],
-                group.step_model,
-                self.log,
-            )
+            self._new_server(number * joined // ranks, joined)
             for number in range(min(group.count * ranks // joined, len(workload)))
         ]
         self.ranks = [rank for server in self.servers for rank in server.ranks]
@@ -49,6 +47,27 @@ class ServerPool:
         router = "least_loaded" if is_balanced else deployment.router
         self.route = router_of(router, self.servers, settings.block_size, workload.sessions)
         self._shared = shared_spans(workload, settings.block_size) if settings.prefix_caching else None
+
+    def _new_server(self, number: int, joined_ranks: int) -> Server:
+        group, layout, has_host_cache = self.group, self.layout, self.group.settings.has_host_cache
+        ranks = [
+            group.engine.scheduler(
+                group.settings,
+                layout.new_cache(),
+                group.replica.parallelism,
+                layout.new_host_cache() if has_host_cache else None,
+            )
+            for _ in range(joined_ranks)
+        ]
+        if has_host_cache:
+            return OffloadingServer(number, ranks, group.step_model, self.log, layout)
+        return Server(number, ranks, group.step_model, self.log)
+
+    def best_cached_tokens(self, sent_ms: Floats) -> int | None:
+        """Returns the hits of an endless cache, or None if the engine caches no prefixes."""
+        if self._shared is None:
+            return None
+        return best_cached_blocks(self._shared, sent_ms) * self.group.settings.block_size
 
     def request(self, index: int, isl: int, osl: int) -> Request | None:
         """Returns None if the engine rejects it, or it would not fit even in an empty cache."""

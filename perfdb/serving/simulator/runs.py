@@ -46,15 +46,15 @@ class StepRun:
         """When the GPU ends so many steps."""
         return self.ready_ms(steps) + self._lag * (self.time.gpu_ms + (steps - 1) * self.time.growth_ms)
 
-    def cut(self, arrival_ms: float) -> None:
-        """End the run with the first step after which the host sees a request that arrives then."""
+    def cut(self, arrival_ms: float, more_steps: int = 0) -> None:
+        """End the run `more_steps` after the first step after which the host sees what arrives then."""
         if self.steps == 1 or arrival_ms >= self.ready_ms(self.steps):
             return
         # The root of ready_ms(paces + lag) = arrival_ms, in the form that holds when there is no growth.
         wait_ms, growth_ms = max(0, arrival_ms - self._origin_ms), self._pace_growth_ms
         linear_ms = self._pace_ms - growth_ms / 2
         paces = 2 * wait_ms / (linear_ms + math.sqrt(linear_ms**2 + 2 * growth_ms * wait_ms))
-        self.steps = min(self.steps, max(1, math.ceil(paces) + self._lag))
+        self.steps = min(self.steps, max(1, math.ceil(paces) + self._lag) + more_steps)
 
 
 class PromptStep(StepRun):

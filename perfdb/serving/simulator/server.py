@@ -4,7 +4,7 @@ import heapq
 import math
 from typing import NamedTuple
 
-from perfdb.serving.cost.step_model import StepModel
+from perfdb.serving.cost.step_model import StepModel, StepTime
 from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.simulator.runs import PromptStep, StepRun
@@ -60,7 +60,7 @@ class Server:
             run.cut(visible_ms)
             self.wake_ms = run.ready_ms(run.steps)
         else:
-            self.wake_ms = max(self._gpu_free_ms, self._inbox[0][0])
+            self.wake_ms = self._idle_until()
 
     def wake(self) -> Delivery:
         """Complete the last run, and begin the next."""
@@ -71,16 +71,15 @@ class Server:
             rank, request = self._next_rank(), heapq.heappop(self._inbox)[2]
             rank.waiting.append(request)
             self.token_logs[rank].requests.append(request.index)
-        self._busy = [rank for rank in self.ranks if rank.running or rank.waiting]
+        self._busy = [rank for rank in self.ranks if rank.running or rank.waiting or rank.loading]
         read_ms = self._gpu_free_ms
-        if self._busy:
-            run = self._run = self._begin(now_ms)
+        run = self._run = self._begin(now_ms) if self._busy else None
+        if run:
             self.wake_ms = run.ready_ms(run.steps)
             if self._overlap:  # the host reads a step's tokens only once it has launched the next
                 read_ms = max(read_ms, run.launched_ms)
         else:
-            self._run = None
-            self.wake_ms = max(self._gpu_free_ms, self._inbox[0][0]) if self._inbox else math.inf
+            self.wake_ms = self._idle_until()
         if last:
             self._send_tokens(last, read_ms, last_busy, last_batches)
         for rank, batch in zip(self._busy, self._batches, strict=False):
@@ -88,16 +87,22 @@ class Server:
                 self.token_logs[rank].note_preempted(rank.waiting)
         return Delivery(self._delivered_ms, started, finished)
 
-    def _begin(self, now_ms: float) -> StepRun:
-        batches = self._batches = [rank.schedule() for rank in self._busy]
-        time = self._step_model.time(batches)
+    def _idle_until(self) -> float:
+        return max(self._gpu_free_ms, self._inbox[0][0]) if self._inbox else math.inf
+
+    def _begin(self, now_ms: float) -> StepRun | None:
+        """Returns None if no rank has anything to compute yet."""
+        self._batches = [rank.schedule() for rank in self._busy]
+        return self._run_of(self._step_model.time(self._batches), now_ms, self._gpu_free_ms)
+
+    def _run_of(self, time: StepTime, formed_ms: float, free_ms: float) -> StepRun:
         repeats = True
-        for batch in batches:
+        for batch in self._batches:
             if batch.chunks:
-                return PromptStep(time, now_ms, self._gpu_free_ms, self._overlap)
+                return PromptStep(time, formed_ms, free_ms, self._overlap)
             repeats = repeats and batch.repeats
         steps = min([rank.repeatable_steps() for rank in self._busy]) if repeats else 1
-        run = StepRun(time, now_ms, self._gpu_free_ms, self._overlap, steps)
+        run = StepRun(time, formed_ms, free_ms, self._overlap, steps)
         if self._inbox:
             run.cut(self._inbox[0][0])
         return run
@@ -130,4 +135,4 @@ class Server:
     def _next_rank(self) -> Scheduler:
         if len(self.ranks) == 1 or self.ranks[0].DEALS_IN_TURN:
             return self.ranks[(self.received - len(self._inbox)) % len(self.ranks)]
-        return min(self.ranks, key=lambda rank: rank.running + len(rank.waiting))
+        return min(self.ranks, key=lambda rank: rank.running + len(rank.waiting) + rank.loading)

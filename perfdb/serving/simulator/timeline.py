@@ -28,7 +28,7 @@ class Timeline:
     def sample_until(self, now_ms: float) -> None:
         """The ranks have been in their present state since the last call."""
         running = sum([rank.running for rank in self._ranks])
-        waiting = sum([len(rank.waiting) for rank in self._ranks])
+        waiting = sum([len(rank.waiting) + rank.loading for rank in self._ranks])
         cache_use = 1 - sum([rank.cache.free for rank in self._ranks]) / self._blocks
         while now_ms >= MOST_SAMPLES * self._interval_ms:
             del self.samples[1::2]

@@ -58,3 +58,30 @@ def test_a_page_of_something_else_tells_nothing(page):
     info = about.json_object(page)
     assert about.counters_of(page) is None
     assert about.vllm_settings(page, info) == about.sglang_settings(info) == {}
+
+
+def test_a_host_caches_hits_are_those_of_a_requests_first_admission():
+    page = b"""vllm:external_prefix_cache_hits_total{engine="0"} 900.0
+vllm:prompt_tokens_cached_total{engine="0"} 700.0
+vllm:prompt_tokens_by_source_total{engine="0",source="local_cache_hit"} 400.0
+vllm:prompt_tokens_by_source_total{engine="0",source="external_kv_transfer"} 300.0
+vllm:kv_offload_load_bytes_total{engine="0"} 2e+09
+vllm:kv_offload_load_time_total{engine="0"} 0.05
+"""
+    counted = about.counters_of(page)
+    assert (counted.cached_tokens, counted.host_cached_tokens, counted.host_copy_gbps) == (700, 300, 40)
+    page = b"""sglang:cached_tokens_total{cache_source="device"} 400.0
+sglang:cached_tokens_total{cache_source="host"} 300.0
+"""
+    counted = about.counters_of(page)
+    assert (counted.cached_tokens, counted.host_cached_tokens, counted.host_copy_gbps) == (700, 300, None)
+
+
+def test_a_host_cache_is_told_for_the_whole_replica():
+    labels = 'block_size="16",enable_prefix_caching="True",num_gpu_blocks="9",kv_offloading_size="12.5"'
+    page = "".join(f'vllm:cache_config_info{{engine="{rank}",{labels}}} 1.0\n' for rank in range(2))
+    assert about.vllm_settings(page.encode(), {})["host_cache_gib"] == 25
+    info = {"tp_size": 4, "chunked_prefill_size": 1, "enable_hierarchical_cache": True, "hicache_ratio": 2.0}
+    info["internal_states"] = [{"memory_usage": {"kvcache": 50}}]
+    sizes = [about.sglang_settings(info | {"hicache_size": gb})["host_cache_gib"] for gb in (0, 100)]
+    assert sizes == pytest.approx([400, 372.53], abs=0.01)

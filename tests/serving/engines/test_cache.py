@@ -153,6 +153,29 @@ def test_a_state_that_arrived_from_a_prefill_pool_holds_up_no_later_prompt():
     assert batch.chunks == [(168, 832)]
 
 
+@pytest.mark.parametrize(
+    ("engine", "query", "expected"),
+    [
+        ("vllm", {"prefix_caching": True}, 3 * 784),
+        ("vllm", {"engine_version": "0.36.0"}, 2 * 832),
+        ("sglang", {}, 11 * 256),
+        ("sglang", {"overlap_scheduling": False}, 2899),
+    ],
+)
+def test_a_next_turn_resumes_from_the_last_state_that_the_engine_saved(engine, query, expected):
+    group = group_of(engine, RECURRENT, **query)
+    cache = group.cache_layout(5000).new_cache()
+    scheduler = group.engine.scheduler(group.settings, cache, group.replica.parallelism)
+    end = 2899 // cache.block_size
+    for isl, osl in ((2000, 900), (3000, 1)):
+        scheduler.waiting.append(turn := Request(0, isl, osl, (Span(0, 0, end),), end))
+        while scheduler.waiting or scheduler.running:
+            batch = scheduler.schedule()
+            assert batch.chunks or batch.decodes
+            scheduler.complete()
+    assert turn.cached_tokens == expected
+
+
 def test_sglang_saves_a_junction_only_with_a_second_slot():
     requests = [(4000, 1, 2000)] * 3
     assert hits(group_of("sglang", RECURRENT), requests) == [0, 0, 1984]

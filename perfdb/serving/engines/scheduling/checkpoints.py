@@ -25,6 +25,10 @@ class CheckpointCache(BlockCache, ABC):
         """Returns where the engine has saved the request's state by the end of this chunk, in blocks."""
 
     @abstractmethod
+    def _last_decoded_position(self, request: Request) -> int:
+        """Returns where a decode last saved its state for the next turn. One in the prompt means none."""
+
+    @abstractmethod
     def _keep(self, checkpoint: Checkpoint) -> None:
         """Store it, as the last to be evicted."""
 
@@ -57,6 +61,8 @@ class CheckpointCache(BlockCache, ABC):
     def release(self, request: Request) -> None:
         del self._junctions[request]
         super().release(request)
+        if (position := self._last_decoded_position(request)) > request.isl // self.block_size:
+            self._save(request, position)
 
     def _save(self, request: Request, position: int) -> None:
         for span in request.shared:

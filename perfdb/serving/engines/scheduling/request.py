@@ -31,6 +31,7 @@ class Request:
     generated: int = 0
 
     cached_tokens: int | None = None  # of its prompt, those found in the cache when it was first admitted
+    host_cached_tokens: int = 0  # of those, the ones that were loaded from the host cache
     preemptions: int = 0
 
 

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Collection
 
 from perfdb.core.errors import PerfDBError
+from perfdb.core.fields import MAX_SIZE
 from perfdb.core.limits import MAX_SCANNED_REQUESTS
 from perfdb.serving.engines.scheduling.cache import Cache
 from perfdb.serving.engines.scheduling.decoding import Decoding
+from perfdb.serving.engines.scheduling.host_cache import HostCache
 from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.engines.settings import EngineSettings
 from perfdb.serving.models.parallelism import Parallelism
@@ -19,16 +21,20 @@ class Scheduler(ABC):
     RESERVES_OUTPUTS = True  # it admits a request only with room for what that will generate
     SEPARATES_PROMPTS = False  # it can run prompts and decodes in different steps
     DEALS_IN_TURN = False  # its attention ranks get requests in turn, and not by their load
+    LOADS_AHEAD = False  # a request waits for its blocks from the host cache outside the batch
 
-    def __init__(self, settings: EngineSettings, cache: Cache, split: Parallelism) -> None:
+    def __init__(
+        self, settings: EngineSettings, cache: Cache, split: Parallelism, host: HostCache | None = None
+    ) -> None:
         """Each stage of a pipeline has a microbatch of its own, so a turn has a token budget for each."""
         self._step_tokens = settings.max_num_batched_tokens * split.pp_size
         self.settings = settings
-        self.cache = cache
+        self.cache, self.host = cache, host
         self.decoding = Decoding(settings.block_size, settings.acceptance_length)
         self.waiting: deque[Request] = deque()
         self.chunked: list[Request] = []  # partly prefilled; several only if the cache cuts chunks short
         self.running = 0
+        self.loading = 0  # requests that have left the queue for a load, and are not yet running
         self.scanned = 0  # requests that `_scan` has given, since the simulator last counted them
         self._query_tokens = settings.speculative_tokens + 1
         self._most_running = min(settings.max_num_seqs, self._step_tokens // self._query_tokens)
@@ -50,6 +56,8 @@ class Scheduler(ABC):
 
     def repeatable_steps(self) -> int:
         """Returns how many times in a row a batch of decodes alone can run, if no request arrives."""
+        if self._decode_blocks is None:  # its requests all wait for loads, while other ranks decode
+            return MAX_SIZE
         return self.decoding.steps_within(self.cache.free + (self._decode_blocks or 0))
 
     def complete(self, steps: int = 1) -> tuple[list[Request], list[Request]]:
@@ -73,6 +81,10 @@ class Scheduler(ABC):
             self._release(request)
         return started, finished
 
+    def finish_load(self, request: Request) -> None:
+        """Note that the request's blocks are on the GPU. Only an engine that loads ahead is told."""
+        raise NotImplementedError
+
     def full_blocks(self, request: Request) -> int:
         """Returns what it holds in its last step. Its last token is never cached, but rejected drafts are."""
         tokens = request.isl + request.osl - 1 + self.settings.speculative_tokens
@@ -84,7 +96,7 @@ class Scheduler(ABC):
             self._add_decodes()
         if self.chunked:
             self._continue_prompts()
-        if self.waiting and not self._batch.has_preempted:
+        if (self.waiting or self.loading) and not self._batch.has_preempted:
             self._admit_waiting()
 
     def _scan(self) -> Collection[Request]:
@@ -143,28 +155,47 @@ class Scheduler(ABC):
             if not (tokens and self._add_chunk(request, tokens)):
                 self.chunked.append(request)
 
+    @property
+    def _may_admit(self) -> bool:
+        return self._budget >= 1 and self.running < self._most_running
+
     def _admit_waiting(self) -> None:
         """The first request that cannot be admitted holds up those behind it."""
-        settings, waiting = self.settings, self.waiting
-        while waiting and self._budget >= 1 and self.running < self._most_running:
-            request = waiting[0]
-            cached_blocks, shared_blocks = self.cache.lookup(request)
-            cached_tokens = cached_blocks * settings.block_size
-            new_tokens = request.isl + request.generated - cached_tokens
-            must_wait = not settings.chunked_prefill and not request.is_transferred
-            if must_wait and self._budget < new_tokens <= self._step_tokens:
+        while self.waiting and self._may_admit:
+            cached_blocks, shared_blocks = self.cache.lookup(self.waiting[0])
+            host_blocks = self.host.lookup(self.waiting[0], cached_blocks) if self.host else 0
+            if not self._take_first(cached_blocks, shared_blocks, host_blocks):
                 return
-            if not self._has_room(request, shared_blocks):
-                return
-            tokens = min(new_tokens, self._budget)
-            if not (request.is_transferred or (tokens := self.cache.chunk(request, cached_tokens, tokens))):
-                return
-            waiting.popleft()
-            self.cache.attach(request, cached_blocks)
-            request.computed = cached_tokens
-            if request.cached_tokens is None:
-                request.cached_tokens = cached_tokens
-            self._admit(request, tokens)
+
+    def _take_first(self, cached_blocks: int, shared_blocks: int, host_blocks: int) -> bool:
+        """Returns whether the first waiting request, which has these hits, has left the queue."""
+        request, cached_tokens = self.waiting[0], (cached_blocks + host_blocks) * self.cache.block_size
+        if (tokens := self._first_chunk(request, cached_tokens, shared_blocks)) is None:
+            return False
+        self._attach(self.waiting.popleft(), cached_blocks, host_blocks)
+        self._admit(request, tokens)
+        return True
+
+    def _first_chunk(self, request: Request, cached_tokens: int, shared_blocks: int) -> int | None:
+        """Returns the tokens with which this step can admit the request, or None if it cannot."""
+        new_tokens = request.isl + request.generated - cached_tokens
+        must_wait = not self.settings.chunked_prefill and not request.is_transferred
+        if must_wait and self._budget < new_tokens <= self._step_tokens:
+            return None
+        if not self._has_room(request, shared_blocks):
+            return None
+        tokens = min(new_tokens, self._budget)
+        return tokens if request.is_transferred else self.cache.chunk(request, cached_tokens, tokens) or None
+
+    def _attach(self, request: Request, cached_blocks: int, host_blocks: int) -> None:
+        self.cache.attach(request, cached_blocks)
+        if self.host and host_blocks:
+            self.cache.take(host_blocks)
+            self.host.load(request, host_blocks)
+        request.computed = (cached_blocks + host_blocks) * self.cache.block_size
+        if request.cached_tokens is None:
+            request.cached_tokens = request.computed
+            request.host_cached_tokens = host_blocks * self.cache.block_size
 
     def _admit(self, request: Request, tokens: int) -> None:
         self.running += 1
@@ -197,3 +228,5 @@ class Scheduler(ABC):
         request.computed += tokens
         if request.shared:
             cache.share(request)
+        if self.host:
+            self.host.store(request, min(request.computed, request.isl) // cache.block_size)

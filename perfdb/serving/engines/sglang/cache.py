@@ -16,6 +16,7 @@ from perfdb.serving.models.replica import GIB
 STATE_SHARE = 0.9 / 1.9  # of the room; --mamba-full-memory-ratio is 0.9
 CACHED_SLOTS = 2  # for each running request, beside those that it holds: for its prompt's end and its own
 STATE_ALIGNMENT = 64  # tokens; the recurrent kernels give the state after every so many
+TRACK_INTERVAL = 256  # tokens; a decode with a second slot saves its state after every so many
 WINDOW_RATIO, COMPRESSED_WINDOW_RATIO = 0.8, 0.1  # the window pool's tokens, for each of the full pool's
 WINDOW_EVICTION_TOKENS = 128  # a request frees what has left its window only every so many tokens
 SPLIT_BEFORE_1_0 = ("llama4", "gpt_oss", "deepseek_v4", "gemma4", "mimo", "step3p")  # as model types begin
@@ -153,10 +154,15 @@ class StatePoolCache(CheckpointCache):
         super().attach(request, blocks)
 
     def release(self, request: Request) -> None:
-        super().release(request)
+        """Unless a next turn shares them, its last states take slots although no prompt resumes there."""
         self._free_slots += self._held_slots
-        for _ in range(CACHED_SLOTS):
+        super().release(request)
+        for _ in range(CACHED_SLOTS * (request.shared_end * self.block_size < request.isl)):
             self._keep(object())
+
+    def _last_decoded_position(self, request: Request) -> int:
+        interval = 1 if self._held_slots == 1 else TRACK_INTERVAL
+        return request.computed // interval * interval // self.block_size
 
     def _saved_positions(self, request: Request, junction: int) -> Iterator[int]:
         if self._held_slots == 1:

@@ -1,6 +1,7 @@
 """SGLang's scheduler: prompts go first in steps of their own, and part of each output is reserved."""
 
 from perfdb.serving.engines.scheduling.cache import Cache
+from perfdb.serving.engines.scheduling.host_cache import HostCache
 from perfdb.serving.engines.scheduling.request import Request
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.engines.settings import EngineSettings
@@ -23,8 +24,10 @@ class SglangScheduler(Scheduler):
     _has_long_outputs = False  # a request has had more than is ever reserved for one
     _promised = 0  # blocks for the outputs of the requests that this step starts
 
-    def __init__(self, settings: EngineSettings, cache: Cache, split: Parallelism) -> None:
-        super().__init__(settings, cache, split)
+    def __init__(
+        self, settings: EngineSettings, cache: Cache, split: Parallelism, host: HostCache | None = None
+    ) -> None:
+        super().__init__(settings, cache, split, host)
         if not settings.mixed_chunk:  # the budget is then that of prompts alone
             self._query_tokens, self._most_running = 0, settings.max_num_seqs
         share = DATA_PARALLEL_RESERVE_SHARE if split.attention_dp_size > 1 else 1
@@ -81,7 +84,10 @@ class SglangScheduler(Scheduler):
         super()._admit(request, tokens)
 
     def _release(self, request: Request) -> None:
+        """A finished request's output is written to the host cache too."""
         self._is_full = False
+        if self.host and request.generated >= request.osl:
+            self.host.store(request, request.computed // self.cache.block_size)
         super()._release(request)
 
     def _victim(self) -> Request:

@@ -7,13 +7,17 @@ from perfdb.ops.sparse_layers.compressed import INDEXED_RATIO
 from perfdb.serving.engines.cache import SAFE_SHARE, CacheLayout, Layers, State
 from perfdb.serving.engines.scheduling.cache import BlockCache, Cache
 from perfdb.serving.engines.scheduling.checkpoints import Checkpoint, CheckpointCache
+from perfdb.serving.engines.scheduling.host_cache import HostCache
 from perfdb.serving.engines.scheduling.request import Request
+from perfdb.serving.engines.vllm.memory import has_second_runner
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.architectures.blocks.latent_attention import LatentAttention
 
 NEARLY_AS_MANY = 1.5  # kinds of layer whose numbers differ by less are padded to the larger
 POOLING_BYTES = 8  # a value and its gate, in float32
 LARGEST_WINDOW_BLOCK = 64  # tokens; DeepSeek-V4's windows have smaller blocks than its other layers
+SUBMIT_MS = 0.0006  # of the host, for each copy in a batch; vLLM's pull request 48434 measures it on an H100
+SMALLEST_DMA_LOAD_BYTES = 28 * 1024  # one Triton kernel loads smaller pages
 
 
 def recurrent_block_size(state: State, multiple: int) -> int:
@@ -104,12 +108,38 @@ class VllmLayout(CacheLayout):
             return super().host_bytes * min(split.tp_size, replica.device.gpus_per_host)
         return super().host_bytes
 
+    @property
+    def saved_blocks(self) -> int:
+        """Returns the size of a state from which a prompt can resume, or 0 if it can resume at any block."""
+        state, settings = self.state, self.settings
+        if self.is_uniform or not (state.recurrent_bytes or settings.is_since("0.36")):
+            return 0
+        saved_bytes = state.recurrent_bytes + state.window_bytes(settings.max_num_batched_tokens, 0)
+        return max(1, round(saved_bytes / self.block_bytes))
+
+    @property
+    def passing_a_block(self) -> float:
+        """Returns the blocks that leave the windows, and stay cached, for each block of a request."""
+        if self.is_uniform or self.saved_blocks:
+            return 0
+        all_bytes = (self.state.token_bytes + self.state.window_token_bytes) * self.settings.block_size
+        return all_bytes / self.block_bytes - 1
+
     def new_cache(self) -> Cache:
         if self.is_uniform or not self.settings.prefix_caching:
             return super().new_cache()
-        if self.state.recurrent_bytes or self.settings.is_since("0.36"):
-            return VllmCheckpointCache(self)
-        return WindowCache(self)
+        return VllmCheckpointCache(self) if self.saved_blocks else WindowCache(self)
+
+    def new_host_cache(self) -> HostCache:
+        return HostCache(int(self.host_bytes / self.block_bytes), self.passing_a_block, self.saved_blocks)
+
+    def submit_ms(self) -> tuple[float, float]:
+        """Each layer's page is a copy of its own, but the first model runner keeps a block in one piece."""
+        is_one_piece = self.is_uniform and not has_second_runner(self.replica, self.settings)
+        page_bytes = self.settings.block_size * self.state.widest_token_bytes
+        copies = 1 if is_one_piece or not page_bytes else self.block_bytes / page_bytes
+        is_by_kernel = self.block_bytes / copies < SMALLEST_DMA_LOAD_BYTES
+        return 0 if is_by_kernel else copies * SUBMIT_MS, copies * SUBMIT_MS
 
 
 class WindowCache(BlockCache):
@@ -117,9 +147,7 @@ class WindowCache(BlockCache):
 
     def __init__(self, layout: VllmLayout) -> None:
         super().__init__(layout.blocks, layout.settings.block_size, prefix_caching=True)
-        state = layout.state
-        all_bytes = (state.token_bytes + state.window_token_bytes) * self.block_size
-        self._passing_a_block = all_bytes / layout.block_bytes - 1
+        self._passing_a_block = layout.passing_a_block
 
     def release(self, request: Request) -> None:
         new_blocks = (request.computed - (request.cached_tokens or 0)) / self.block_size
@@ -137,8 +165,7 @@ class VllmCheckpointCache(CheckpointCache):
     def __init__(self, layout: VllmLayout) -> None:
         settings, state = layout.settings, layout.state
         super().__init__(layout.blocks, settings.block_size)
-        saved_bytes = state.recurrent_bytes + state.window_bytes(settings.max_num_batched_tokens, 0)
-        self._checkpoint_blocks = max(1, round(saved_bytes / layout.block_bytes))
+        self._checkpoint_blocks = layout.saved_blocks
         self._unwritten: set[Checkpoint] = set()  # those that the step being formed will save
         self._ends_chunks = bool(state.recurrent_bytes)
         self._is_recent = settings.is_since("0.36")
@@ -164,13 +191,16 @@ class VllmCheckpointCache(CheckpointCache):
 
     def release(self, request: Request) -> None:
         """The states beyond its shared start take room too, although no other prompt can resume from them."""
+        unwritten = set(self._unwritten)
         super().release(request)
+        self._unwritten = unwritten  # the state that a decode leaves was written by an earlier step
         size, shared = self.block_size, request.shared_end
         own_blocks = max(0, request.isl // size - shared)
         states = min(1, own_blocks)
         if not self._is_recent:
             chunk_ends = math.ceil(own_blocks / max(1, self._budget // size))
-            states = chunk_ends + max(0, request.computed // size - request.isl // size)
+            in_output = request.computed // size - request.isl // size - (shared > request.isl // size)
+            states = chunk_ends + max(0, in_output)
         self._park(object(), states * self._checkpoint_blocks)
 
     def _is_unwritten(self, request: Request, position: int) -> bool:
@@ -186,6 +216,9 @@ class VllmCheckpointCache(CheckpointCache):
             yield from (each for each in (junction, self._last_position(request)) if each <= computed)
         elif not rest:
             yield computed
+
+    def _last_decoded_position(self, request: Request) -> int:
+        return 0 if self._is_recent else request.computed // self.block_size
 
     def _keep(self, checkpoint: Checkpoint) -> None:
         if not self._holds(checkpoint):

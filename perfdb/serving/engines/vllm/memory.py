@@ -12,6 +12,11 @@ GRAPH_GIB_A_LAYER = 0.14 / 1024  # in each graph; logs of two models give 0.13 a
 SECOND_RUNNER_MODELS = ("llama", "mistral", "qwen3", "qwen2_moe", "deepseek_v2", "granitemoe")
 
 
+def has_second_runner(replica: Replica, settings: EngineSettings) -> bool:
+    is_early = replica.architecture.model_type in SECOND_RUNNER_MODELS
+    return settings.is_since("0.24" if is_early else "0.35")
+
+
 def is_text_only(replica: Replica, settings: EngineSettings) -> bool:
     """Only text is priced, so the command keeps vLLM from loading and profiling a model's encoders."""
     return bool(replica.architecture.encoder_parameters) and settings.is_since("0.24")
@@ -23,8 +28,7 @@ class VllmMemory(Footprint):
     @property
     def _has_light_profile(self) -> bool:
         """The second model runner of these releases tries only its plain sampler, and counts no graphs."""
-        is_second = self.replica.architecture.model_type in SECOND_RUNNER_MODELS
-        return is_second and self.settings.is_since("0.24") and not self.settings.is_since("0.35")
+        return has_second_runner(self.replica, self.settings) and not self.settings.is_since("0.35")
 
     @property
     def _counts_graphs(self) -> bool:
