@@ -14,7 +14,8 @@ from perfdb.formats.traces import Trace, check_count, settled
 from perfdb.model.arrays import Floats
 from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.fields import MAX_RESULTS, CalibrateFields
-from perfdb.service.capacity.workloads import check_size, workload_of_trace
+from perfdb.service.capacity.trace_workloads import workload_of_trace
+from perfdb.service.capacity.workloads import check_size
 from perfdb.serving.models.served_names import is_alias, is_another_model
 from perfdb.serving.workloads.synthetic import arrivals, ramped, synthetic
 from perfdb.serving.workloads.workload import MeasuredRun, Metric

@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.fields import MAX_SIZE
 from perfdb.core.limits import MAX_HASH_IDS, MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
 from perfdb.formats.hash_ids import check_hash_ids
 from perfdb.formats.traces import Trace, as_trace, check_count, settled
 from perfdb.service.capacity.fields import LoadFields
+from perfdb.service.capacity.trace_workloads import workload_of_trace
 from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic, with_turns
-from perfdb.serving.workloads.workload import Prefix, Sessions, Workload, shared_start
+from perfdb.serving.workloads.workload import Workload
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
 SESSIONS_PER_CLIENT = 3
@@ -32,6 +33,9 @@ def workload_of(fields: LoadFields) -> Workload:
     workload = _synthetic(fields) if fields.requests is None else _replayed(fields)
     if fields.rate_multiplier:
         workload = workload.faster(fields.rate_multiplier)
+    sessions = workload.sessions
+    if sessions and np.bincount(sessions.first, sessions.delay_s).max() > MAX_ARRIVAL_S:
+        raise PerfDBError(f"a session's delays come to more than {MAX_ARRIVAL_S:g} s; delay_s is in seconds")
     if np.ptp(workload.arrival_s) > MAX_ARRIVAL_S:  # beyond this, a clock's rounding hides whole steps
         raise PerfDBError(f"the requests are spread over more than {MAX_ARRIVAL_S:g} s; raise their rate")
     check_size([workload])
@@ -77,9 +81,8 @@ def _synthetic(fields: LoadFields) -> Workload:
         raise PerfDBError(
             f"a session's last prompt would have {longest:,} tokens; give fewer turns", "too_large"
         )
-    return with_turns(workload, turns, turn_isl, fields.osl, delay_s=fields.delay_s or 0, **draws).first(
-        count
-    )
+    whole = with_turns(workload, turns, turn_isl, fields.osl, delay_s=fields.delay_s or 0, **draws)
+    return whole.first(count)
 
 
 def _usual_count(fields: LoadFields, turns: int, sessions_per_s: float) -> int:
@@ -121,73 +124,3 @@ def trace_of(fields: LoadFields) -> Trace:
     has_rate = fields.requests_per_s or fields.sessions_per_s
     is_unused = times_s.min() == times_s.max() if has_rate else fields.concurrency
     return settled(trace, fields.hash_block_size, 0 if is_unused else fields.arrival_tick_s, fields.seed)
-
-
-def workload_of_trace(trace: Trace) -> Workload:
-    trace = settled(trace)
-    table = trace.requests
-    arrival_s = table["arrival_s"].to_numpy() if "arrival_s" in table else np.zeros(len(table))
-    isl, osl = table["isl"].to_numpy(), table["osl"].to_numpy()
-    workload = Workload(arrival_s, isl, osl, _prefixes(table), warnings=tuple(trace.warnings))
-    has_sessions = "session_id" in table and table["session_id"].notna().any()
-    return _in_sessions(workload, table) if has_sessions else workload
-
-
-def _in_sessions(workload: Workload, table: pd.DataFrame) -> Workload:
-    """A later turn that has both a delay and a time, as those of a saved run have, keeps to its delay."""
-    labels = table["session_id"].to_numpy(object)
-    codes = pd.factorize(labels)[0]
-    number = np.where(codes < 0, len(table) + np.arange(len(table)), codes)
-    delay_s = table["delay_s"].to_numpy(float) if "delay_s" in table else np.full(len(table), np.nan)
-    is_first = ~pd.Series(number).duplicated().to_numpy()
-    if (is_untimed := is_first & np.isnan(workload.arrival_s)).any():
-        raise PerfDBError(
-            f"the first turn of session {shown(labels[is_untimed][0])} has no arrival_s; add it"
-        )
-    own_s = np.where(
-        (is_first | np.isnan(delay_s)) & ~np.isnan(workload.arrival_s), workload.arrival_s, -np.inf
-    )
-    sessions = Sessions(number, np.where(is_first, 0, np.nan_to_num(delay_s)), labels)
-    workload = replace(
-        workload,
-        arrival_s=pd.Series(own_s).groupby(number).cummax().to_numpy(),
-        prefixes=workload.prefixes and _lasting(workload.prefixes, workload, sessions),
-        sessions=sessions,
-    )
-    is_short = ~is_first & (workload.isl < (workload.isl + workload.osl)[sessions.previous])
-    if workload.prefixes:
-        is_short &= [not (prefix and prefix.is_hashed) for prefix in workload.prefixes]
-    warning = (
-        f"{is_short.sum():,} of {(~is_first).sum():,} later turns have an isl below the prompt and output "
-        "before them, although isl is a turn's whole prompt: one that is longer than that prompt continues "
-        "it without the output, and any other starts anew"
-    )
-    return replace(workload, warnings=workload.warnings + (warning,) * bool(is_short.any()))
-
-
-def _lasting(
-    prefixes: Sequence[Prefix | None], workload: Workload, sessions: Sessions
-) -> tuple[Prefix | None, ...]:
-    """A session's prefix_id holds for its later turns too, which matters to those that start anew."""
-    found = list(prefixes)
-    for row, (previous, isl) in enumerate(
-        zip(sessions.previous.tolist(), workload.isl.tolist(), strict=True)
-    ):
-        if not found[row] and previous >= 0 and (before := found[previous]) and not before.is_hashed:
-            found[row] = before if before.tokens <= isl else shared_start(before.segment_ids[0], isl)
-    return tuple(found)
-
-
-def _prefixes(table: pd.DataFrame) -> tuple[Prefix | None, ...] | None:
-    prefixes: list[Prefix | None] = [None] * len(table)
-    if "prefix_id" in table:
-        pairs = zip(table["prefix_id"].tolist(), table["prefix_len"].tolist(), strict=True)
-        prefixes = [shared_start(code, tokens) if code >= 0 and tokens else None for code, tokens in pairs]
-    if "hash_ids" in table:
-        if any(prefixes) and table["hash_ids"].map(len).any():
-            raise PerfDBError("the requests have both hash_ids and prefix_id; keep one of them")
-        hashes = zip(*(table[name].tolist() for name in ("hash_ids", "hash_block_size", "isl")), strict=True)
-        for row, (hash_ids, block_size, isl) in enumerate(hashes):
-            if hash_ids:
-                prefixes[row] = Prefix(hash_ids, block_size, min(isl, len(hash_ids) * block_size))
-    return tuple(prefixes) if any(prefixes) else None

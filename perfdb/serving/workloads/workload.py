@@ -13,8 +13,6 @@ from perfdb.model.arrays import Floats, Mask
 
 Ints = NDArray[np.int64]
 
-HASH_BLOCK_TOKENS = 512  # of a prompt, for each of Mooncake's hash ids
-
 
 class Prefix(NamedTuple):
     """The start of a prompt that others may share, as segments.

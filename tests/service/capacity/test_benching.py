@@ -20,7 +20,7 @@ from perfdb.cli.files import write_frame
 from perfdb.collect.server.recording import Answer, Recording
 from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.files import with_files_read
-from perfdb.service.capacity.workloads import workload_of_trace
+from perfdb.service.capacity.trace_workloads import workload_of_trace
 from perfdb.serving.simulator.prefixes import shared_spans
 from perfdb.serving.workloads.workload import Workload
 from tests.support.inference_server import InferenceServer
