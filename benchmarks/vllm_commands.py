@@ -163,6 +163,12 @@ def differences(group: ReplicaGroup, config: Any) -> list[str]:
         "max_graph_tokens": config.compilation_config.max_cudagraph_capture_size,
         "speculative_tokens": config.num_speculative_tokens,
     }
+    if group.settings.has_host_cache:
+        extra = config.kv_transfer_config.kv_connector_extra_config
+        extra = extra["connectors"][-1]["kv_connector_extra_config"] if "connectors" in extra else extra
+        theirs["host_cache_gib"] = (
+            extra["cpu_bytes_to_use"] * config.parallel_config.data_parallel_size / 2**30
+        )
     if config.model_config.is_hybrid:  # a worker does this, once it has its attention kernels
         with mock.patch.object(
             type(current_platform), "_find_non_ssm_backends", create=True, return_value=[]
@@ -183,6 +189,7 @@ def main() -> None:
     parser.add_argument("wheel", type=Path)
     parser.add_argument("--device", default="H200")
     parser.add_argument("--models", nargs="+", default=list(BUILT_IN))
+    parser.add_argument("--host-cache-gib", type=float, help="for every variant that caches prefixes")
     arguments = parser.parse_args()
     os.environ |= OFFLINE | LOOPBACK | {"CUDA_VISIBLE_DEVICES": ""}
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")
@@ -191,13 +198,12 @@ def main() -> None:
 
     parse = serve_parser()
     published, passed, tried = dict(checkpoints(arguments.wheel)), Counter[str](), Counter[str]()
+    given = {"device": arguments.device, "host_cache_gib": arguments.host_cache_gib}
     for model in arguments.models:
         with tempfile.TemporaryDirectory() as folder:
             for name, content in published_files(model, published).items():
                 Path(folder, name).write_text(json.dumps(content))
-            for variant, fields in cases(
-                model, {"device": arguments.device, "engine_version": vllm.__version__}
-            ):
+            for variant, fields in cases(model, given | {"engine_version": vllm.__version__}):
                 try:
                     config = started(command_for("vllm", model, folder, **fields), parse)
                     faults = differences(group_of("vllm", model, **fields), config)
