@@ -18,11 +18,12 @@ from perfdb.plot.curves import curve_figure
 from perfdb.plot.grids import configs_figure
 from perfdb.plot.rates import roofline_figure
 from perfdb.plot.reports import report_html
+from perfdb.plot.schedules import schedule_figure
 from perfdb.plot.simulations import timeline_figure
 from perfdb.plot.style import Json
 from perfdb.service.connection import Connection
 
-__all__ = ["cache", "comparison", "configs", "curve", "report", "roofline", "timeline"]
+__all__ = ["cache", "comparison", "configs", "curve", "report", "roofline", "schedule", "timeline"]
 
 Side = Mapping[str, str] | str
 KINDS = {
@@ -97,6 +98,11 @@ def configs(
 def timeline(simulation: Simulation | BenchResult, /) -> Figure:
     """A result of `simulate` or `bench` over time: percentiles of TTFT and TPOT, the queue and the cache."""
     return Figure(timeline_figure(simulation))
+
+
+def schedule(plan: Plan, /) -> Figure:
+    """A result of `plan` for a trace of several hours: each hour's traffic, and the GPUs that it needs."""
+    return Figure(schedule_figure(plan))
 
 
 def report(plan: Plan, /) -> str:

@@ -7,6 +7,7 @@ from perfdb.core.plan_words import deployment_words, evidence_of, option_words
 from perfdb.core.plans import Plan
 from perfdb.formats.simulations import summary_json
 from perfdb.plot.reports import report_html
+from perfdb.plot.schedules import schedule_figure
 from perfdb.plot.simulations import LATENCIES, distribution_figure, timeline_figure
 from perfdb.plot.style import Json
 
@@ -16,7 +17,8 @@ def plan_view(plan: Plan) -> Json:
         name: [asdict(option) | {"words": option_words(option)} for option in getattr(plan, name)]
         for name in ("options", "front")
     }
-    return asdict(plan) | worded | {"report": report_html(plan)}
+    drawn = {"report": report_html(plan), "schedule_figure": plan.schedule and schedule_figure(plan)}
+    return asdict(plan) | worded | drawn
 
 
 def simulation_view(simulation: Simulation) -> Json:

@@ -21,6 +21,7 @@ from perfdb.api.inputs import Body, Db, JsonObject, UrlFields
 from perfdb.api.work.routing import Report, slow
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.formats.load_files import read_results, read_trace
+from perfdb.plot.caches import cache_figure
 
 router = APIRouter(include_in_schema=False)
 
@@ -91,6 +92,12 @@ def post_results(name: str, data: Body) -> Response:
 @slow
 def post_simulation(db: Db, query: JsonObject, progress: Report) -> Response:
     return _json(simulation_view(db.capacity.simulate(query, progress)))
+
+
+@router.post("/explorer/cache")
+@slow
+def post_cache(db: Db, query: JsonObject, progress: Report) -> Response:
+    return _json(cache_figure(lambda **fields: db.capacity.simulate(fields, progress), query))
 
 
 @router.post("/explorer/plan")

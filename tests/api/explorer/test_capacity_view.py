@@ -227,6 +227,22 @@ def test_a_simulation_shows_gaps_the_cache_s_size_and_rejected_requests(explorer
     expect(explorer.control("engine_version")).to_be_visible()
 
 
+def test_sessions_show_each_tier_s_hits_and_what_other_sizes_would_give(explorer, page, stored):
+    fields = {"turns": 3, "turn_isl": 50, "delay_s": 20, "sessions_per_s": 1, "num_requests": 45}
+    fields |= {"replicas": 2, "router": "session_affinity", "kv_cache_tokens": 1000, "host_cache_gib": 1}
+    run = stored.simulate(**SERVER, **fields)
+    explorer.visit("capacity", view="simulate", **SERVER, **fields)
+    assert explorer.link["load"] == "sessions" and not explorer.control("hash_block_size").count()
+    expect(explorer.control("host_cache_gib")).to_be_visible()
+    tiers = f"{run.gpu_cache_hit_rate:.0%} on the GPU, {run.host_cache_hit_rate:.0%} in host memory"
+    for text in (tiers, "3 turns on average"):
+        expect(explorer.answer).to_contain_text(text)
+    later_ms = page.locator("tr", has_text="later turns").locator("td").nth(1).inner_text()
+    assert float(later_ms) == pytest.approx(run.sessions.later_ttft.p50_ms, rel=0.01)
+    page.get_by_role("button", name="Try sizes of host cache").click()
+    expect(page.locator(".legendtext", has_text="from the host")).to_be_visible()
+
+
 def test_a_refused_trace_can_be_mended_and_chosen_again(explorer, page, without_extras, tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("arrival_s,isl,osl\n0,1,x\n")

@@ -55,6 +55,7 @@ export const TYPES = ["gemm_dtype", "kv_cache_dtype"];
 const OWN_CONTROLS = ["model", "device", "framework", "price_per_gpu_hour", "requests", "results", "borrow"];
 const NOT_OFFERED = ["record_steps", "is_live", "client_limited"];
 const ENGINE = ["engine_version", "max_model_len"];
+const OF_SHARED_PROMPTS = ["router", "host_cache_gib"]; // which matter most where prompts come back
 
 export const loadsOf = (viewName) =>
   Object.keys(LOADS).filter((name) => (LOADS[name].onlyFor ?? viewName) === viewName);
@@ -69,7 +70,8 @@ export function layoutOf(state, catalog) {
   const otherLoads = hasLoad && state.load === "trace" ? "synthetic" : "trace";
   const { search } = VIEWS[state.view];
   const mayBeCalibrated = !hasResults && (catalog.capacity.calibrations.length > 0 || state.calibration);
-  const deployment = [...VIEWS[state.view].deployment, ...ENGINE].filter((name) => name in fields);
+  const ofLoad = hasLoad && (state.load === "trace" || load.includes("turns")) ? OF_SHARED_PROMPTS : [];
+  const deployment = [...VIEWS[state.view].deployment, ...ofLoad, ...ENGINE].filter((name) => name in fields);
   const calibration = mayBeCalibrated ? ["calibration"] : [];
   const first = [...TYPES, ...load, ...deployment, ...search, ...calibration];
   const notMore = [...OWN_CONTROLS, ...NOT_OFFERED, ...first, ...unused];

@@ -11,7 +11,8 @@ import { showDefaults } from "./form.js";
 import { frontCard } from "./front.js";
 import { glossary } from "./glossary.js";
 import { call, frontBodyOf } from "./requests.js";
-import { simulationParts } from "./simulation.js";
+import { scheduleCard } from "./schedule.js";
+import { simulated } from "./simulation.js";
 
 const withIds = (deployments, prefix) => deployments.map((each, place) => ({ ...each, id: `${prefix}${place + 1}` }));
 
@@ -28,12 +29,12 @@ export async function planAnswer(view, ask, signal, body, trace) {
     view.settle({ ...view.state, option: id });
     const load = isOption ? view.state.load : "full";
     view.facts.chosen = chosen && stateOf(chosen, load);
-    detailTask.start(async (ask) => {
+    detailTask.start(async (ask, signal) => {
       if (!chosen) throw new Refusal(`This plan has no option "${id}". Choose one above.`);
       const query = { ...only(body, ["model"]), ...chosen.query };
-      const run = await call(ask, view.catalog, "explorer/simulation", query, isOption ? trace : null);
+      const { run, parts } = await simulated(view, ask, signal, query, isOption ? trace : null);
       if (chosen === best) showDefaults(view, run.deployment);
-      return detailCard(view, chosen, chosen === best, load, run);
+      return detailCard(view, chosen, chosen === best, load, parts);
     });
   };
   const inspect = (id) => {
@@ -61,6 +62,7 @@ export async function planAnswer(view, ask, signal, body, trace) {
   return [
     best ? answerCard(view, plan, best) : noAnswerCard(plan),
     guessCard(options, inspect),
+    scheduleCard(plan),
     options.length > 1 &&
       card(
         "Alternatives",
@@ -155,7 +157,7 @@ function noAnswerCard(plan) {
   );
 }
 
-function detailCard(view, deployment, isBest, load, simulation) {
+function detailCard(view, deployment, isBest, load, parts) {
   const { concurrency } = deployment.query;
   const under = concurrency ? `with ${number(concurrency, 6)} clients` : "under your load";
   return card(
@@ -163,6 +165,6 @@ function detailCard(view, deployment, isBest, load, simulation) {
     el("p", { className: "eyebrow" }, `${isBest ? "The answer" : "An alternative"}, simulated ${under}`),
     summaryOf(deployment),
     !isBest && [buttons(simulateButton(view, deployment, load)), launchOf(deployment)],
-    simulationParts(simulation, view),
+    parts,
   );
 }

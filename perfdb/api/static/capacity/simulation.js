@@ -4,6 +4,7 @@ import { ALARM, chart } from "../lib/charts.js";
 import { el } from "../lib/dom.js";
 import { counted, number, percent } from "../lib/format.js";
 import { badge, card, fold, hint, notes, table, tile, tiles } from "../lib/parts.js";
+import { cacheSizes, hitsTile } from "./cache.js";
 import { badgesOf, costTile, servesTile } from "./deployments.js";
 import { showDefaults } from "./form.js";
 import { glossary } from "./glossary.js";
@@ -13,12 +14,11 @@ import { call } from "./requests.js";
 const SESSION_LATENCIES = {
   first_ttft: "Time to first token, first turns",
   later_ttft: "Time to first token, later turns",
-  duration: "A whole session",
 };
 
 export async function simulateAnswer(view, ask, signal, body, trace) {
   const { catalog } = view;
-  const run = await call(ask, catalog, "explorer/simulation", body, trace);
+  const { run, parts } = await simulated(view, ask, signal, body, trace);
   showDefaults(view, run.deployment);
   const isJudged = run.settled && !run.overloaded;
   const share = `${percent(run.share_within_limits)} of requests meet them all`;
@@ -35,7 +35,7 @@ export async function simulateAnswer(view, ask, signal, body, trace) {
     ),
     el("p", { className: "summary" }, run.summary),
     run.limits.length > 0 && tiles(run.limits.map((limit) => limitTile(limit, run))),
-    simulationParts(run, view),
+    parts,
     glossary(catalog),
   );
 }
@@ -58,6 +58,7 @@ function limitTile({ name, measured_ms, sustained_ms, limit_ms, is_met }, { over
 
 function loadTiles(run) {
   const { sessions } = run;
+  const seconds = (statistic) => `${number(sessions.duration[`${statistic}_ms`] / 1000)} s`;
   return tiles(
     costTile(run),
     servesTile(run.steady_requests_per_s, run.steady_tokens_per_s_per_gpu),
@@ -67,6 +68,7 @@ function loadTiles(run) {
         number(sessions.completed),
         sessions.completed < sessions.count && `of ${number(sessions.count)} were served whole`,
         `${number(sessions.mean_turns)} turns on average, and at most ${number(sessions.max_turns)}`,
+        sessions.duration && `Half end within ${seconds("p50")}, and 99% within ${seconds("p99")}.`,
       ),
     tile(
       "Cache at its fullest",
@@ -74,7 +76,7 @@ function loadTiles(run) {
       run.kv_cache_tokens && `of ${counted(run.kv_cache_tokens, "token")}`,
       counted(run.preemptions, "preemption"),
     ),
-    tile("Found in the cache", percent(run.cache_hit_rate), "of prompt tokens"),
+    hitsTile(run),
   );
 }
 
@@ -83,13 +85,20 @@ function latencyTable(run, catalog) {
   const columns = [
     ["Latency, ms", (row) => row.title, "name"],
     ...["p50", "p90", "p99", "mean"].map((statistic) => [statistic, (row) => number(row[`${statistic}_ms`]), "figure"]),
-    ["A real run's mean, 90% interval", (row) => `${number(row.low_ms)} to ${number(row.high_ms)}`, "figure"],
+    ["A real mean, 90% interval", (row) => `${number(row.low_ms)} to ${number(row.high_ms)}`, "figure"],
   ];
   const latencies = [...rows(catalog.capacity.latencies, run), ...rows(SESSION_LATENCIES, run.sessions)];
   return table("Latencies", columns, latencies.filter(Boolean), "stacked");
 }
 
-export function simulationParts(run, { state, catalog }) {
+/** Returns the run, and the parts that show it. */
+export async function simulated(view, ask, signal, body, trace) {
+  const run = await call(ask, view.catalog, "explorer/simulation", body, trace);
+  const askCache = (ask, x) => call(ask, view.catalog, "explorer/cache", { ...body, x }, trace);
+  return { run, parts: partsOf(run, view, cacheSizes(run, signal, askCache)) };
+}
+
+function partsOf(run, { state, catalog }, cacheParts) {
   const titleOf = (latency) => catalog.capacity.latencies[latency];
   const rejected = run.rejected > 0 ? `, and ${number(run.rejected)} more were rejected as too long` : "";
   return [
@@ -97,6 +106,7 @@ export function simulationParts(run, { state, catalog }) {
     notes(run.warnings),
     latencyTable(run, catalog),
     hint(`The simulation served ${counted(run.completed, "request")}${rejected}.`),
+    cacheParts,
     el("h3", {}, "How the latencies are distributed"),
     el(
       "div",
