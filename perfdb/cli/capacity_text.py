@@ -33,8 +33,9 @@ def print_simulation(found: Simulation) -> None:
         "cost": _cost(found),
         "rejected": found.rejected or None,
         "throughput": _throughput(found),
-        "goodput": _goodput(found) if found.limits else None,
+        "goodput": _goodput(found) if found.limits and found.settled else None,
         **_verdicts(found),
+        "limits": _steady_verdict(found),
         "cache": f"{found.kv_cache_tokens:,} tokens; {found.mean_cache_use:.0%} in use on average, "
         f"{found.peak_cache_use:.0%} at the peak",
         "prefix hits": _hits(found),
@@ -108,9 +109,11 @@ def print_plan(found: Plan) -> None:
         print(f"\n{_phrases(heading, f'{rank}. ')}")
         latencies = [f"{each.name} {cells.pop(each.name)}" for each in option.latencies]
         print(_phrases(latencies, "   "))
+        if settings := cells.pop("settings"):
+            print(_wrapped(f"{settings}. {option.gain}", "   "))
         print(_phrases([f"{name} {text}" for name, text in cells.items()], "   "))
-    if found.front:
-        print("\nPareto front, at full load:")
+    if len(found.front) > 1:
+        print("\nPareto front:")
         show_rows([_front_row(each, len({d.device for d in found.front}) > 1) for each in found.front], False)
     _warn(found.warnings)
 
@@ -173,8 +176,20 @@ def _verdicts(run: Metrics) -> dict[str, str]:
     lines = {}
     for limit in run.limits:
         found = "none" if limit.measured_ms is None else f"{rounded(limit.measured_ms)} ms"
-        lines[limit.name] = f"{found}, {'within' if limit.is_met else 'MISSES'} {limit.limit_ms:g} ms"
+        if limit.sustained_ms is not None:
+            found += f", and {rounded(limit.sustained_ms)} ms when repeated"
+        is_over = max(limit.measured_ms or 0, limit.sustained_ms or 0) > limit.limit_ms
+        verdict = "within" if limit.is_met else "MISSES" if is_over else "NOT SHOWN to stay under"
+        lines[limit.name] = f"{found}, {verdict} {limit.limit_ms:g} ms"
     return lines
+
+
+def _steady_verdict(run: Simulation) -> str | None:
+    if run.overloaded:
+        return "OVERLOADED: the queue only grows"
+    if run.meets_limits is None:
+        return None
+    return "met" if run.meets_limits else "missed" if run.settled else "too short to tell"
 
 
 def _goodput(run: Metrics) -> str:
@@ -234,8 +249,11 @@ def _phrases(phrases: Sequence[str], indent: str) -> str:
     return "\n".join(lines)
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(printable(text), _width(), break_on_hyphens=False, break_long_words=False)
+def _wrapped(text: str, indent: str = "") -> str:
+    lines = textwrap.fill(
+        printable(text), _width() - len(indent), break_on_hyphens=False, break_long_words=False
+    )
+    return textwrap.indent(lines, indent)
 
 
 def _width() -> int:

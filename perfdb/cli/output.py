@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from perfdb.core.results import PerfDBWarning, Progress
+from perfdb.core.results import PerfDBWarning, Progress, tell
 
+MISSED = 3  # the exit status for limits, as for a regression; 1 is a refusal, and 2 a mistake in usage
 QUIET_S = 1.5  # work that ends sooner shows no progress
 
 
@@ -51,12 +52,17 @@ def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
 @contextmanager
 def progress_bar(description: str) -> Iterator[Progress]:
     """Yields a function of (done, total)."""
-    from rich import console, progress
+    from rich import console, markup, progress
 
     columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
     with progress.Progress(*columns, console=console.Console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+        def update(done: int, total: int, best: str = "") -> None:
+            text = f"{description}; best so far {markup.escape(printable(best))}" if best else description
+            bar.update(task, completed=done, total=total, description=text)
+
+        yield update
 
 
 @contextmanager
@@ -65,11 +71,11 @@ def progress_if_slow(description: str) -> Iterator[Progress]:
     bars: list[Progress] = []
     has_counted = False
 
-    def update(done: int, total: int) -> None:
+    def update(done: int, total: int, best: str = "") -> None:
         nonlocal has_counted
         has_counted = True
         for bar in bars:
-            bar(done, total)
+            tell(bar, done, total, best)
 
     with ExitStack() as stack:
         timer = threading.Timer(QUIET_S, lambda: bars.append(stack.enter_context(progress_bar(description))))

@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from perfdb.core.errors import PerfDBError
-from perfdb.core.results import Progress
+from perfdb.core.results import Progress, tell
 from perfdb.formats import wire
 
 TIMEOUT = httpx.Timeout(600, connect=10)
@@ -97,9 +97,9 @@ class Transport:
                 return line["result"]
             if "error" in line:
                 raise PerfDBError(**line["error"])
-            count = line["progress"]["done"], line["progress"]["total"]
+            count = line["progress"]["done"], line["progress"]["total"], line["progress"].get("best", "")
             if count[1] and count != reported:
-                progress(*count)
+                tell(progress, *count)
                 reported = count
         raise PerfDBError(f"{self.name} stopped before it had answered", "unavailable")
 

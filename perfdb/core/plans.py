@@ -45,6 +45,10 @@ class Pool:
     device: str = ""
 
     @property
+    def gpus(self) -> int:
+        return self.workers * self.tp_size * self.attention_dp_size * self.pp_size
+
+    @property
     def layout(self) -> str:
         """Names the pool in the form `2 x decode tp1 dp8 ep8`."""
         sizes = {
@@ -111,7 +115,7 @@ class Option:
     cost_per_hour: float | None
     cost_per_million_tokens: float | None  # of output
     latencies: list[Statistic]
-    simulated_share: float  # of the load, on as large a share of the replicas
+    simulated_share: float  # of the load; always 1
     query: dict[str, Any]  # the fields for `simulate`, but for files
     command: str | None  # a POSIX shell's, for one replica of each pool
     borrowed: bool  # some of its tables are other GPUs'
@@ -130,6 +134,24 @@ class Option:
     def layout(self) -> str:
         return " + ".join(pool.layout for pool in self.pools)
 
+    @property
+    def hardware(self) -> str:
+        """Names its GPUs, in the form `4 x NVIDIA H100 + 8 x NVIDIA H200` if the pools' differ."""
+        if len({pool.device for pool in self.pools}) == 1:
+            return f"{self.gpus} x {self.device}"
+        return " + ".join(f"{pool.gpus} x {pool.device}" for pool in self.pools)
+
+    @property
+    def settings(self) -> list[str]:
+        """Names what the search chose: its values of the lists, and the settings that left their defaults."""
+        chosen = self.listed | {each.name: each.value for each in self.changes}
+        return [setting_text(name, value) for name, value in chosen.items()]
+
+    @property
+    def worst_excess(self) -> float:
+        """Returns the greatest of its limited latencies over its limit."""
+        return max((each.latency_ms / each.limit_ms for each in self.latencies if each.limit_ms), default=0)
+
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
         pools = [result_of(Pool, pool) for pool in body["pools"]]
@@ -142,9 +164,10 @@ class Option:
 class Plan(Readable):
     """Deployments that fit in memory, and met the limits in a simulation.
 
-    `answer` names the first of `options`, which are the cheapest, or without prices the smallest.
+    `answer` names the first of `options`. That is the cheapest, unless a cheaper one is a guess that saves
+    less than its error. The others follow by cost, or without prices by size, or for a fleet by rate.
     `fewest_gpus` has the smallest that carries the load for each device and mode, smallest first.
-    `front` trades TPOT against tokens a second per GPU at full load, lowest TPOT first.
+    `front` trades TPOT against tokens a second per GPU, lowest TPOT first.
     `schedule` scales the first option through a trace of several hours.
     """
 
@@ -198,10 +221,12 @@ def _row_of(option: Option) -> dict[str, Any]:
 def cells_of(option: Option) -> dict[str, str]:
     """Returns the option's row in a table of options."""
     cells = {
-        "GPUs": f"{option.gpus} x {option.device}",
+        "GPUs": option.hardware,
         "replicas": option.layout,
         "engine": engine_of(option),
         "types": types_of(vars(option)),
+        "settings": ", ".join(option.settings),
+        "requests/s": rounded(option.requests_per_s),
         "tokens/s/GPU": rounded(option.tokens_per_s_per_gpu),
     }
     if option.cost_per_million_tokens is not None:
@@ -214,6 +239,12 @@ def cells_of(option: Option) -> dict[str, str]:
         "extrapolated": f"{option.extrapolated_share:.0%}",
         "validated": "yes" if option.validated else "no: borrowed" if option.borrowed else "no",
     }
+
+
+def setting_text(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"{name} {'on' if value else 'off'}"
+    return f"{name} {value:.12g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def engine_of(option: Option) -> str:

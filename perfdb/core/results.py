@@ -1,5 +1,6 @@
 """What perfdb answers with."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from html import escape
@@ -13,6 +14,14 @@ Progress = Callable[[int, int], None]  # is told how much of the work is done, a
 
 PredictionSource = Literal["measured", "interpolated", "extrapolated", "borrowed"]
 PREDICTION_SOURCES: tuple[PredictionSource, ...] = get_args(PredictionSource)
+
+
+def tell(progress: Callable[..., None] | None, done: int, total: int, best: str = "") -> None:
+    """A function that has a parameter `best` is also told a search's best answer so far."""
+    if progress and best and "best" in inspect.signature(progress).parameters:
+        progress(done, total, best=best)
+    elif progress:
+        progress(done, total)
 
 
 def result_of(kind: type[Result], body: Mapping[str, Any]) -> Result:

@@ -46,6 +46,8 @@ def description(deployment: Deployment) -> Description:
         fields |= {"replicas": main.count, "router": deployment.router}
     if deployment.prefill:
         fields["prefill_replicas"] = deployment.prefill.count
+        if deployment.prefill.replica.device != replica.device:
+            fields["prefill_device"] = deployment.prefill.replica.device.name
         fields |= {f"prefill_{name}": size for name, size in _sizes(deployment.prefill).items()}
     return fields
 

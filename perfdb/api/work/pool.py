@@ -19,7 +19,7 @@ from perfdb.core.results import Progress
 GRACE_S = 0.5
 
 Call = Callable[[Database, Progress], Any]  # it must pickle, and so must its result
-Count = tuple[int, int]  # done, and total
+Count = tuple[int, int, str]  # done, total, and the best so far if there is one
 Watch = Callable[[Count | None], None]  # takes any news of a job, and raises Stopped if it is to stop
 
 

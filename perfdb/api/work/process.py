@@ -83,10 +83,10 @@ def _serve(pipe: Connection) -> NoReturn:
 def _outcome(call: bytes, pipe: Connection) -> bytes:
     report_at = 0.0
 
-    def report(done: int, total: int) -> None:
+    def report(done: int, total: int, best: str = "") -> None:
         nonlocal report_at
         if done == total or time.monotonic() >= report_at:
-            pipe.send(("count", (int(done), int(total))))
+            pipe.send(("count", (int(done), int(total), best)))
             report_at = time.monotonic() + REPORT_EVERY_S
 
     message: Message

@@ -32,7 +32,10 @@ class InThreads:
         self._database = database
 
     def run(self, kind: str, call: Call, watch: Watch) -> Any:
-        return call(self._database, lambda done, total: watch((done, total)))
+        def report(done: int, total: int, best: str = "") -> None:
+            watch((done, total, best))
+
+        return call(self._database, report)
 
     def close(self) -> None:
         pass

@@ -71,9 +71,10 @@ async def _stream(job: Job, has_ended: HasEnded, send: Send) -> None:
 
     async def say_progress() -> None:
         nonlocal said, said_at
-        done, total = job.count or (0, None)
+        done, total, best = job.count or (0, None, "")
         state = "running" if job.has_started else "waiting"
-        line = orjson.dumps({"progress": {"state": state, "done": done, "total": total}}) + b"\n"
+        progress = {"state": state, "done": done, "total": total} | ({"best": best} if best else {})
+        line = orjson.dumps({"progress": progress}) + b"\n"
         if line != said or time.monotonic() + LOOK_EVERY_S >= said_at + LONGEST_SILENCE_S:
             await send({"type": "http.response.body", "body": line, "more_body": True})
             said, said_at = line, time.monotonic()

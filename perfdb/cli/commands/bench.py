@@ -9,12 +9,11 @@ import perfdb
 from perfdb.cli import capacity_text
 from perfdb.cli.arguments import AsJson, fields_of, takes_fields
 from perfdb.cli.files import FIGURE_ENDINGS, FRAME_ENDINGS, output_option, write_figure, write_frame
-from perfdb.cli.output import note, progress_if_slow, show
+from perfdb.cli.output import MISSED, note, progress_if_slow, show
 from perfdb.core.capacity import BenchResult, Simulation
 
 app = typer.Typer()
 
-MISSED = 3  # as for a regression; 1 is a refusal, and 2 a mistake in usage
 INTERRUPTED = 130  # as a shell has it
 
 

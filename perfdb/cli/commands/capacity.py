@@ -20,7 +20,7 @@ from perfdb.cli.files import (
     write_report,
     write_texts,
 )
-from perfdb.cli.output import progress_if_slow, show, show_rows
+from perfdb.cli.output import MISSED, progress_if_slow, show, show_rows
 from perfdb.core.errors import PerfDBError
 from perfdb.core.plans import FILE_NAMES
 
@@ -90,6 +90,8 @@ def plan(
     Give --requests FILE, or --isl and --osl with --requests-per-s.
     A limit may name any percentile: --max-ttft-p99-ms 800.
     --device and --framework may each list several: H100,H200.
+    A setting that is given is kept to, and a list is searched: 0,200.
+    It exits with 3 if no deployment meets the limits.
     """
     from perfdb.service.capacity.bench_command import with_bench_commands
 
@@ -109,6 +111,8 @@ def plan(
         write_texts(found.options[0].files, files)
     elif found.options and not as_json:
         capacity_text.print_files(found.options[0].files)
+    if not found.options:
+        raise typer.Exit(MISSED)
 
 
 @app.command(**takes_fields(f"{FIELDS}:CalibrateFields"))

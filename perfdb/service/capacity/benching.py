@@ -17,7 +17,7 @@ from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.fields import BenchFields, DeploymentFields, Query, ServerFields
 from perfdb.service.capacity.files import with_files_read
 from perfdb.service.capacity.metrics import Ranges, metrics_of, overload_warnings
-from perfdb.service.capacity.workloads import workload_of
+from perfdb.service.capacity.workloads import has_open_length, workload_of
 from perfdb.service.query.frames import stated
 from perfdb.serving.workloads.workload import Metric
 
@@ -41,6 +41,7 @@ def bench(query: Query, simulate: Callable[..., Simulation], progress: Progress 
         if missing := [each for each in ("model", "device", "framework") if each not in given | model]:
             raise PerfDBError(f"to simulate the deployment, bench needs {listing(missing)}")
         load = {key: value for key, value in given.items() if key not in ServerFields.model_fields}
+        load |= {"num_requests": len(workload)} if has_open_length(fields) else {}
         predicted = simulate(**{"ignore_eos": True, **model, **load})
     with ServerClient(
         fields.url,

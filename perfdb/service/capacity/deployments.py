@@ -75,10 +75,16 @@ def deployment_of(
 
     def group(role: Role, count: int) -> ReplicaGroup:
         split = _parallelism(whole, fields, "prefill_" if role == "prefill" else "")
-        replica = replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens))
+        replica, own_scope = (
+            replace(whole, parallelism=split, holds_draft=bool(fields.speculative_tokens)),
+            scope,
+        )
+        if role == "prefill" and fields.prefill_device:
+            replica = replace(replica, device=device_of(fields.prefill_device, snapshot))
+            own_scope = scope._replace(device=replica.device)
         if replica.uses_all_to_all:  # any other has the same costs in each role, and they are priced once
             replica = replace(replica, deepep_mode=engine.deepep_modes.get(role, "auto"))
-        tables, release, borrowed = _tables(snapshot, models, scope, replica, fields.borrow, on_roofline)
+        tables, release, borrowed = _tables(snapshot, models, own_scope, replica, fields.borrow, on_roofline)
         releases.append(release)
         version = release if framework == engine.name else None
         settings = engine.settings(replica, version, fields, workload, role)

@@ -12,6 +12,7 @@ from perfdb.core.plans import Mode, Target
 from perfdb.core.values import (
     CHOICE,
     MAX_GPUS,
+    MAX_LISTED,
     REAL,
     WHOLE,
     Checked,
@@ -33,6 +34,7 @@ from perfdb.core.values import (
 from perfdb.service.query.frames import stated
 from perfdb.serving.deployment import Router
 from perfdb.serving.engines.settings import Settings
+from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.workloads.workload import Metric
 
 Query = Mapping[str, Any]
@@ -56,14 +58,8 @@ Price = Annotated[
     Prices | None,
     Field(title="Price a GPU-hour", description="One price, or one for each device: H100=2.5,H200=3.2"),
 ]
-RouterName = Annotated[
-    Router,
-    CHOICE,
-    Field(
-        title="Router",
-        description="Picks a request's replica: round_robin, least_loaded, cache_aware or session_affinity",
-    ),
-]
+RouterName = Annotated[Router, CHOICE]
+ROUTER_HELP = "Picks a request's replica: round_robin, least_loaded, cache_aware or session_affinity"
 
 
 def _optional(title: str, description: str) -> Any:
@@ -152,10 +148,11 @@ class DeploymentFields(ReplicaFields):
     """With `prefill_replicas`, the other sizes are those of the pool that decodes."""
 
     replicas: Gpus = Field(default=1, title="Replicas", description="Copies of the model")
-    router: RouterName = "round_robin"
+    router: RouterName = Field(default="round_robin", title="Router", description=ROUTER_HELP)
     prefill_replicas: Gpus | None = _optional(
         "Prefill replicas", "Copies that only prefill, and send the cache to the others"
     )
+    prefill_device: Described | None = _optional("Prefill GPU", "The prefill pool's GPU; by default device")
     prefill_tp_size: Gpus | None = _optional("Prefill tensor parallelism, GPUs", "The prefill pool's tp_size")
     prefill_pp_size: Gpus | None = _optional("Prefill pipeline stages", "The prefill pool's pp_size")
     prefill_attention_dp_size: Gpus | None = _optional(
@@ -339,9 +336,24 @@ class BenchFields(LoadFields, DeploymentFields, ServerFields):
     framework: Text | None = _optional("Engine", "Of that deployment")  # type: ignore[assignment]
 
 
-class PlanFields(LoadFields):
-    """A size of parallelism that is given is kept to; the others are searched."""
+# A plan searches each value of these that is listed.
+LISTABLE = (
+    *("gemm_dtype", "moe_dtype", "kv_cache_dtype", *Parallelism._fields),
+    *(*Settings.model_fields, "router", "prefill_device"),
+)
 
+
+def _allow_lists(schema: dict[str, Any]) -> None:
+    _list_limits(schema)
+    for name in LISTABLE:
+        kinds = schema["properties"][name]["anyOf"]
+        kinds.append({"type": "array", "items": {"anyOf": kinds[:-1]}, "minItems": 1, "maxItems": MAX_LISTED})
+
+
+class PlanFields(LoadFields):
+    """With one value of each field that may be a list. What is given is kept to, and the rest searched."""
+
+    model_config = ConfigDict(json_schema_extra=_allow_lists)
     call = "plan"
 
     device: SeveralDescribed = Field(
@@ -354,7 +366,8 @@ class PlanFields(LoadFields):
     )
     max_gpus: Gpus = Field(32, title="Most GPUs", description="The most GPUs in a deployment")
     mode: Annotated[Mode, CHOICE] | None = _optional("Mode", "Search only aggregated, or only disaggregated")
-    router: RouterName = "round_robin"
+    router: RouterName | None = _optional("Router", ROUTER_HELP)
+    prefill_device: Described | None = _optional("Prefill GPU", "Another GPU for the pool that prefills")
     headroom: Annotated[float, Field(ge=0, le=MAX_HEADROOM), REAL] = Field(
         default=0.0,
         title="Headroom, as a share",
@@ -383,8 +396,20 @@ class PlanFields(LoadFields):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_fleet(self) -> Self:
+        if self.prefill_device and "aggregated" in (self.mode, self.searched_mode):
+            raise PerfDBError("prefill_device is for the disaggregated mode; leave out one or the other")
+        if self.gpus and self.concurrency:
+            raise PerfDBError("with gpus the rate of arrival is searched; leave out concurrency")
+        if self.gpus and self.gpus > self.max_gpus and "max_gpus" in self.model_fields_set:
+            raise PerfDBError(f"gpus is {self.gpus}, over max_gpus; leave that out")
+        return self
+
     @property
     def searched_mode(self) -> Mode | None:
+        if self.prefill_device and self.target != "kubernetes":
+            return "disaggregated"
         return "aggregated" if self.target == "kubernetes" else self.mode
 
 

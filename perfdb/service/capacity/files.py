@@ -25,7 +25,7 @@ def with_files_read(query: Query) -> dict[str, Any]:
     read = stated(query)
     read |= {
         name: reader(read[name])
-        for name, reader in (("model", model_read), ("device", device_read))
+        for name, reader in (("model", model_read), ("device", device_read), ("prefill_device", device_read))
         if name in read
     }
     if "requests" in read:

@@ -58,11 +58,15 @@ def overload_warnings(workload: Workload, run: Latencies) -> Iterator[str]:
             f"are served at about {rounded(served_per_s)}, so a longer run has longer latencies"
         )
     elif is_unsettled(workload, run):
-        yield (
-            f"the requests all arrive within {rounded(np.ptp(run.sent_ms) / 1000)} s, and one takes "
-            f"{rounded(np.nanmean(run.e2e_ms) / 1000)} s: that is too short to show whether this rate "
-            "can be kept up; give more with num_requests"
-        )
+        yield f"{too_short(run)}; give more with num_requests"
+
+
+def too_short(run: Latencies) -> str:
+    return (
+        f"the requests all arrive within {rounded(np.ptp(run.sent_ms) / 1000)} s, and one takes "
+        f"{rounded(np.nanmean(run.e2e_ms) / 1000)} s: that is too short to show whether this rate "
+        "can be kept up"
+    )
 
 
 def requests_frame(workload: Workload, run: Latencies) -> pd.DataFrame:

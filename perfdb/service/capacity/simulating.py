@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from perfdb.core.capacity import Calibration, Simulation
+from perfdb.core.errors import listing
+from perfdb.core.limits import MAX_STEADY_REQUESTS
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import Query, SimulateFields
-from perfdb.service.capacity.metrics import Ranges, metrics_of, overload_warnings, requests_frame
-from perfdb.service.capacity.workloads import workload_of
+from perfdb.service.capacity.metrics import Ranges, metrics_of, overload_warnings, requests_frame, too_short
+from perfdb.service.capacity.workloads import has_open_length, workload_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
 from perfdb.serving.accuracy import accuracy_of
@@ -23,10 +26,13 @@ from perfdb.serving.describing import (
 )
 from perfdb.serving.prices import cost_per_hour, costs_of
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
-from perfdb.serving.simulator.loop import Outcome, Progress, run
+from perfdb.serving.simulator.loop import Outcome, Progress
 from perfdb.serving.simulator.step_log import StepRow
+from perfdb.serving.simulator.verdict import Verdict, judge
 from perfdb.serving.validated import unchecked
-from perfdb.serving.workloads.workload import Metric, Workload
+from perfdb.serving.workloads.workload import Workload
+
+MAX_UNASKED_REQUESTS = 30_000  # to which a given load is repeated if no limit asks for a verdict
 
 
 def simulate(
@@ -41,13 +47,18 @@ def simulate(
     deployment = deployment_of(snapshot, models, fields, workload, calibration)
     check_weights_fit(deployment, workload)
     cost_per_hour(deployment, fields.price_per_gpu_hour)  # a missing price is refused before the run
-    found = summarize(
+    verdict = judge(
         deployment,
         workload,
-        run(deployment, workload, "steps" if fields.record_steps else None, progress),
         fields.limits,
+        partial(workload_of, fields) if has_open_length(fields) else None,
+        most_requests=MAX_STEADY_REQUESTS
+        if fields.limits or has_open_length(fields)
+        else MAX_UNASKED_REQUESTS,
+        record="steps" if fields.record_steps else None,
+        progress=progress,
     )
-    tokens_per_s = found.gpus * (found.steady_tokens_per_s_per_gpu or found.tokens_per_s_per_gpu)
+    found, tokens_per_s = summarize(deployment, verdict), verdict.tokens_per_s
     return replace(found, **costs_of(deployment, fields.price_per_gpu_hour, tokens_per_s)._asdict())
 
 
@@ -57,9 +68,8 @@ def check_weights_fit(deployment: Deployment, workload: Workload) -> None:
             raise does_not_fit(group, int((workload.isl + workload.osl).min()))
 
 
-def summarize(
-    deployment: Deployment, workload: Workload, outcome: Outcome, limits: Mapping[Metric, float]
-) -> Simulation:
+def summarize(deployment: Deployment, verdict: Verdict) -> Simulation:
+    workload, outcome, limits = verdict.own.workload, verdict.own.outcome, verdict.own.limits
     served = ~np.isnan(outcome.e2e_ms)
     if not served.any():
         shortest = int((workload.isl + workload.osl).min())
@@ -70,11 +80,16 @@ def summarize(
     ttft_share = float(np.nansum(outcome.ttft_ms) / np.nansum(outcome.e2e_ms))
     ranges = Ranges(accuracy.ttft, accuracy.tpot, accuracy.end_to_end(ttft_share))
     metrics = metrics_of(workload, outcome, limits, ranges)
+    metrics |= _in_steady_state(verdict, metrics, ranges)
     reasons = unchecked(deployment, workload, limits)
     first = deployment.groups[0]
     return Simulation(
         **metrics,
         tokens_per_s_per_gpu=metrics["tokens_per_s"] / deployment.gpus,
+        meets_limits=verdict.passes if limits else None,
+        settled=verdict.longest.is_settled,
+        steady_requests_per_s=verdict.requests_per_s,
+        steady_tokens_per_s_per_gpu=verdict.tokens_per_s / deployment.gpus,
         rejected=int((~served).sum()),
         kv_cache_tokens=deployment.main.cache.tokens,
         gpu_cache_gib=first.cache.size_gib * first.replica.parallelism.gpus,
@@ -88,7 +103,7 @@ def summarize(
         extrapolated_share=extrapolated_share(steps),
         deployment=description(deployment),
         warnings=[
-            *overload_warnings(workload, outcome),
+            *_verdict_warnings(verdict),
             *_cache_warnings(deployment, workload, outcome),
             *workload.warnings,
             *deployment.warnings,
@@ -118,6 +133,44 @@ def _hit_rates(workload: Workload, outcome: Outcome) -> dict[str, Any]:
         "host_cache_hit_rate": on_host / tokens,
         "best_cache_hit_rate": None if best is None else best / tokens,
     }
+
+
+def _in_steady_state(verdict: Verdict, metrics: Mapping[str, Any], ranges: Ranges) -> dict[str, Any]:
+    """Returns the metrics that judge the run.
+
+    Where its own figures look good and it still fails, the shares are those that could be kept up.
+    """
+    own, longest = verdict
+    longer = metrics if longest is own else metrics_of(longest.workload, longest.outcome, own.limits, ranges)
+    checks = [
+        replace(
+            check,
+            is_met=check.is_met and later.is_met and verdict.keeps_up,
+            sustained_ms=None if longest is own else later.measured_ms,
+        )
+        for check, later in zip(metrics["limits"], longer["limits"], strict=True)
+    ]
+    judged = {"limits": checks, "overloaded": longest.is_overloaded}
+    if own.limits and own.is_within_limits and not verdict.passes:
+        served_share = verdict.requests_per_s / (own.workload.requests_per_s or verdict.requests_per_s)
+        judged["share_within_limits"] = min(longer["share_within_limits"], served_share)
+        judged["goodput_requests_per_s"] = longer["goodput_requests_per_s"]
+    return judged
+
+
+def _verdict_warnings(verdict: Verdict) -> Iterator[str]:
+    own, longest = verdict
+    is_worse = longest.is_overloaded or (own.is_within_limits and not longest.is_within_limits)
+    if not longest.is_settled:
+        cure = "no limit counts as met" if own.limits else "give a limit, and it is repeated until that shows"
+        yield f"{too_short(own.outcome)}; {cure}"
+    elif longest is own:
+        yield from overload_warnings(own.workload, own.outcome) if is_worse else ()
+    elif is_worse:
+        missed = [metric.name for metric, ratio in longest.excess.items() if ratio > 1]
+        fault = "the queue only grows" if longest.is_overloaded else f"it misses {listing(missed)}"
+        times = len(longest.workload) // len(own.workload)
+        yield f"{too_short(own.outcome)}; sent {times} times in a row, {fault}"
 
 
 def _cache_warnings(deployment: Deployment, workload: Workload, outcome: Outcome) -> Iterator[str]:

@@ -26,8 +26,10 @@ TRACE_ONLY = {"hash_block_size", "arrival_tick_s"}
 SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes", "turns", *OF_TURNS}
 
 
-def workload_of(fields: LoadFields) -> Workload:
-    """Returns the trace in `requests`, or else a synthetic load."""
+def workload_of(fields: LoadFields, num_requests: int | None = None) -> Workload:
+    """Returns the trace in `requests`, or else a synthetic load, of `num_requests` if that is given."""
+    if num_requests:
+        fields = fields.model_copy(update={"num_requests": num_requests})
     if fields.requests_per_s and fields.sessions_per_s:
         raise PerfDBError("give requests_per_s, which counts every turn, or sessions_per_s, but not both")
     workload = _synthetic(fields) if fields.requests is None else _replayed(fields)
@@ -40,6 +42,11 @@ def workload_of(fields: LoadFields) -> Workload:
         raise PerfDBError(f"the requests are spread over more than {MAX_ARRIVAL_S:g} s; raise their rate")
     check_size([workload])
     return workload
+
+
+def has_open_length(fields: LoadFields) -> bool:
+    """Tells whether it is a synthetic load at a rate, which lasts for as long as a verdict takes."""
+    return fields.requests is None and not (fields.num_requests or fields.concurrency)
 
 
 def check_size(workloads: Sequence[Workload]) -> None:
@@ -67,7 +74,9 @@ def _synthetic(fields: LoadFields) -> Workload:
         raise PerfDBError(f"{listing(unused)} is for sessions; give their number of turns as turns")
     turns = fields.turns or 1
     rate = fields.sessions_per_s or (fields.requests_per_s and fields.requests_per_s / turns)
-    count = fields.num_requests or min(_usual_count(fields, turns, rate or 0), MAX_REQUESTS)
+    count = fields.num_requests or min(
+        _usual_count(fields, turns, rate or 0), MAX_REQUESTS, max(2, MAX_OUTPUT_TOKENS // fields.osl)
+    )
     check_count(max(count, turns), "the load")
     draws = fields.model_dump(include={"burstiness", "range_ratio", "seed"})
     shape = fields.model_dump(include={"concurrency", "prefix_len", "num_prefixes"}, exclude_none=True)

@@ -49,6 +49,7 @@ def differences(fitted_on: Mapping[str, Any], described: Mapping[str, Any]) -> l
     """Returns the fields in which a deployment's kernels are not those that were measured."""
     model_key = "parameters" if "parameters" in fitted_on else "model"
     changed = ["model"] if fitted_on[model_key] != described[model_key] else []
+    changed += ["prefill_device"] * (fitted_on.get("prefill_device") != described.get("prefill_device"))
     return changed + [
         name for name in KERNEL_FIELDS if name in fitted_on and fitted_on[name] != described.get(name)
     ]

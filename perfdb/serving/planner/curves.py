@@ -1,7 +1,7 @@
-"""One replica's latency at each load, by formula. This only chooses what to simulate, and where to start."""
+"""One replica's latency at each load, by formula. It gives a search its bounds, and where to start."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -17,9 +17,13 @@ from perfdb.serving.workloads.workload import Metric
 
 BATCH_SIZES = np.unique(np.round(np.geomspace(1, 4096, 49))).astype(int).tolist()  # four to a doubling
 PREFILL_LOADS = (0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)  # shares of a replica's time
+MORE_SEQUENCES = 4  # times the default, which a search may come to allow
 HIGHEST_SHARE = 0.999  # stands for the whole in the formulas of queues and tails, which have no end
 LATENCIES_OF = {"prefill": ("ttft_ms",), "decode": ("tpot_ms", "itl_ms")}  # that a pool decides alone
-FORMULA_ERROR = 1.25  # what misses a limit or max_gpus by less than this factor is still simulated
+# A bound allows the formulas these errors.
+FORMULA_ERROR = 1.25  # in a latency, or in the rate that meets it
+CAPACITY_ERROR = 1.1  # in the highest rate
+SKEW, SKEWED_BELOW = 3, 75  # by which a lower percentile than that may lie below the mean
 
 
 class Point(NamedTuple):
@@ -54,9 +58,11 @@ class Curve(NamedTuple):
         return max(self.points, key=lambda point: point.requests_per_s)
 
 
-def curve_of(deployment: Deployment, role: Role, demand: Demand) -> Curve:
+def curve_of(deployment: Deployment, demand: Demand) -> Curve:
     """Returns every load that the replica could carry, whatever the limits."""
-    group = deployment.main
+    group, role = deployment.main, deployment.main.settings.role
+    if not group.settings.prefix_caching and role != "decode":
+        demand = demand._replace(new_tokens=demand.isl)
     if role == "prefill":
         points = list(_prefill_points(deployment, demand))
         return Curve(deployment, role, points, points[-1].requests_per_s / points[-1].prefill_load)
@@ -69,7 +75,8 @@ def curve_of(deployment: Deployment, role: Role, demand: Demand) -> Curve:
     stall = _lone_prompt_share(deployment, demand) if role == "both" else None
     points = [_point(steady, deployment, demand, size, stall) for size in sizes]
     # At best, all ranks prefill in the same steps, and a running request holds half of its output.
-    fullest = most_running(demand.new_tokens + demand.osl // 2)
+    fullest = max(1, group.capacity(demand.new_tokens + demand.osl // 2))
+    fullest = min(fullest, most * MORE_SEQUENCES ** ("max_num_seqs" not in group.settings.given))
     best = [*points, _point(steady, deployment, demand, fullest, stall and 1 / _ranks(deployment))]
     return Curve(deployment, role, points, max(point.requests_per_s for point in best))
 
@@ -86,6 +93,33 @@ def within_limits(curves: Iterable[Curve], demand: Demand) -> Iterator[Curve]:
             yield curve._replace(points=within or curve.points[:1])
 
 
+def needed_replicas(curve: Curve, demand: Demand) -> float:
+    """Returns how many the formulas expect the load to take."""
+    return _replicas(
+        curve, next(within_limits([curve], demand), curve._replace(points=curve.points[:1])).points, demand
+    )
+
+
+def least_replicas(curve: Curve, demand: Demand) -> float | None:
+    """Returns a bound: fewer could not keep up, or meet the limits even with no queue.
+
+    It is None if even an idle replica could not.
+    """
+
+    def may_pass(point: Point) -> bool:
+        return all(_least_ms(metric, curve, point, demand) <= ms for metric, ms in demand.limits.items())
+
+    idle = curve.points[0]._replace(tpot_ms=curve.points[0].decode_ms)
+    if not may_pass(idle):
+        return None
+    keeping_up = (demand.requests_per_s or 0) / curve.max_requests_per_s / CAPACITY_ERROR
+    within = list(filter(may_pass, curve.points))
+    if not within or within[-1] is curve.points[-1]:
+        return keeping_up
+    following = curve.points[curve.points.index(within[-1]) + 1]
+    return max(keeping_up, _replicas(curve, [*within, following], demand))
+
+
 def out_of_reach(curves: Iterable[Curve], demand: Demand) -> dict[Metric, float]:
     """Returns the limits that no replica meets even at its lightest load, each with the least latency."""
     least: dict[Metric, float] = {}
@@ -95,6 +129,24 @@ def out_of_reach(curves: Iterable[Curve], demand: Demand) -> dict[Metric, float]
                 latency_ms = _latency_ms(metric, curve, curve.points[0], demand)
                 least[metric] = min(least.get(metric, math.inf), latency_ms)
     return {metric: latency_ms for metric, latency_ms in least.items() if latency_ms > demand.limits[metric]}
+
+
+def _replicas(curve: Curve, points: Sequence[Point], demand: Demand) -> float:
+    if demand.requests_per_s:
+        return demand.requests_per_s / max(point.requests_per_s for point in points)
+    return (demand.concurrency or 1) / (points[-1].batch_size * curve.ranks)
+
+
+def _least_ms(metric: Metric, curve: Curve, point: Point, demand: Demand) -> float:
+    is_skewed = metric.percentile is not None and metric.percentile < SKEWED_BELOW
+    latencies_ms = {
+        "ttft_ms": point.prefill_ms,
+        "tpot_ms": point.decode_ms if is_skewed else point.tpot_ms,
+        "itl_ms": _gap_ms(metric.percentile, curve, point),
+        "e2e_ms": point.prefill_ms + (demand.osl - 1) * point.tpot_ms,
+    }
+    has_skew = is_skewed and metric.latency in ("ttft_ms", "e2e_ms")
+    return latencies_ms[metric.latency] / (SKEW if has_skew else FORMULA_ERROR)
 
 
 def _point(

@@ -2,72 +2,125 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from perfdb.core.plans import Option, Pool, Role, Statistic
+import numpy as np
+
+from perfdb.core.plans import Option, Pool, Statistic
 from perfdb.serving.accuracy import accuracy_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
-from perfdb.serving.describing import description
+from perfdb.serving.describing import description, pricing_warnings
 from perfdb.serving.engines.commands import command_of
 from perfdb.serving.manifests.targets import files_of
-from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
+from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, Checkpoint
 from perfdb.serving.models.replica import GIB
-from perfdb.serving.planner.evaluation import MEAN_TPOT, MEAN_TTFT, Evaluation
-from perfdb.serving.planner.problem import Problem
+from perfdb.serving.planner.problem import Fields, Platform, Problem
 from perfdb.serving.prices import costs_of
 from perfdb.serving.simulator.breakdown import extrapolated_share, mean_steps
+from perfdb.serving.simulator.loop import Outcome
 from perfdb.serving.simulator.pool import ServerPool
-from perfdb.serving.validated import unchecked
-from perfdb.serving.workloads.workload import Metric
+from perfdb.serving.simulator.verdict import Limits, Verdict
+from perfdb.serving.validated import unchecked, unchecked_replicas
+from perfdb.serving.workloads.workload import Metric, Workload
 
+MEAN_TTFT, MEAN_TPOT, MEAN_E2E = (Metric(name, None) for name in ("ttft_ms", "tpot_ms", "e2e_ms"))
 UNNAMED_MODEL = "PATH_TO_CHECKPOINT"
-SEARCHED = ("tp_size", "pp_size", "dp_size", "ep_size", "replicas")  # the endings of those fields' names
+SIZES = ("tp_size", "pp_size", "dp_size", "ep_size", "replicas")  # the endings of those fields' names
 
 
-def option_of(found: Evaluation, problem: Problem) -> Option:
+class Figures(NamedTuple):
+    """What a deployment did with a load."""
+
+    deployment: Deployment
+    workload: Workload
+    outcome: Outcome
+    latencies_ms: Mapping[Metric, float]  # mean TTFT and TPOT, and all that are limited; 0 if there is none
+    requests_per_s: float
+    tokens_per_s: float
+    in_flight: list[float]  # requests in each pool
+
+
+class Offer(NamedTuple):
+    """An option, with what it takes to rank it and to lead with it."""
+
+    option: Option
+    platform: int  # its place among the problem's
+    doubts: int  # how many things make its size a guess
+    error: (
+        float  # the factor by which its steps may be slower, and so about that by which it may be too small
+    )
+    has_checked_layout: bool
+    warnings: list[str]
+
+
+def figures_of(deployment: Deployment, verdict: Verdict) -> Figures:
+    run, rate = verdict.own, verdict.requests_per_s
+    metrics = (*run.limits, MEAN_TTFT, MEAN_TPOT, MEAN_E2E)
+    latencies_ms = {metric: float(np.nan_to_num(run.outcome.latency_ms(metric))) for metric in metrics}
+    ttft_ms, e2e_ms = latencies_ms[MEAN_TTFT], latencies_ms[MEAN_E2E]
+    stays_ms = [ttft_ms, e2e_ms - ttft_ms] if deployment.prefill else [e2e_ms]
+    in_flight = [rate * stay_ms / 1000 for stay_ms in stays_ms]  # by Little's law
+    return Figures(deployment, run.workload, run.outcome, latencies_ms, rate, verdict.tokens_per_s, in_flight)
+
+
+def offer_of(found: Figures, searched: Fields, platform: Platform, problem: Problem) -> Offer:
+    """`searched` has the fields that the search chose, and None for those of the query that they replace."""
     deployment, steps = found.deployment, mean_steps(found.outcome.pools)
     described: Mapping[str, Any] = description(deployment)
-    isl, osl = problem.workload.isl, problem.workload.osl
-    tokens_per_s = found.requests_per_s * float((osl * deployment.main.settings.accepts(isl + osl)).mean())
-    pools = [_pool(found, place) for place in range(len(deployment.groups))]
-    workload = replace(
-        problem.workload, concurrency=found.load.get("concurrency", problem.workload.concurrency)
-    )
-    reasons = unchecked(deployment, workload, found.limits)
-    return Option(
+    accuracy, doubts = accuracy_of(deployment, steps), _doubts(deployment)
+    reasons = unchecked(deployment, found.workload, problem.limits)
+    sizes = {name: value for name, value in described.items() if name.endswith(SIZES)}
+    # Defaults stay unstated, as in the search. A calibration applies to one engine only.
+    query = {**platform.query, "calibration": deployment.calibration, **searched, **sizes}
+    option = Option(
         mode=deployment.mode,
         device=deployment.main.replica.device.name,
         gpus=deployment.gpus,
         ttft_ms=found.latencies_ms[MEAN_TTFT],
         tpot_ms=found.latencies_ms[MEAN_TPOT],
-        tokens_per_s_per_gpu=tokens_per_s / deployment.gpus,
+        tokens_per_s_per_gpu=found.tokens_per_s / deployment.gpus,
         requests_per_s=found.requests_per_s,
         validated=not reasons,
         unchecked=reasons,
         extrapolated_share=extrapolated_share(steps),
-        pools=pools,
+        pools=[_pool(found, place) for place in range(len(deployment.groups))],
         framework=deployment.framework,
         version=deployment.version,
         gemm_dtype=described["gemm_dtype"],
         moe_dtype=described.get("moe_dtype"),
         kv_cache_dtype=described["kv_cache_dtype"],
-        **costs_of(deployment, problem.prices, tokens_per_s)._asdict(),
-        latencies=_statistics(found, accuracy_of(deployment, steps), problem.demand.osl),
-        simulated_share=found.share,
+        **costs_of(deployment, problem.prices, found.tokens_per_s)._asdict(),
+        latencies=_statistics(found, accuracy, problem.limits),
+        simulated_share=1,
         borrowed=deployment.is_borrowed,
-        query=_query(found, described, problem),
-        **_launching(deployment, described, problem),
+        query={name: value for name, value in query.items() if value is not None},
+        router=deployment.router,
+        spare_replicas=problem.spare_replicas,
+        listed=dict(platform.listed),
+        doubt=" and ".join(doubts),
+        **_launching(deployment, described, platform.checkpoint, problem),
     )
+    warnings = [*deployment.warnings, *pricing_warnings(deployment, steps)]
+    place, is_checked = problem.platforms.index(platform), not unchecked_replicas(deployment)
+    return Offer(option, place, len(doubts), accuracy.tpot.high, is_checked, warnings)
 
 
-def _pool(found: Evaluation, place: int) -> Pool:
+def _doubts(deployment: Deployment) -> list[str]:
+    """A calibration of the deployment itself leaves none."""
+    doubts = {
+        "borrowed tables": deployment.is_borrowed,
+        "the roofline": deployment.prior == "roofline",
+        "separate prefill": deployment.prefill is not None,
+    }
+    return [] if deployment.is_calibrated else [name for name, applies in doubts.items() if applies]
+
+
+def _pool(found: Figures, place: int) -> Pool:
     group = found.deployment.groups[place]
-    roles: tuple[Role, ...] = ("prefill", "decode") if found.deployment.prefill else ("both",)
     split, has_experts = group.replica.parallelism, bool(group.replica.architecture.experts)
     return Pool(
-        role=roles[place],
+        role=group.settings.role,
         workers=group.count,
         tp_size=split.tp_size,
         attention_dp_size=split.attention_dp_size,
@@ -76,6 +129,7 @@ def _pool(found: Evaluation, place: int) -> Pool:
         batch_size=max(1, math.ceil(found.in_flight[place] / (group.count * split.attention_dp_size))),
         memory_gib=_peak_memory_gib(found.outcome.pools[place]),
         pp_size=split.pp_size,
+        device=group.replica.device.name,
     )
 
 
@@ -88,35 +142,27 @@ def _peak_memory_gib(pool: ServerPool) -> float:
     )
 
 
-def _statistics(found: Evaluation, accuracy: Accuracy, osl: int) -> list[Statistic]:
+def _statistics(found: Figures, accuracy: Accuracy, limits: Limits) -> list[Statistic]:
     """A percentile takes the relative interval of its mean. Unlimited TTFT and TPOT are given as means."""
     ttft_ms, tpot_ms = found.latencies_ms[MEAN_TTFT], found.latencies_ms[MEAN_TPOT]
-    e2e = accuracy.end_to_end(ttft_ms / (ttft_ms + (osl - 1) * tpot_ms))
+    e2e = accuracy.end_to_end(ttft_ms / (ttft_ms + (float(found.workload.osl.mean()) - 1) * tpot_ms))
     ranges = {"ttft_ms": accuracy.ttft, "tpot_ms": accuracy.tpot, "itl_ms": accuracy.tpot, "e2e_ms": e2e}
     means = [MEAN_TTFT, MEAN_TPOT] if tpot_ms else [MEAN_TTFT]
 
     def statistic(metric: Metric) -> Statistic:
         value_ms, (low, high) = found.latencies_ms[metric], ranges[metric.latency]
-        return Statistic(metric.name, value_ms, value_ms * low, value_ms * high, found.limits.get(metric))
+        return Statistic(metric.name, value_ms, value_ms * low, value_ms * high, limits.get(metric))
 
-    limited = {metric.latency for metric in found.limits}
-    metrics = [*found.limits, *(mean for mean in means if mean.latency not in limited)]
+    limited = {metric.latency for metric in limits}
+    metrics = [*limits, *(mean for mean in means if mean.latency not in limited)]
     return [statistic(metric) for latency in ranges for metric in metrics if metric.latency == latency]
 
 
-def _query(found: Evaluation, described: Mapping[str, Any], problem: Problem) -> dict[str, Any]:
-    """Joins what the user gave and what the search chose. Defaults stay unstated, as in the search."""
-    query = dict(problem.platform_of(found.deployment).query)
-    if problem.resized:
-        query["num_requests"] = len(problem.workload)
-    query["calibration"] = found.deployment.calibration  # which applies to one engine only
-    query |= {name: value for name, value in described.items() if name.endswith(SEARCHED)}
-    return {name: value for name, value in {**query, **found.load}.items() if value is not None}
-
-
-def _launching(deployment: Deployment, described: Mapping[str, Any], problem: Problem) -> dict[str, Any]:
+def _launching(
+    deployment: Deployment, described: Mapping[str, Any], checkpoint: Checkpoint, problem: Problem
+) -> dict[str, Any]:
     """Returns the option's command, and its files if the plan has a target."""
-    checkpoint, own = problem.checkpoint, problem.stored_quantization
+    own = problem.stored_quantization
     model = problem.model_path or (checkpoint.name if checkpoint.name != CONFIG_FILE else UNNAMED_MODEL)
     types = " and ".join(
         dict.fromkeys(described[name] for name in ("gemm_dtype", "moe_dtype") if name in described)

@@ -1,38 +1,48 @@
 """What a plan is asked: the load, the limits on its latencies, and the platforms that may serve it."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from perfdb.core.devices import Device
-from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_REQUESTS
-from perfdb.core.plans import Mode, Target
+from perfdb.core.errors import PerfDBError
+from perfdb.core.plans import Mode, Option, Target
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.models.checkpoints.checkpoint import Checkpoint
 from perfdb.serving.models.checkpoints.quantization import Quantization
 from perfdb.serving.prices import Prices
-from perfdb.serving.workloads.workload import Metric, Workload
+from perfdb.serving.simulator.verdict import Limits
+from perfdb.serving.workloads.workload import Workload
 
-Limits = Mapping[Metric, float]  # in ms
-
-MIN_SAMPLE, MAX_SAMPLE = 1000, 20_000  # requests on which a deployment is judged
-TAIL_REQUESTS = 10  # that should lie beyond a limited percentile
-LIFETIMES = (
-    8  # of a request, that a synthetic load lasts, so that most requests meet a server that has filled
-)
+Fields = dict[str, Any]  # some of those of `simulate`
 
 
-class Platform(NamedTuple):
-    """A device and an engine."""
+@dataclass(frozen=True, eq=False)
+class Platform:
+    """A device and an engine, with one value of each field that was given as a list."""
 
     device: Device
     framework: str
-    price_per_gpu_hour: float | None
+    checkpoint: Checkpoint  # with the types that are to be served
+    listed: Mapping[str, Any]
     query: Mapping[str, Any]  # the fields of `simulate` that the user gave
-    deploy: Callable[
-        [Mapping[str, Any]], Deployment
-    ]  # builds one replica, given the fields that were searched
+    deploy: Callable[[Fields], Deployment]  # with one replica a pool, given the fields that are searched
+    _built: dict[frozenset[tuple[str, Any]], Deployment | None] = field(default_factory=dict)
+
+    def built(self, searched: Fields) -> Deployment | None:
+        """Returns None if the engine refuses those fields, or they leave a replica no room for a cache."""
+        if (key := frozenset(searched.items())) not in self._built:
+            try:
+                deployment = self.deploy(searched)
+            except PerfDBError as error:
+                if error.code in ("internal", "unavailable"):
+                    raise
+                self._built[key] = None
+            else:
+                self._built[key] = deployment
+        return self._built[key]
 
 
 class Demand(NamedTuple):
@@ -56,57 +66,56 @@ class Lengths(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    checkpoint: Checkpoint  # with the types that are to be served
     stored_quantization: Quantization  # as the checkpoint's files have it
     model_path: str | None
     target: Target | None
     image: str | None
     prices: Prices
     platforms: list[Platform]
-    sizes: Mapping[str, int]  # of parallelism, that are given and so not searched
     mode: Mode | None
     max_gpus: int
+    fills_fleet: bool  # all of max_gpus are there, and the rate is searched
+    limits: Limits
+    headroom: float
+    spare_replicas: int
     workload: Workload  # with no load, it is only a sample of the lengths
-    demand: Demand
+    workload_at: Callable[[float | None, int | None], Workload]  # at another rate, or of another length
+    has_open_length: bool
     has_load: bool
-    front_lengths: Lengths | None  # a plan has a front only if `estimate` could be asked the same
-    resized: Callable[[int], Workload] | None  # gives so many requests of a load whose length was left open
+    lengths: Lengths | None  # if `estimate` could be asked the same
+    after_fork: Callable[[], None]
+    other_loads: tuple[Workload, ...] = ()  # that each option must carry too
 
-    def platform_of(self, deployment: Deployment) -> Platform:
-        key = deployment.main.replica.device, deployment.framework
-        return next(each for each in self.platforms if (each.device, each.framework) == key)
+    @property
+    def modes(self) -> tuple[Mode, ...]:
+        return (self.mode,) if self.mode else ("aggregated", "disaggregated")
 
-    def cost_of(self, deployment: Deployment) -> float:
-        """Returns the price of an hour, or without prices the number of GPUs."""
-        return deployment.gpus * (self.platform_of(deployment).price_per_gpu_hour or 1)
+    def cost_of(self, option: Option) -> float:
+        """Returns what orders options: the price or the GPUs, for a request where their rates differ."""
+        if self.fills_fleet:
+            return 1 / option.requests_per_s
+        return (option.cost_per_hour or option.gpus) / (1 if self.has_load else option.requests_per_s)
 
-    def lasting(self, lifetime_s: float) -> Self:
-        """Makes a load whose length was left open long enough for requests that live so long."""
-        if not (self.resized and self.demand.requests_per_s):
-            return self
-        count = max(sample_size(self.demand.limits), LIFETIMES * lifetime_s * self.demand.requests_per_s)
-        most = min(MAX_REQUESTS, MAX_OUTPUT_TOKENS // int(self.workload.osl.max()))
-        return replace(self, workload=self.resized(max(1, min(math.ceil(count / 100) * 100, most))))
+    def stressed(self, workload: Workload) -> Workload:
+        return workload.heavier(1 + self.headroom) if self.headroom else workload
 
 
-def demand_of(workload: Workload, limits: Limits, prefix_caching: bool) -> Demand:
-    isl = float(workload.isl.mean())
-    shared = _shared_tokens(workload) / len(workload) if prefix_caching else 0
-    new_tokens, osl = max(1, round(isl - shared)), round(float(workload.osl.mean()))
-    return Demand(round(isl), new_tokens, osl, workload.requests_per_s, workload.concurrency, limits)
+def demand_of(problem: Problem, deployment: Deployment) -> Demand:
+    """Describes the requests that the deployment accepts, with the headroom."""
+    whole = problem.stressed(problem.workload)
+    workload = whole.take(np.flatnonzero(deployment.main.settings.accepts(whole.isl + whole.osl)))
+    isl, osl = float(workload.isl.mean()), round(float(workload.osl.mean()))
+    new_tokens = max(1, round(isl - np.maximum(_shared_tokens(workload), workload.kept_tokens).mean()))
+    rate = whole.requests_per_s and whole.requests_per_s * len(workload) / len(whole)
+    return Demand(round(isl), new_tokens, osl, rate, whole.concurrency, problem.limits)
 
 
-def sample_size(limits: Limits) -> int:
-    """Returns how many requests it takes to tell whether the limits are met."""
-    tail = min((1 - metric.percentile / 100 for metric in limits if metric.percentile), default=1)
-    return max(MIN_SAMPLE, round(TAIL_REQUESTS / max(tail, TAIL_REQUESTS / MAX_SAMPLE)))
-
-
-def _shared_tokens(workload: Workload) -> int:
+def _shared_tokens(workload: Workload) -> list[int]:
     seen: set[int] = set()
-    total = 0
-    for prefix in filter(None, workload.prefixes or ()):
-        known = sum(segment in seen for segment in prefix.segment_ids)
-        total += min(prefix.tokens, known * prefix.segment_tokens)
-        seen.update(prefix.segment_ids)
-    return total
+    shared = [0] * len(workload)
+    for row, prefix in enumerate(workload.prefixes or ()):
+        if prefix:
+            known = len(seen.intersection(prefix.segment_ids))
+            shared[row] = min(prefix.tokens, known * prefix.segment_tokens)
+            seen.update(prefix.segment_ids)
+    return shared

@@ -1,136 +1,218 @@
-"""The deployments that one platform allows, and the few of them that are worth simulating."""
+"""The layouts that one platform allows, each with what the formulas say of its size."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import NamedTuple
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.plans import Mode, Role
-from perfdb.serving.deployment import Deployment
+from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.registry import engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
+from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.splits import parallelisms
-from perfdb.serving.planner.curves import Curve, curve_of, within_limits
-from perfdb.serving.planner.problem import Demand, Platform, Problem
-from perfdb.serving.planner.sizing import Bounds
+from perfdb.serving.planner import tuning
+from perfdb.serving.planner.curves import Curve, curve_of, least_replicas, needed_replicas
+from perfdb.serving.planner.problem import Demand, Fields, Platform, Problem, demand_of
+from perfdb.serving.prices import price_of
+from perfdb.serving.workloads.workload import Workload
 
 MAX_REPLICA_GPUS = 64
-SHORTLISTED = 3  # of the replicas for each role, with attention DP and as many without
-SHORTLISTED_PAIRS = 4  # of a replica that prefills and one that decodes
+PAIRED = {"prefill_replicas": 1}
+CLEARLY_BETTER = 1.1  # by formula; for less, the tuning that suits most loads is the one to start from
 
 
-class Space(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How the replicas of a deployment are split. Each tuple has an entry a pool, in a request's order."""
+
+    fields: Fields
+    gpus: tuple[int, ...]  # of one replica
+    prices: tuple[float, ...]  # of one replica, or its GPUs where there are none
+    needs: tuple[float, ...]  # the replicas that the formulas expect the load to take
+    least: tuple[float, ...]  # a bound: fewer could not do under any tuning
+    start: Fields  # the tuning to try first
+
+    def gpus_for(self, spare_replicas: int, is_idle: bool) -> int:
+        """Returns the GPUs that the formulas expect the load to take, or else those of the smallest size."""
+        counts = (spare_replicas + (1 if is_idle else math.ceil(need)) for need in self.needs)
+        return sum(count * gpus for count, gpus in zip(counts, self.gpus, strict=True))
+
+
+@dataclass
+class Space:
     """What there is to search on one platform. If it has no curves, its warning says why."""
 
     platform: Platform
-    curves: list[Curve]
-    shortlist: list[Bounds]  # for the load, if there is one; the smallest by formula come first
-    warnings: list[str]
+    demand: Demand
+    curves: list[Curve] = field(default_factory=list)  # with the engine's defaults
+    layouts: dict[Mode, list[Layout]] = field(default_factory=dict)  # that may meet the limits
+    warnings: list[str] = field(default_factory=list)
     refusal: PerfDBError | None = None  # if every replica that fits lacks a table
+
+
+class _Pool(NamedTuple):
+    """One replica in one role, under the tuning that the formulas prefer."""
+
+    split: Fields
+    curve: Curve
+    start: Fields
+    need: float
+    least: float
 
 
 def space_of(problem: Problem, platform: Platform) -> Space:
     """A replica that lacks a table is passed over with a warning."""
-    deployments, workload = _single_replicas(problem, platform), problem.workload
-    settings, lengths = deployments[0].main.settings, workload.isl + workload.osl
-    longest = int(lengths[settings.accepts(lengths)].max()) + settings.speculative_tokens
-    limit = (settings.max_model_len or 0) if "max_model_len" in settings.given else 0
-
-    def fits(deployment: Deployment) -> bool:
-        """An engine starts only with room for one request of a stated max_model_len."""
-        group = deployment.main
-        starts = not limit or group.cache.longest_request(limit) == limit
-        return bool(group.capacity(longest)) and starts and not group.overflow_gib
-
-    if not (fitting := list(filter(fits, deployments))):
-        where = f"the memory of {max(each.gpus for each in deployments)} GPUs of {platform.device.name}"
-        cache = f", in a cache of {settings.kv_cache_tokens} tokens," if settings.kv_cache_tokens else ""
-        warning = f"the model and one request of {max(longest, limit)} tokens{cache} do not fit in {where}"
-        return Space(platform, [], [], [warning])
-    unstaged = [each for each in fitting if each.main.replica.parallelism.pp_size == 1]
-    if any(each.gpus <= platform.device.link_domain_gpus for each in unstaged):
-        fitting = unstaged  # a pipeline is for a model that outgrows the fast links
-
-    curves: list[Curve] = []
+    splits, untried = _splits(problem, platform), 0
+    first = platform.deploy(splits[0] | _pairing(platform))
+    space = Space(platform, demand_of(problem, first))
+    pools: list[_Pool] = []
     missing: list[PerfDBError] = []
-    for deployment in fitting:
+    for split in splits:
+        if split.get("pp_size", 1) > 1 and _has_linked_replica(space.curves, platform):
+            untried += 1  # a pipeline is for a model that outgrows the fast links
+            continue
         try:
-            for each in filter(fits, _in_each_role(deployment, platform, problem.mode)):
-                curves.append(curve_of(each, each.main.settings.role, problem.demand))
+            pools += _pools(problem, space, split)
         except PerfDBError as error:
             if error.code != "not_found":
                 raise
             missing.append(error)
-    if not (curves or missing):
-        return Space(platform, [], [], [f"no replica on {platform.device.name} can run in a pool of its own"])
-    if not curves:
-        return Space(platform, [], [], [str(missing[0])], missing[0])
-    warnings = [f"{len(missing)} of {len(fitting)} layouts were not searched: {each}" for each in missing[:1]]
-    return Space(platform, curves, _shortlist(curves, problem.demand) if problem.has_load else [], warnings)
+    if missing and not space.curves:
+        space.warnings, space.refusal = [str(missing[0])], missing[0]
+    elif missing:
+        space.warnings = [
+            f"{len(missing)} of {len(splits) - untried} layouts were not searched: {missing[0]}"
+        ]
+    elif not space.curves:
+        space.warnings = [_why_none_fits(problem, platform, splits, first)]
+    if problem.has_load:
+        by_role = {
+            role: [each for each in pools if each.curve.role == role]
+            for role in ("both", "prefill", "decode")
+        }
+        pairs = product(_unbeaten(by_role["prefill"]), _unbeaten(by_role["decode"]))
+        space.layouts = {
+            "aggregated": [_layout(problem, space, each) for each in by_role["both"]],
+            "disaggregated": [_layout(problem, space, *pair) for pair in pairs],
+        }
+    return space
 
 
-def _single_replicas(problem: Problem, platform: Platform) -> list[Deployment]:
-    """Sizes that the query gives are kept to, even if a search would not try them."""
-    checkpoint, architecture = problem.checkpoint, architecture_of(problem.checkpoint.config)
-    given = {
-        name: n for name, n in problem.sizes.items() if architecture.experts or not name.startswith("moe")
-    }
+def fits(group: ReplicaGroup, workload: Workload) -> bool:
+    """An engine starts only with room for one request of a stated max_model_len."""
+    limit = _stated_length(group)
+    starts = not limit or group.cache.longest_request(limit) == limit
+    return bool(group.capacity(_longest(group, workload))) and starts and not group.overflow_gib
+
+
+def _longest(group: ReplicaGroup, workload: Workload) -> int:
+    lengths = workload.isl + workload.osl
+    return int(lengths[group.settings.accepts(lengths)].max()) + group.settings.speculative_tokens
+
+
+def _stated_length(group: ReplicaGroup) -> int:
+    return (group.settings.max_model_len or 0) if "max_model_len" in group.settings.given else 0
+
+
+def _pairing(platform: Platform) -> Fields:
+    """A query that names a GPU for prefill describes no deployment without that pool."""
+    return PAIRED if "prefill_device" in platform.query else {}
+
+
+def _splits(problem: Problem, platform: Platform) -> list[Fields]:
+    """Lists those that the engine runs, pipelines last. Given sizes are kept to, even if they are unusual."""
+    checkpoint, architecture = platform.checkpoint, architecture_of(platform.checkpoint.config)
+    names = [name for name in Parallelism._fields if architecture.experts or not name.startswith("moe")]
+    given = {name: platform.query[name] for name in names if name in platform.query}
     most = min(problem.max_gpus, MAX_REPLICA_GPUS)
     splits = [
-        split._asdict()
+        {name: getattr(split, name) for name in names}
         for split in parallelisms(architecture, checkpoint.quantization, platform.device, most)
         if engine_of(platform.framework).can_run(split) and given.items() <= split._asdict().items()
     ]
-    deployments, refusals = [], []
-    for split in splits or [given]:
-        try:
-            deployments.append(platform.deploy(split))
-        except PerfDBError as error:
-            if error.code != "unsupported":  # that is the engine's refusal of this one layout
-                raise
-            refusals.append(error)
-    if not deployments:
-        raise refusals[0]
-    if deployments[0].gpus > problem.max_gpus:
-        raise PerfDBError(
-            f"with {listing(given)} as given, a replica has {deployments[0].gpus} GPUs, over max_gpus"
-        )
-    return deployments
+    if not splits:
+        split = platform.deploy(given | _pairing(platform)).main.replica.parallelism
+        if split.gpus > problem.max_gpus:
+            limit = "gpus" if problem.fills_fleet else "max_gpus"
+            raise PerfDBError(
+                f"with {listing(given)} as given, a replica has {split.gpus} GPUs, over {limit}"
+            )
+        return [{name: getattr(split, name) for name in names}]
+    # If the engine runs none, building the first raises its refusal.
+    return [split for split in splits if platform.built(split | _pairing(platform))] or splits[:1]
 
 
-def _in_each_role(deployment: Deployment, platform: Platform, mode: Mode | None) -> Iterator[Deployment]:
-    """Builds the replica again for each of two pools, where it has other settings, kernels and memory."""
-    if mode != "disaggregated":
-        yield deployment
-    if mode == "aggregated":
-        return
-    try:
-        pair = platform.deploy(deployment.main.replica.parallelism._asdict() | {"prefill_replicas": 1})
-    except PerfDBError as error:
-        if error.code != "unsupported":
-            raise
-    else:
-        yield from (replace(pair, main=group, prefill=None) for group in pair.groups)
+def _has_linked_replica(curves: Sequence[Curve], platform: Platform) -> bool:
+    splits = (each.deployment.main.replica.parallelism for each in curves)
+    return any(split.pp_size == 1 and split.gpus <= platform.device.link_domain_gpus for split in splits)
 
 
-def _shortlist(curves: Sequence[Curve], demand: Demand) -> list[Bounds]:
-    """The formulas are roughest for attention ranks, so replicas with and without them are ranked apart."""
-    curves = list(within_limits(curves, demand))
+def _pools(problem: Problem, space: Space, split: Fields) -> list[_Pool]:
+    """Prices the replica in each role, where it has other settings, kernels and memory.
 
-    def best(role: Role) -> list[Curve]:
-        found: list[Curve] = []
-        for has_ranks in (False, True):
-            kind = [each for each in curves if each.role == role and (each.ranks > 1) == has_ranks]
-            kind.sort(key=lambda each: _size(Bounds((each,), demand)))
-            by_shape = {(each.gpus, each.ranks): each for each in reversed(kind)}  # its best split of experts
-            found += [each for each in kind if by_shape[each.gpus, each.ranks] is each][:SHORTLISTED]
-        return found
+    It must fit under the engine's defaults. If only a tuning made room, that would be less than its error.
+    """
+    platform, demand, pools = space.platform, space.demand, []
+    for mode in problem.modes:
+        layout = split | (PAIRED if mode == "disaggregated" else {})
+        starts = tuning.starts(platform, layout, problem.workload) if problem.has_load else []
+        for role, usual in _fitting(platform.built(layout), problem.workload).items():
+            space.curves.append(usual_curve := curve_of(usual, demand))
+            tuned = [(start, _fitting(platform.built(layout | start), problem.workload)) for start in starts]
+            tried = [(start, curve_of(each[role], demand)) for start, each in tuned if role in each]
+            tried = tried or [({}, usual_curve)]
+            needs = [needed_replicas(curve, demand) for _, curve in tried]
+            best = next(place for place, need in enumerate(needs) if need <= CLEARLY_BETTER * min(needs))
+            bounds = [least for _, curve in tried if (least := least_replicas(curve, demand)) is not None]
+            if bounds:
+                pools.append(_Pool(split, tried[best][1], tried[best][0], needs[best], min(bounds)))
+    return pools
 
-    singles = [Bounds((each,), demand) for each in best("both")]
-    pairs = [Bounds((prefill, decode), demand) for prefill in best("prefill") for decode in best("decode")]
-    return sorted(singles + sorted(pairs, key=_size)[:SHORTLISTED_PAIRS], key=_size)
+
+def _fitting(deployment: Deployment | None, workload: Workload) -> dict[Role, Deployment]:
+    """Returns each pool that has room for the workload, as a deployment of its own."""
+    if not deployment:
+        return {}
+    groups = (group for group in deployment.groups if fits(group, workload))
+    return {group.settings.role: replace(deployment, main=group, prefill=None) for group in groups}
 
 
-def _size(bounds: Bounds) -> tuple[float, float]:
-    """Counts GPUs in whole replicas, and to break ties, in parts of them."""
-    return bounds.gpus(bounds.guess), bounds.gpus(bounds.needs)
+def _unbeaten(pools: Sequence[_Pool]) -> list[_Pool]:
+    """Keeps the best split of experts for each number of GPUs and of attention ranks."""
+    best: dict[tuple[int, int], _Pool] = {}
+    for each in sorted(pools, key=lambda pool: pool.need):
+        best.setdefault((each.curve.gpus, each.curve.ranks), each)
+    return list(best.values())
+
+
+def _layout(problem: Problem, space: Space, *pools: _Pool) -> Layout:
+    *prefills, main = pools
+    fields, needs = dict(main.split), [each.need for each in pools]
+    for prefill in prefills:
+        fields |= PAIRED | {f"prefill_{name}": size for name, size in prefill.split.items()}
+        if not space.demand.requests_per_s:  # in a closed loop, the pool that decodes sets the rate
+            rate = main.need * main.curve.max_requests_per_s
+            needs[0] = needed_replicas(prefill.curve, space.demand._replace(requests_per_s=rate))
+    devices = [each.curve.deployment.main.replica.device for each in pools]
+    gpus = tuple(each.curve.gpus for each in pools)
+    prices = tuple(
+        n * (price_of(problem.prices, device) or 1) for n, device in zip(gpus, devices, strict=True)
+    )
+    least = tuple(min(each.least, need) for each, need in zip(pools, needs, strict=True))
+    return Layout(fields, gpus, prices, tuple(needs), least, main.start)
+
+
+def _why_none_fits(problem: Problem, platform: Platform, splits: Sequence[Fields], first: Deployment) -> str:
+    if problem.mode == "disaggregated" and not any(platform.built(split | PAIRED) for split in splits):
+        return f"no replica on {platform.device.name} can run in a pool of its own"
+    gpus = max(Parallelism(**split).gpus for split in splits)
+    length = max(_longest(first.main, problem.workload), _stated_length(first.main))
+    tokens = first.main.settings.kv_cache_tokens
+    cache = f", in a cache of {tokens} tokens," if tokens else ""
+    return (
+        f"the model and one request of {length} tokens{cache} do not fit in the memory of {gpus} GPUs of "
+        f"{platform.device.name}"
+    )

@@ -3,21 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from perfdb.core.errors import listing
-from perfdb.core.plans import Option, engine_of, rounded
+from perfdb.core.plans import Mode, Option, engine_of, rounded, setting_text
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
-from perfdb.serving.planner.curves import out_of_reach, within_limits
-from perfdb.serving.planner.evaluation import Evaluation
-from perfdb.serving.planner.problem import Problem
+from perfdb.serving.planner.curves import out_of_reach
+from perfdb.serving.planner.problem import Platform, Problem
 from perfdb.serving.planner.space import Space
+from perfdb.serving.planner.trials import Result
 from perfdb.serving.workloads.workload import Metric
 
 
-def answer_of(problem: Problem, best: Option | None, reasons: Sequence[str]) -> str:
-    if best is None:
-        why = listing(reasons, 2, "; ") or "no deployment meets the limits"
-        return f"{why[0].upper()}{why[1:]}."
-    model = "the model" if problem.checkpoint.name == CONFIG_FILE else problem.checkpoint.name
-    clients = f" to {problem.demand.concurrency} clients" if problem.demand.concurrency else ""
+def answer_of(problem: Problem, platform: Platform, options: Sequence[Option]) -> str:
+    """`platform` is that of the first option."""
+    best, workload, checkpoint = options[0], problem.workload, platform.checkpoint
+    model = "the model" if checkpoint.name == CONFIG_FILE else checkpoint.name
+    clients = f" to {workload.concurrency} clients" if workload.concurrency else ""
     latencies = _in_words(
         f"{each.name} {rounded(each.latency_ms)} ms"
         + (f" (limit {each.limit_ms:,g})" if each.limit_ms else "")
@@ -30,57 +29,103 @@ def answer_of(problem: Problem, best: Option | None, reasons: Sequence[str]) -> 
             f", at a cost of {rounded(best.cost_per_hour)} an hour, or {per_million} a million output tokens"
         )
     lead = "Use" if problem.has_load else "For the cheapest tokens, use"
-    longest = problem.platforms[0].query.get("max_model_len") or problem.checkpoint.context_length
-    rejected = int((problem.workload.isl + problem.workload.osl > longest).sum()) if longest else 0
-    if rejected:
-        cost += f". It rejects the {rejected:,} of {len(problem.workload):,} requests beyond max_model_len"
-    return (
-        f"{lead} {best.gpus} x {best.device}, as {best.layout} on {engine_of(best)}: that serves "
-        f"{model}{clients} at {rounded(best.requests_per_s)} requests a second "
-        f"with {latencies}{cost}." + " Its kernels' latencies are borrowed from other GPUs." * best.borrowed
+    chosen = f", with {_in_words(best.settings)}" if best.settings else ""
+    sentences = [
+        f"{lead} {summary_of(best)} on {engine_of(best)}{chosen}: that serves {model}{clients} at "
+        f"{'up to ' * problem.fills_fleet}{rounded(best.requests_per_s)} requests a second "
+        f"with {latencies}{cost}.",
+        *_margins(problem),
+        best.gain,
+        *_savings(problem, options),
+    ]
+    longest = platform.query.get("max_model_len") or checkpoint.context_length
+    if longest and (rejected := int((workload.isl + workload.osl > longest).sum())):
+        sentences.append(f"It rejects the {rejected:,} of {len(workload):,} requests beyond max_model_len.")
+    if best.borrowed:
+        sentences.append("Its kernels' latencies are borrowed from other GPUs.")
+    if guess := next((each for each in options if problem.cost_of(each) < problem.cost_of(best)), None):
+        rate = f" at {rounded(guess.requests_per_s)} requests a second" * problem.fills_fleet
+        sentences.append(
+            f"{summary_of(guess)}{rate}, may do better, but rests on {guess.doubt}, and its error is larger "
+            "than its saving."
+        )
+    return " ".join(filter(None, sentences))
+
+
+def summary_of(option: Option) -> str:
+    return f"{option.hardware}, as {option.layout}"
+
+
+def gain_of(option: Option, usual: Result, fallback: Option | None, was_sought: bool) -> str:
+    """Tells what the engine's defaults do at the option's size, and at which `fallback` they pass."""
+    missed = [metric.name for metric, ratio in usual.excess.items() if ratio > 1]
+    fault = (
+        f"misses {_in_words(missed)}"
+        if missed
+        else "does not keep up"
+        if usual.excess
+        else "cannot serve the load"
     )
+    instead = ", as it does at any size that is allowed" * was_sought
+    if fallback and fallback.gpus != option.gpus:
+        instead = f", and it takes {fallback.gpus} GPUs in place of {option.gpus}"
+    elif fallback:
+        instead = f", and carries only {rounded(fallback.requests_per_s)} requests a second"
+    return f"With the engine's defaults it {fault}{instead}."
 
 
-def shortfalls(
-    problem: Problem, space: Space, passed: Sequence[Evaluation], failed: Sequence[Evaluation]
-) -> Iterator[str]:
-    """Says why a platform has no deployment of some mode, unless its own warning does."""
+def _margins(problem: Problem) -> Iterator[str]:
+    spares = problem.spare_replicas
+    margins = [f"at {100 * problem.headroom:g}% more traffic"] * bool(problem.headroom)
+    margins += [f"with {spares} replica{'s' * (spares > 1)} of each pool down"] * bool(spares)
+    if margins:
+        yield f"The limits also hold {' '.join(margins)}."
+
+
+def _savings(problem: Problem, options: Sequence[Option]) -> Iterator[str]:
+    """Compares the answer's value of each listed field with the first value."""
+    best = options[0]
+    for name, value in best.listed.items():
+        first = problem.platforms[0].listed[name]
+        others = [each for each in options if each.listed[name] == first]
+        own, other = setting_text(name, value), setting_text(name, first)
+        if value == first:
+            yield f"No other {name} of those listed does better."
+        elif not others:
+            yield f"No option has {other}."
+        elif problem.fills_fleet:
+            yield f"With {other} it is {rounded(others[0].requests_per_s)} requests a second."
+        elif (saved := others[0].gpus - best.gpus) > 0:
+            yield f"Against {other}, {own} saves {saved} GPU{'s' * (saved > 1)}."
+
+
+def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[int, Result] | None) -> str:
+    """Says why a platform has no deployment of that mode, or of any. `nearest` is a miss, with its GPUs."""
     if not space.curves:
-        return
-    platform, max_gpus = space.platform, problem.max_gpus
+        return space.warnings[0]
+    platform, max_gpus, demand = space.platform, problem.max_gpus, space.demand
     has_several_engines = len({each.framework for each in problem.platforms}) > 1
-    where = platform.device.name + f" with {platform.framework}" * has_several_engines
-    modes = {each.deployment.mode for each in passed if problem.platform_of(each.deployment) is platform}
-    needs = {bounds.deployment.mode: bounds.gpus(bounds.guess) for bounds in reversed(space.shortlist)}
-    too_large = [mode for mode in sorted(needs) if needs[mode] > max_gpus and mode not in modes]
-    for mode in too_large:
-        gpus = f"{needs[mode]:,.0f} GPUs of {where}"
-        yield f"the load needs about {gpus} when {mode}, over max_gpus of {max_gpus}"
-
-    failed = [each for each in failed if problem.platform_of(each.deployment) is platform]
-    unmet = f"deployment on at most {max_gpus} GPUs of {where} meets the limits"
-    # With no load, another platform may only have crowded this one off the front.
-    is_outdone = not problem.has_load and passed and any(within_limits(space.curves, problem.demand))
-    if not (modes or too_large or is_outdone):
-        yield f"no {unmet}{_how_near(space, failed, problem)}"
-    elif problem.has_load and not problem.mode and "aggregated" not in (*modes, *too_large):
-        aggregated = [each for each in failed if not each.deployment.prefill]
-        yield f"no aggregated {unmet}{_how_near(space, aggregated, problem)}"
-
-
-def _how_near(space: Space, failed: Sequence[Evaluation], problem: Problem) -> str:
-    if least := out_of_reach(space.curves, problem.demand):
-        return f": even a nearly idle replica has about {_in_words(map(_metric, least, least.values()))}"
-    if not failed:
-        return ""
-    nearest = min(failed, key=lambda each: each.worst_excess)
-    missed = [_metric(m, nearest.latencies_ms[m]) for m, ratio in nearest.excess.items() if ratio > 1]
-    fault = _in_words(missed) if missed else "a queue that only grows"
-    return f": the nearest, on {nearest.deployment.gpus} GPUs, has {fault}"
-
-
-def _metric(metric: Metric, latency_ms: float) -> str:
-    return f"{metric.name} {rounded(latency_ms)} ms"
+    qualities = [platform.framework] * has_several_engines
+    qualities += [setting_text(name, value) for name, value in platform.listed.items()]
+    where = platform.device.name + (f" with {_in_words(qualities)}" if qualities else "")
+    unmet = f"no {f'{mode} ' * bool(mode)}deployment on at most {max_gpus} GPUs of {where} meets the limits"
+    curves = [each for each in space.curves if not mode or (each.role == "both") == (mode == "aggregated")]
+    if least := out_of_reach(curves, demand):
+        return (
+            f"{unmet}: even a nearly idle replica has about {_in_words(map(_metric, least, least.values()))}"
+        )
+    layouts = [each for name, some in space.layouts.items() if mode in (None, name) for each in some]
+    needs = [layout.gpus_for(problem.spare_replicas, problem.fills_fleet) for layout in layouts]
+    causes = []
+    if min(needs, default=0) > max_gpus:
+        limit = "gpus" if problem.fills_fleet else "max_gpus"
+        causes.append(f"the load needs about {min(needs):,} GPUs, over {limit}")
+    if nearest:
+        gpus, miss = nearest
+        missed = [_metric(m, ratio * problem.limits[m]) for m, ratio in miss.excess.items() if ratio > 1]
+        faults = ["a queue that does not settle"] * (not miss.keeps_up) + missed
+        causes.append(f"the nearest, on {gpus} GPUs, has {_in_words(faults or ['too small a cache'])}")
+    return f"{unmet}: {', and '.join(causes)}" if causes else unmet
 
 
 def borrowings(spaces: Sequence[Space]) -> Iterator[str]:
@@ -90,20 +135,25 @@ def borrowings(spaces: Sequence[Space]) -> Iterator[str]:
             yield most
 
 
-def caveats(problem: Problem, options: Sequence[Option], others: Sequence[Option]) -> Iterator[str]:
-    if unchecked := [reason for each in (*options, *others) for reason in each.unchecked]:
-        yield f"some figures are unvalidated, as no real run has checked {listing(unchecked, 4, '; ')}"
-    if not options:
-        return
-    is_calibrated = "calibration" in options[0].query
-    if "calibration" in problem.platforms[0].query and not is_calibrated:
-        yield f"the answer is not calibrated, as the calibration is not of {options[0].framework}"
-    if at_risk := [each for each in options[0].latencies if each.limit_ms and each.high_ms > each.limit_ms]:
+def risks(problem: Problem, best: Option) -> Iterator[str]:
+    is_calibrated = "calibration" in best.query
+    if at_risk := [each for each in best.latencies if each.limit_ms and each.high_ms > each.limit_ms]:
         highs = _in_words(f"{each.name} {rounded(each.high_ms)} ms" for each in at_risk)
         cure = "" if is_calibrated else "; calibrate on a benchmark of it before you buy"
         yield f"a real run of the answer could miss a limit, as its intervals reach {highs}{cure}"
-    if options[0].command is None:
-        yield f"there is no launch command: the flags of {options[0].framework} cannot split a model so"
+    if "calibration" in problem.platforms[0].query and not is_calibrated:
+        yield f"the answer is not calibrated, as the calibration is not of {best.framework}"
+    if best.command is None:
+        yield f"there is no launch command: the flags of {best.framework} cannot split a model so"
+
+
+def unvalidated(options: Iterable[Option]) -> Iterator[str]:
+    if unchecked := [reason for each in options for reason in each.unchecked]:
+        yield f"some figures are unvalidated, as no real run has checked {listing(unchecked, 4, '; ')}"
+
+
+def _metric(metric: Metric, latency_ms: float) -> str:
+    return f"{metric.name} {rounded(latency_ms)} ms"
 
 
 def _in_words(phrases: Iterable[str]) -> str:

@@ -213,7 +213,8 @@ def _transfer_ms(deployment: Deployment, tokens: int) -> float:
     Each GPU sends or receives its own share at once, so the side with the larger share sets the time.
     Pools that fit in one domain of the fast link use it, and others the network. Transfers do not contend.
     """
-    device = deployment.main.replica.device
-    gbps = device.link_gbps if deployment.gpus <= device.link_domain_gpus else device.network_gbps
+    device, other = deployment.main.replica.device, deployment.groups[0].replica.device
+    is_linked = device == other and deployment.gpus <= device.link_domain_gpus
+    gbps = device.link_gbps if is_linked else min(device.network_gbps, other.network_gbps)
     share_bytes = max(group.replica.state_bytes(tokens) for group in deployment.groups)
     return HANDSHAKE_MS + share_bytes / (gbps * 1e6)

@@ -18,8 +18,8 @@ def is_overloaded(workload: Workload, outcome: Latencies) -> bool:
     It may begin to rise late: until the cache or the batch is full, extra load only slows decoding. It also
     rises a little while any server fills, so a short load must show as much growth as a long one.
     """
-    span_ms = 1000 * float(np.ptp(workload.arrival_s))
-    is_late_turn = ~workload.is_first_turn & (outcome.sent_ms > span_ms)
+    span_ms, is_timed = 1000 * float(np.ptp(workload.arrival_s)), workload.is_timed
+    is_late_turn = ~is_timed & (outcome.sent_ms > span_ms)
     counted = ~np.isnan(outcome.e2e_ms) & ~is_late_turn
     if not workload.requests_per_s or counted.sum() < FEWEST_REQUESTS:
         return False
@@ -27,7 +27,8 @@ def is_overloaded(workload: Workload, outcome: Latencies) -> bool:
     quarters = np.array_split(ttft_ms[np.argsort(outcome.sent_ms[counted], kind="stable")], 4)
     first, second, third, last = (float(np.median(quarter)) for quarter in quarters)
     decoding_ms = float(np.mean(outcome.e2e_ms[counted] - ttft_ms))
-    growth_ms = LEAST_EXCESS * max(span_ms, LIFETIMES * decoding_ms)
+    # Turns that wait for answers share their session's excess among them.
+    growth_ms = LEAST_EXCESS * max(span_ms * float(is_timed.mean()), LIFETIMES * decoding_ms)
     return last > max(LEAST_GROWTH * first, first + growth_ms, second + growth_ms / 2, third)
 
 

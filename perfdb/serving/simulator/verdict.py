@@ -158,6 +158,7 @@ def judge(
             raise Missed(longest, 1)
         length = len(longest.workload)
         wanted = min(max(MARGIN * longest.settling_requests, MIN_GROWTH * length), MAX_GROWTH * length)
+        wanted = max(wanted, foreseen_requests(deployment, workload, {}))
         if resized and length < most:
             own = longest = played(resized(min(most, _on_ladder(wanted))), True)
         elif (times := min(math.ceil(wanted / len(workload)), most // len(workload))) * len(
@@ -171,6 +172,8 @@ def judge(
 
 def foreseen_requests(deployment: Deployment, workload: Workload, limits: Limits) -> int:
     """Returns by formula how many requests of an open loop it will take to judge the deployment."""
+    if not workload.requests_per_s:
+        return 0
     tail = min((1 - metric.percentile / 100 for metric in limits if metric.percentile), default=1)
     for_tail = round(TAIL_REQUESTS / max(tail, TAIL_REQUESTS / MAX_TAIL_SAMPLE))
     return max(for_tail, _on_ladder(MARGIN * LIFETIMES * requests_in_flight(deployment.main, workload)))

@@ -5,6 +5,7 @@ the work. So it is counted as it is done, in batches of one attention rank. No c
 always gets the same verdict.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -31,6 +32,7 @@ SAMPLE_EVERY = 31  # wakings of a server; a prime, so as not to fall in step wit
 IDLE_RANKS = 10  # that a server looks at
 SPANS = 16  # of a shared prefix, that a cache walks
 SCANNED_REQUESTS = 32  # that a scheduler goes through
+SET_UP_REQUESTS = 4  # of a load, however soon its run ends
 PROJECT_AFTER = 0.02  # of a limit; by then the pace so far tells the whole, to within the next factor
 PROJECTION_ERROR = 1.5
 
@@ -39,16 +41,43 @@ PROJECTION_ERROR = 1.5
 class Budget:
     prompt_steps: int  # of each simulation
     batches: int  # of each simulation
-    left: float  # for all of them
+    spent: float = 0  # by all of them
+
+
+@dataclass
+class Work:
+    most: float
+    batches: float = 0
 
 
 _budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+_work: ContextVar[Work | None] = ContextVar("work", default=None)
 
 
 @contextmanager
-def shared_budget(prompt_steps: int, batches: int = MAX_BATCHES) -> Iterator[None]:
+def counted(most: float = math.inf) -> Iterator[Work]:
+    """Adds up the work of the simulations that run within it, and refuses them once that is over `most`."""
+    token = _work.set(work := Work(most))
+    try:
+        yield work
+    finally:
+        _work.reset(token)
+
+
+def check_call(batches: float) -> None:
+    """Refuses a call whose simulations have taken so much work in all."""
+    if batches > MAX_CALL_BATCHES:
+        raise PerfDBError(
+            f"the simulations of this call would take over {MAX_CALL_BATCHES:,} batches in all; "
+            "give fewer requests, devices or engines",
+            "too_large",
+        )
+
+
+@contextmanager
+def shared_budget(prompt_steps: int, batches: int) -> Iterator[None]:
     """The simulations that run within it each have these limits, and together that of one call."""
-    token = _budget.set(Budget(min(prompt_steps, MAX_PROMPT_STEPS), batches, MAX_CALL_BATCHES))
+    token = _budget.set(Budget(min(prompt_steps, MAX_PROMPT_STEPS), batches))
     try:
         yield
     finally:
@@ -59,7 +88,6 @@ def _budget_of(requests: int) -> Budget:
     return Budget(
         min(MAX_PROMPT_STEPS, BASE_PROMPT_STEPS + PROMPT_STEPS_A_REQUEST * requests),
         min(MAX_BATCHES, BASE_BATCHES + BATCHES_A_REQUEST * requests),
-        MAX_CALL_BATCHES,
     )
 
 
@@ -69,7 +97,8 @@ class Meter:
     def __init__(self, pools: Sequence[ServerPool], workload: Workload) -> None:
         self._budget = _budget.get() or _budget_of(len(workload))
         self._pools, self._requests, self._output_tokens = pools, len(workload), int(workload.osl.sum())
-        self._spent = 0.0
+        self._spent, self._work = 0.0, _work.get() or Work(math.inf)
+        self._work.batches += len(workload) / SET_UP_REQUESTS
         settings, ranks = pools[0].group.settings, [len(pool.servers[0].ranks) for pool in pools]
         cache_tokens, self._token_budget = (
             pools[0].layout.blocks * settings.block_size,
@@ -92,18 +121,16 @@ class Meter:
             batches += SAMPLE_EVERY * _batches(rank) + rank.scanned / SCANNED_REQUESTS
             rank.scanned = 0
         self._spent += batches
-        self._budget.left -= batches
+        self._budget.spent += batches
+        self._work.batches += batches
         share = max(PROJECT_AFTER, PROJECTION_ERROR * self._progress(done))
         recomputed = sum(pool.log.prefill.prompt_tokens for pool in self._pools) - self._prompt_tokens
         self._check_prompts(int(recomputed / share))
         if max(self._spent, (self._spent - self._prompt_batches) / share) > self._budget.batches:
             raise self._refusal()
-        if self._budget.left < 0:
-            raise PerfDBError(
-                f"the simulations of this call would take over {MAX_CALL_BATCHES:,} batches in all; "
-                "give fewer requests, devices or engines",
-                "too_large",
-            )
+        if self._work.batches > self._work.most:
+            raise self._refusal()
+        check_call(self._budget.spent)
 
     def _progress(self, done: int) -> float:
         """Returns the share of the run that is over, erring high. The log counts a step's busiest rank."""

@@ -213,6 +213,15 @@ class Workload:
         """Keeps the sessions or lone requests from the `first` to start, up to but not the `end`."""
         return self._begun_by(self.starts[first:end])
 
+    def busiest(self, count: int) -> Self:
+        """Keeps the `count` sessions or lone requests in a row whose tokens arrive at the highest rate."""
+        if len(starts := self.starts) <= count:
+            return self
+        tokens = np.cumsum((self.isl / self.isl.mean() + self.osl / self.osl.mean())[starts])
+        spans_s = self.arrival_s[starts[count:]] - self.arrival_s[starts[:-count]]
+        first = int(np.argmin(spans_s / (tokens[count:] - tokens[:-count])))
+        return self.stretch(first, first + count)
+
     def share(self, kept: int, of: int) -> Self:
         """Keeps the first `kept` of every `of` sessions or lone requests, and that share of the clients."""
         starts = self.starts

@@ -67,7 +67,7 @@ def test_a_job_outlives_all_but_its_last_client(pool, monkeypatch):
     gate = Gate()
     with pool.joined("plan", "same", gate) as job:
         with pool.joined("plan", "same", gate):
-            wait_until(lambda: job.count == (1, 2))
+            wait_until(lambda: job.count == (1, 2, ""))
         assert not gate.ended.wait(0.1)
     assert gate.ended.wait(60)
 

@@ -32,20 +32,29 @@ def platforms(tmp_path_factory):
         yield db
 
 
+def test_with_no_load_a_plan_is_the_front_and_agrees_with_estimate(tables):
+    query = MEANS | {"requests_per_s": None, "tp_size": 2, "max_gpus": 4, "max_tpot_ms": 20}
+    plan = tables.plan(**query)
+    assert plan.fewest_gpus == [] and plan.answer.startswith("For the cheapest tokens")
+    assert [each.tpot_ms for each in plan.front] == sorted(each.tpot_ms for each in plan.front)
+    best = plan.options[0]
+    alone = tables.estimate(**SERVER | LENGTHS, tp_size=2, batch_size=best.pools[0].batch_size)
+    assert (alone.ttft_ms, alone.tpot_ms) == pytest.approx((best.ttft_ms, best.tpot_ms))
+    assert all(tables.simulate(**each.query).meets_limits for each in plan.front)
+
+
 @pytest.mark.parametrize("model", ["Qwen3-32B", "DeepSeek-V3"])
-def test_a_plan_fits_meets_its_limits_and_agrees_with_estimate(tables, model):
-    plan = tables.plan(**MEANS | {"model": model, "max_gpus": 32})
+def test_options_fewest_gpus_and_front_come_from_one_search_and_each_keeps_its_word(tables, model):
+    plan = tables.plan(**MEANS | {"model": model, "max_gpus": 16, "requests_per_s": 3, "num_requests": 100})
     assert plan.front and {each.mode for each in plan.fewest_gpus} == {"aggregated", "disaggregated"}
-    for found in plan.options + plan.front + plan.fewest_gpus:
-        assert found.ttft_ms <= 1500 and found.tpot_ms <= 60
-        assert found.gpus == sum(p.workers * p.tp_size * p.attention_dp_size for p in found.pools) <= 32
+    assert plan.fewest_gpus[0] == plan.options[0]
+    assert plan.front[-1].gpus == plan.options[0].gpus
+    for found in plan.options + plan.front:
+        run = tables.simulate(**found.query)
+        assert run.meets_limits and (run.ttft.mean_ms, run.tpot.mean_ms) == (found.ttft_ms, found.tpot_ms)
+        assert run.steady_tokens_per_s_per_gpu == found.tokens_per_s_per_gpu
+        assert found.gpus == run.gpus == sum(pool.gpus for pool in found.pools) <= 16
         assert all(pool.memory_gib <= 141 for pool in found.pools)
-    [smallest] = [found for found in plan.fewest_gpus if found.mode == "aggregated"]
-    sizes = {name: value for name, value in vars(smallest.pools[0]).items() if name.endswith("size")}
-    alone = tables.estimate(**SERVER | LENGTHS | {"model": model} | sizes)
-    assert (alone.ttft_ms, alone.tpot_ms) == pytest.approx((smallest.ttft_ms, smallest.tpot_ms))
-    assert alone.requests_per_s * smallest.pools[0].workers == pytest.approx(smallest.requests_per_s)
-    assert smallest.requests_per_s >= 8
 
 
 @pytest.mark.parametrize("load", [{}, {"burstiness": 0.3, "range_ratio": 0.2}, {"prefix_len": 1500}])

@@ -129,7 +129,7 @@ def test_a_queue_that_only_grows_is_called_so(simulate):
 
 def test_a_load_too_short_to_fill_the_server_is_called_so(simulate):
     burst, steady = (simulate(isl=100, osl=1000, num_requests=100, requests_per_s=rate) for rate in (100, 1))
-    assert not burst.overloaded and "too short to show" in burst.warnings[0]
+    assert burst.overloaded and "too short to show" in burst.warnings[0]
     assert steady.warnings == []
 
 

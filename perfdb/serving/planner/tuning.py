@@ -1,0 +1,185 @@
+"""The settings that a plan searches: where it starts, and which changes a missed limit suggests.
+
+A change has a penalty, which is 0 if the miss points at it and grows as it gets less likely to help.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from perfdb.core.plans import Change
+from perfdb.serving.deployment import Deployment, Router
+from perfdb.serving.engines.cache import state_of
+from perfdb.serving.engines.settings import TRIED_VALUES
+from perfdb.serving.planner.problem import Fields, Platform
+from perfdb.serving.planner.trials import Result
+from perfdb.serving.simulator.verdict import FULL
+from perfdb.serving.workloads.workload import Workload
+
+BUDGET, SEQUENCES, GRAPHS, PREFIXES = (
+    "max_num_batched_tokens",
+    "max_num_seqs",
+    "max_graph_tokens",
+    "prefix_caching",
+)
+ROUTER = "router"
+START_BUDGETS = (
+    2048,
+    512,
+)  # besides the engine's own: one that large graphs cover, and one that saves memory
+LIKELY, POSSIBLE, UNLIKELY = 0.05, 0.15, 0.3
+MORE_CACHE = 1.01  # a smaller gain in its size is no reason for a change
+FEW_PREFIXES = 24
+A_FURTHER_VALUE = 0.1
+SELDOM_FILLED = 0.3  # a budget of which a mean step with a prompt uses less than this
+
+
+def starts(platform: Platform, layout: Fields, workload: Workload) -> list[Fields]:
+    """Returns a few tunings from which a search may start, with the one that suits most loads first."""
+    common: Fields = {ROUTER: _routers(workload)[0]} | ({PREFIXES: True} if workload.shares_tokens else {})
+    usual, graphed = (platform.built(layout | _open(platform, each)) for each in ({}, _largest_graphs()))
+    graphs = _largest_graphs() if usual and graphed and _prompt_graph(graphed) > _prompt_graph(usual) else {}
+    budgets = [] if "prefill_replicas" in layout else [{BUDGET: budget} | graphs for budget in START_BUDGETS]
+    return [_open(platform, common | each) for each in (*budgets, {})]
+
+
+def stated(platform: Platform, layout: Fields, tuning: Fields) -> Fields | None:
+    """Returns the settings as the engine takes them, less those that change nothing, or None if it cannot."""
+    if not (deployment := platform.built(layout | tuning)):
+        return None
+    kept = dict(tuning)
+    for name in tuning.keys() & TRIED_VALUES:
+        if len(values := {getattr(group.settings, name) for group in deployment.groups}) == 1:
+            kept[name] = values.pop()
+    for name in TRIED_VALUES:
+        without = name in kept and platform.built(layout | dropped(kept, name))
+        if without and _tried_settings(without) == _tried_settings(deployment):
+            del kept[name]
+    return dropped(kept, ROUTER) if kept.get(ROUTER) == "round_robin" else kept
+
+
+def dropped(tuning: Fields, name: str) -> Fields:
+    return {each: value for each, value in tuning.items() if each != name}
+
+
+def changes_of(platform: Platform, layout: Fields, tuning: Fields) -> list[Change]:
+    """Puts each setting of a stated tuning beside its default, which is that of the last pool."""
+    usual = platform.deploy(layout)
+    return [
+        Change(name, tuning[name], usual.router if name == ROUTER else getattr(usual.main.settings, name))
+        for name in (*TRIED_VALUES, ROUTER)
+        if name in tuning
+    ]
+
+
+def moves(
+    platform: Platform, layout: Fields, tuning: Fields, miss: Result, workload: Workload
+) -> Iterator[tuple[float, Fields]]:
+    """Yields the tunings that differ from this one in one open setting, each with its penalty."""
+    if not (deployment := platform.built(layout | tuning)):
+        return
+
+    def frees_cache(name: str, value: int | None) -> bool:
+        other = miss.is_cache_full and platform.built(layout | _changed(tuning, name, value))
+        return bool(other and other.main.cache.tokens > MORE_CACHE * deployment.main.cache.tokens)
+
+    by_name = {
+        BUDGET: _budgets(deployment, miss),
+        SEQUENCES: _sequences(deployment, miss, partial(frees_cache, SEQUENCES)),
+        GRAPHS: _graphs(deployment, miss, partial(frees_cache, GRAPHS)),
+        PREFIXES: _prefix_switches(deployment, workload.shares_tokens),
+        ROUTER: [
+            (POSSIBLE if place < 2 else UNLIKELY, each) for place, each in enumerate(_routers(workload))
+        ],
+    }
+    for name, values in _open(platform, by_name).items():
+        for penalty, value in values:
+            yield penalty, _changed(tuning, name, value)
+
+
+def _changed(tuning: Fields, name: str, value: Any) -> Fields:
+    """None stands for the engine's default."""
+    return dropped(tuning, name) if value is None else tuning | {name: value}
+
+
+def _budgets(deployment: Deployment, miss: Result) -> Iterator[tuple[float, int | None]]:
+    """A smaller budget holds up decodes less, and leaves more cache. A larger one prefills faster."""
+    smaller = 0 if miss.is_slow_to_decode else LIKELY if miss.is_cache_full else POSSIBLE
+    budget = deployment.groups[0].settings.max_num_batched_tokens
+    if miss.prompt_tokens < SELDOM_FILLED * budget:
+        smaller, larger = min(smaller, LIKELY), UNLIKELY + LIKELY
+    else:
+        larger = POSSIBLE if miss.is_slow_to_decode else 0
+    yield from _around(BUDGET, budget, smaller, larger)
+    yield UNLIKELY, None
+
+
+def _sequences(
+    deployment: Deployment, miss: Result, frees_cache: Callable[[int], bool]
+) -> Iterator[tuple[float, int | None]]:
+    """A cap below the peak trades TPOT for a wait, which is no gain unless some limit sees that wait."""
+    most, peak = deployment.main.settings.max_num_seqs, miss.peak_running
+    values = TRIED_VALUES[SEQUENCES]
+    if peak > FULL * most:
+        yield from ((LIKELY * step, value) for step, value in enumerate(v for v in values if v > most))
+    else:  # each sequence that is allowed takes some memory
+        ample = [value for value in values if peak < FULL * value < FULL * most]
+        yield from ((LIKELY, value) for value in filter(frees_cache, ample[:2]))
+    if miss.is_slow_to_decode and any(metric.latency in ("ttft_ms", "e2e_ms") for metric in miss.excess):
+        near = [value for value in reversed(values) if peak / 2 < value < min(most, peak)]
+        yield from ((POSSIBLE, value) for value in near)
+
+
+def _graphs(
+    deployment: Deployment, miss: Result, frees_cache: Callable[[int | None], bool]
+) -> Iterator[tuple[float, int | None]]:
+    """Larger graphs spare the host its launches, and take memory from the cache."""
+    settings = deployment.groups[0].settings
+    largest = min(settings.max_num_batched_tokens, max(TRIED_VALUES[GRAPHS]))
+    lacks_graphs = 0 < _prompt_graph(deployment) < largest or miss.peak_running > settings.max_graph_requests
+    if lacks_graphs:
+        yield LIKELY, max(TRIED_VALUES[GRAPHS])
+    yield LIKELY if frees_cache(None) else UNLIKELY, None
+    yield from ((POSSIBLE, value) for value in filter(frees_cache, TRIED_VALUES[GRAPHS]))
+
+
+def _prefix_switches(deployment: Deployment, shares_tokens: bool) -> Iterator[tuple[float, bool]]:
+    """Only a recurrent model pays for caching prefixes, with the states that it saves."""
+    is_on = deployment.groups[0].settings.prefix_caching
+    if is_on and state_of(deployment.main.replica).recurrent_bytes:
+        yield POSSIBLE if shares_tokens else 0, False
+    elif shares_tokens and not is_on:
+        yield LIKELY, True
+
+
+def _routers(workload: Workload) -> list[Router]:
+    """Lists those that differ under this load, the likeliest first. A few prefixes fit on every replica."""
+    prefixes = len({prefix.segment_ids for prefix in (workload.prefixes or ())[: 4 * FEW_PREFIXES] if prefix})
+    routers: list[Router] = ["least_loaded", "round_robin"]
+    if workload.sessions or prefixes > 1:
+        routers.insert(0 if workload.sessions or prefixes > FEW_PREFIXES else 1, "cache_aware")
+    return ["session_affinity", *routers] if workload.sessions else routers
+
+
+def _around(name: str, value: int, smaller: float, larger: float) -> Iterator[tuple[float, int]]:
+    below = [each for each in reversed(TRIED_VALUES[name]) if each < value]
+    above = [each for each in TRIED_VALUES[name] if each > value]
+    for penalty, values in ((smaller, below), (larger, above)):
+        yield from ((penalty + A_FURTHER_VALUE * step, each) for step, each in enumerate(values))
+
+
+def _open(platform: Platform, by_name: Mapping[str, Any]) -> Fields:
+    """Leaves out the settings that the query gives."""
+    return {name: value for name, value in by_name.items() if name not in platform.query}
+
+
+def _largest_graphs() -> Fields:
+    return {GRAPHS: max(TRIED_VALUES[GRAPHS])}
+
+
+def _prompt_graph(deployment: Deployment) -> int:
+    return deployment.groups[0].settings.max_graph_prompt_tokens
+
+
+def _tried_settings(deployment: Deployment) -> list[Any]:
+    return [getattr(group.settings, name) for group in deployment.groups for name in TRIED_VALUES]
