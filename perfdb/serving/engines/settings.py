@@ -16,7 +16,7 @@ from perfdb.core.versions import release_number
 
 MAX_SPECULATIVE_TOKENS = 32
 MAX_BLOCK_SIZE = 2**16  # in vLLM a block holds a recurrent state, and so some thousand tokens
-MAX_HOST_CACHE_GIB = 2**20
+MAX_HOST_CACHE_GIB = 10**6
 
 Unset = TypeVar("Unset")
 
