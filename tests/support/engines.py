@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from perfdb.core.devices import find_device
 from perfdb.service.capacity.checkpoints import checkpoint_of
+from perfdb.serving.commands import command_of
 from perfdb.serving.deployment import Deployment, ReplicaGroup
-from perfdb.serving.engines.commands import command_of
 from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.engines.settings import Settings
 from perfdb.serving.models.architectures.reading import architecture_of

@@ -5,10 +5,10 @@ import numpy as np
 from perfdb import PerfDBError
 from perfdb.core.devices import find_device
 from perfdb.ops import find_op
-from perfdb.serving.cost.calls import Timings
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 from perfdb.serving.models.architectures.reading import architecture_of
 from perfdb.serving.models.checkpoints.checkpoint import read_checkpoint
+from perfdb.serving.models.kernel_calls.calls import Timings
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import Replica
 from tests.support import made_up

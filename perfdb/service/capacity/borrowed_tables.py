@@ -20,9 +20,9 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.devices import described_device
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import Choice
-from perfdb.serving.cost.calls import Table, Timings
 from perfdb.serving.cost.costs import NO_SERIES
 from perfdb.serving.cost.steps import needed_tables, stand_in_warnings
+from perfdb.serving.models.kernel_calls.calls import Table, Timings
 from perfdb.serving.models.replica import Replica
 
 MIN_LENDER_RATIO = 4  # a table of few rows borrows if its nearest lender has this many times as many

@@ -18,7 +18,6 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.devices import device_of
 from perfdb.service.query.models import Models
 from perfdb.serving.calibration.applying import calibrated
-from perfdb.serving.cost.calls import Tables
 from perfdb.serving.cost.correction import Correction
 from perfdb.serving.cost.overheads import overheads_of
 from perfdb.serving.cost.roofline import RooflineTables
@@ -30,6 +29,7 @@ from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.registry import ENGINES, engine_of
 from perfdb.serving.models.architectures.reading import architecture_of
 from perfdb.serving.models.checkpoints.checkpoint import Checkpoint
+from perfdb.serving.models.kernel_calls.calls import Tables
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import Replica
 from perfdb.serving.models.splits import default_parallelism, parallelism_fault

@@ -12,7 +12,7 @@ from perfdb.ops import declared_ops
 from perfdb.service.capacity.table_choice import candidates
 from perfdb.service.data.importing import bundled_files
 from perfdb.service.query.resolve import matching
-from perfdb.serving.cost.calls import Table
+from perfdb.serving.models.kernel_calls.calls import Table
 
 WHEEL_FILE = "gemm_perf.parquet"  # every device of the wheel has one
 IMPORT_WHEEL = (

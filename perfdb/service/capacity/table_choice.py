@@ -16,7 +16,7 @@ from perfdb.ops import declared_ops, op_of
 from perfdb.service.query.caching import cached_with_owner
 from perfdb.service.query.models import Models
 from perfdb.service.query.resolve import matching, newest_first, values_of
-from perfdb.serving.cost.calls import Table
+from perfdb.serving.models.kernel_calls.calls import Table
 
 # Of FP8 experts over 16-bit ones. In NVIDIA's tables one series is at 2.2, and the next slowest at 1.3.
 FAR_SLOWER = 1.5

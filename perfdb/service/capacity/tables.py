@@ -27,8 +27,8 @@ from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models, SoundModels
 from perfdb.service.query.outliers import small_series_warning, without_outliers
 from perfdb.service.query.resolve import Choice, matching
-from perfdb.serving.cost.calls import Amount, Table, Timings
 from perfdb.serving.cost.steps import needed_tables
+from perfdb.serving.models.kernel_calls.calls import Amount, Table, Timings
 from perfdb.serving.models.replica import Replica
 
 CACHED_ENGINES = 64

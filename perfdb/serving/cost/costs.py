@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from perfdb.model.arrays import Floats
 from perfdb.model.latency.model import EXTRAPOLATED
-from perfdb.serving.cost.calls import Amount, Call, Formula, Table, Tables
+from perfdb.serving.models.kernel_calls.calls import Amount, Call, Formula, Table, Tables
 
 NO_SERIES = -1
 MAX_SAVED_SHARE = 0.5  # of a call's time, by leaving out work that was timed in another table

@@ -13,9 +13,9 @@ from perfdb.core.op import Op, Work
 from perfdb.model.arrays import Floats
 from perfdb.model.latency.roofline import arithmetic_of, peak_tflops
 from perfdb.ops import find_op
-from perfdb.serving.cost.calls import Amount, Table, Timings
-from perfdb.serving.cost.collectives import LINK_LATENCY_MS
 from perfdb.serving.cost.costs import NO_SERIES
+from perfdb.serving.models.kernel_calls.calls import Amount, Table, Timings
+from perfdb.serving.models.kernel_calls.collectives import LINK_LATENCY_MS
 
 # Round figures for a tuned kernel. A calibration corrects them, so they only need to be near.
 FLOOR_MS = 0.003

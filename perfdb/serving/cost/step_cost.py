@@ -6,7 +6,6 @@ from functools import partial
 from numpy.typing import ArrayLike
 
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import Phase, Tables
 from perfdb.serving.cost.costs import Costs
 from perfdb.serving.cost.grids import Axis, Curve, Surface
 from perfdb.serving.cost.steps import (
@@ -17,6 +16,7 @@ from perfdb.serving.cost.steps import (
     price_tokens,
 )
 from perfdb.serving.engines.scheduling.request import Batch
+from perfdb.serving.models.kernel_calls.calls import Phase, Tables
 from perfdb.serving.models.replica import Replica
 
 # GEMMs move in steps of a tile, so tokens get the most points. Attention is nearly linear in its context.

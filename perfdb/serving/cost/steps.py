@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import (
+from perfdb.serving.cost.costs import Costs, price
+from perfdb.serving.models.architectures.blocks.block import Block
+from perfdb.serving.models.architectures.blocks.experts import Experts
+from perfdb.serving.models.kernel_calls.calls import (
     Call,
     Decodes,
     Formula,
@@ -23,11 +26,8 @@ from perfdb.serving.cost.calls import (
     Table,
     Tables,
 )
-from perfdb.serving.cost.collectives import gather_logits, pipeline_sends
-from perfdb.serving.cost.costs import Costs, price
-from perfdb.serving.cost.site import Site
-from perfdb.serving.models.architectures.blocks.block import Block
-from perfdb.serving.models.architectures.blocks.experts import Experts
+from perfdb.serving.models.kernel_calls.collectives import gather_logits, pipeline_sends
+from perfdb.serving.models.kernel_calls.site import Site
 from perfdb.serving.models.replica import Replica
 
 Counted = list[tuple[Call | Formula, int]]  # each with the number of layers that make it

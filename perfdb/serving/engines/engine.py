@@ -7,12 +7,12 @@ from typing import Any
 from perfdb.core.errors import PerfDBError
 from perfdb.core.plans import Role
 from perfdb.core.versions import release_number
-from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import CacheLayout
 from perfdb.serving.engines.launch import Command, Container, Launch
 from perfdb.serving.engines.memory import Footprint
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.engines.settings import Asked, EngineSettings, Settings
+from perfdb.serving.models.kernel_calls.calls import DeepEpMode
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import Replica
 from perfdb.serving.workloads.workload import Workload

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from perfdb.serving.cost.calls import PricedKernel
 from perfdb.serving.engines.cache import CacheLayout
 from perfdb.serving.engines.memory import MemoryBudget
 from perfdb.serving.engines.settings import EngineSettings
+from perfdb.serving.models.kernel_calls.calls import PricedKernel
 from perfdb.serving.models.replica import Replica
 
 LINE_WIDTH = 78  # leaves room for the backslash in a terminal of 80 columns

@@ -8,8 +8,8 @@ import yaml
 
 from perfdb.core.errors import PerfDBError
 from perfdb.core.plans import FILE_NAMES, Target
+from perfdb.serving.commands import launch_of
 from perfdb.serving.deployment import Deployment
-from perfdb.serving.engines.commands import launch_of
 from perfdb.serving.manifests import dynamo, kubernetes
 from perfdb.serving.manifests.pods import TOKEN_SECRET, Manifest, Pods
 

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from perfdb.core.devices import Device
-from perfdb.serving.cost.calls import DeepEpMode
-from perfdb.serving.cost.dispatch import uses_all_to_all
 from perfdb.serving.models.architectures.architecture import Architecture, Group
 from perfdb.serving.models.architectures.blocks.block import Block
-from perfdb.serving.models.architectures.weights import Weight
 from perfdb.serving.models.checkpoints.quantization import Quantization, WeightRole
 from perfdb.serving.models.checkpoints.weight_formats import UNQUANTIZED, WeightFormat
+from perfdb.serving.models.kernel_calls.calls import DeepEpMode
+from perfdb.serving.models.kernel_calls.dispatch import uses_all_to_all
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Weight
 
 GIB = 2**30
 Held = list[tuple[Weight, WeightFormat]]

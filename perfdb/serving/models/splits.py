@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from perfdb.core.devices import Device
 from perfdb.ops.shared.fields import powers_of_two
-from perfdb.serving.cost.collectives import domain_gpus
 from perfdb.serving.models.architectures.architecture import Architecture
 from perfdb.serving.models.checkpoints.quantization import Quantization
+from perfdb.serving.models.kernel_calls.collectives import domain_gpus
 from perfdb.serving.models.parallelism import Parallelism
 
 MAX_TP_SIZE = 8  # by default and in a search; the tables of all-reduces end here

@@ -8,10 +8,10 @@ import numpy as np
 
 from perfdb.core.plans import Option, Pool, Statistic
 from perfdb.serving.accuracy import accuracy_of
+from perfdb.serving.commands import command_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.describing import description, pricing_warnings
-from perfdb.serving.engines.commands import command_of
 from perfdb.serving.manifests.targets import files_of
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, Checkpoint
 from perfdb.serving.models.replica import GIB

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from perfdb.serving.cost.calls import Phase
 from perfdb.serving.cost.costs import Costs
 from perfdb.serving.engines.scheduling.request import Batch
+from perfdb.serving.models.kernel_calls.calls import Phase
 from perfdb.serving.simulator.pool import ServerPool
 from perfdb.serving.simulator.step_log import Totals
 

@@ -18,7 +18,7 @@ from perfdb.ops.experts import bench, lookup
 from perfdb.ops.shared.fields import gpu_of
 from perfdb.service.capacity.table_choice import MeasuredShapes, choose
 from perfdb.service.measuring.sweeps import choose_points
-from perfdb.serving.cost.calls import Table
+from perfdb.serving.models.kernel_calls.calls import Table
 from tests.support.peers import VLLM_TABLES, needs_peers, with_peers
 
 H200 = find_device("H200")

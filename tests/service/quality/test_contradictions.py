@@ -7,7 +7,7 @@ import pytest
 import perfdb
 from perfdb.core.devices import find_device
 from perfdb.service.capacity.tables import device_tables
-from perfdb.serving.cost.calls import Table
+from perfdb.serving.models.kernel_calls.calls import Table
 from tests.support.samples import sample_rows
 
 SHAPES = pd.MultiIndex.from_product([2 ** np.arange(14), [2048, 8192], [2048, 8192]], names=["m", "n", "k"])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from perfdb import PerfDBError
-from perfdb.serving.cost.calls import Timings
 from perfdb.serving.cost.steps import price_decodes, price_draft, price_prompts, price_tokens
+from perfdb.serving.models.kernel_calls.calls import Timings
 from tests.support import made_up
 from tests.support.replicas import DEEPSEEK, LLAMA, WorkTables, ops, parts, replica_of
 

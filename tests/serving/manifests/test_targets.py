@@ -4,8 +4,8 @@ from typing import get_args
 
 import pytest
 
+from perfdb.serving.commands import command_of
 from perfdb.serving.deployment import Router
-from perfdb.serving.engines.commands import command_of
 from perfdb.serving.engines.registry import ENGINES
 from perfdb.serving.manifests.targets import files_of
 from tests.support.engines import arguments_of

@@ -4,7 +4,6 @@ from typing import Any
 
 from perfdb.core.fields import MAX_SIZE
 from perfdb.core.plans import Role
-from perfdb.serving.cost.calls import DeepEpMode
 from perfdb.serving.engines.cache import sparse_block_size
 from perfdb.serving.engines.launch import (
     FIRST_HOST,
@@ -19,6 +18,7 @@ from perfdb.serving.engines.launch import (
 from perfdb.serving.engines.vllm.defaults import has_coarse_graphs
 from perfdb.serving.engines.vllm.memory import is_text_only
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
+from perfdb.serving.models.kernel_calls.calls import DeepEpMode
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import GIB
 

@@ -12,8 +12,8 @@ from perfdb.serving.models.architectures.blocks.experts import Experts
 from perfdb.serving.models.architectures.blocks.linear_attention import GatedDeltaNet
 from perfdb.serving.models.architectures.blocks.mamba import Mamba
 from perfdb.serving.models.architectures.blocks.mlp import DraftInput, Mlp
-from perfdb.serving.models.architectures.weights import Matrix, Weight
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix, Weight
 
 MAX_GROUPS = 64  # each is priced apart; the most varied of the published models has about a dozen
 

@@ -9,11 +9,11 @@ from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.core.ragged import pairs_within
 from perfdb.model.arrays import Floats
 from perfdb.ops.shared.fields import element_bytes
-from perfdb.serving.cost.calls import Call, Decodes, Phase, Prompts, Shape, Table
-from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Call, Decodes, Phase, Prompts, Shape, Table
+from perfdb.serving.models.kernel_calls.site import Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 
 @dataclass(frozen=True, kw_only=True)

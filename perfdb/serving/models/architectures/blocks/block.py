@@ -7,11 +7,11 @@ from typing import ClassVar, Self
 
 from perfdb.core.devices import Device
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import Call, Decodes, Formula, Phase, Prompts, Shape
-from perfdb.serving.cost.collectives import all_reduce
-from perfdb.serving.cost.site import Site
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Call, Decodes, Formula, Phase, Prompts, Shape
+from perfdb.serving.models.kernel_calls.collectives import all_reduce
+from perfdb.serving.models.kernel_calls.site import Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 Calls = Iterator[Call | Formula]
 

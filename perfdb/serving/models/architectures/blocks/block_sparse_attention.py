@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from perfdb.core.op import Columns, Work
 from perfdb.ops.sparse_layers.blockwise import MINIMAX, MINIMAX_CLASS, BlockwiseWidths, attention_work
-from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.attention import Attention
 from perfdb.serving.models.architectures.blocks.whole_layers import SparseBlock, WholeLayer, whole_layer
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,11 +10,11 @@ from perfdb.ops.sparse_layers.compressed import (
     CompressedWidths,
     attention_work,
 )
-from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import uneven
 from perfdb.serving.models.architectures.blocks.whole_layers import SparseBlock, WholeLayer, whole_layer
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.site import Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 
 @dataclass(frozen=True, kw_only=True)

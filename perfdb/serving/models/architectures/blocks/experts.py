@@ -6,13 +6,13 @@ from perfdb.core.errors import PerfDBError
 from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.model.arrays import Floats
 from perfdb.ops.experts.moe import NONGATED_KERNEL, NONGATED_SHAPES
-from perfdb.serving.cost.calls import Call, Formula, Phase, Table
-from perfdb.serving.cost.dispatch import Routing, dispatch, uses_all_to_all
-from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls
 from perfdb.serving.models.architectures.blocks.mlp import Mlp
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Call, Formula, Phase, Table
+from perfdb.serving.models.kernel_calls.dispatch import Routing, dispatch, uses_all_to_all
+from perfdb.serving.models.kernel_calls.site import Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 ROUTING = "power_law_1.01"  # the milder of the tables' two skews; real routers are not even
 AFTER_DISPATCH = {"prefill": "moe_context", "decode": "moe_generation"}  # kernels that follow an all-to-all

@@ -6,13 +6,13 @@ from typing import Self
 from perfdb.core.devices import Device
 from perfdb.core.op import Columns, Work
 from perfdb.ops.sparse_layers.indexed import MEASURED, Indexer, attention_work
-from perfdb.serving.cost.calls import Prompts
-from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.block import Calls
 from perfdb.serving.models.architectures.blocks.latent_attention import LatentAttention
 from perfdb.serving.models.architectures.blocks.whole_layers import SparseBlock, WholeLayer, whole_layer
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Prompts
+from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 # There vLLM and SGLang run TensorRT-LLM's sparse kernels, whose FP8 entries are plain. Elsewhere they keep
 # FlashMLA's layout: an FP8 latent with a float32 scale for each group, and the rotary part in 16 bits.

@@ -6,12 +6,12 @@ from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.model.arrays import Floats
 from perfdb.ops.mla.modules import DEEPSEEK, DEEPSEEK_CLASS, MlaWidths
 from perfdb.ops.shared.fields import element_bytes
-from perfdb.serving.cost.calls import Call, Decodes, Phase, Prompts, Shape, Table
-from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
 from perfdb.serving.models.architectures.blocks.whole_layers import WholeLayer, whole_layer
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Call, Decodes, Phase, Prompts, Shape, Table
+from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 COMPUTE_BOUND_HEADS = 128  # from about this many queries a latent, decode waits for FLOPs and not memory
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from perfdb.model.arrays import Floats
 from perfdb.ops.recurrent import CONVOLUTION
 from perfdb.ops.shared.fields import element_bytes
-from perfdb.serving.cost.calls import Amount, Call, Decodes, Phase, Prompts, Table
-from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.architectures.blocks.block import STATE_DTYPE, Block, Calls, uneven
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Amount, Call, Decodes, Phase, Prompts, Table
+from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 
 @dataclass(frozen=True, kw_only=True)

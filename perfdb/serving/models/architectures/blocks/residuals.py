@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import Call, Phase, Shape, Table
-from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls
-from perfdb.serving.models.architectures.weights import Matrix
+from perfdb.serving.models.kernel_calls.calls import Call, Phase, Shape, Table
+from perfdb.serving.models.kernel_calls.site import Site
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 SITES = 2  # a layer mixes around its attention and around its feed-forward block
 

@@ -9,9 +9,19 @@ import numpy as np
 from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.core.op import Columns, Work
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import Amount, Call, Decodes, Labels, Owner, Phase, Prompts, Shape, Table
-from perfdb.serving.cost.site import Site
 from perfdb.serving.models.architectures.blocks.block import Block, Calls
+from perfdb.serving.models.kernel_calls.calls import (
+    Amount,
+    Call,
+    Decodes,
+    Labels,
+    Owner,
+    Phase,
+    Prompts,
+    Shape,
+    Table,
+)
+from perfdb.serving.models.kernel_calls.site import Site
 
 USUAL_PROJECTIONS = ("fp8_block", DEFAULT_DTYPE)  # these tables hold few types, and stand in for the rest
 

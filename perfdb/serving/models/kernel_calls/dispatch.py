@@ -8,9 +8,14 @@ import numpy as np
 from perfdb.core.devices import Device
 from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.model.arrays import Floats
-from perfdb.serving.cost.calls import Call, Formula, Phase, Shape, Table
-from perfdb.serving.cost.collectives import NETWORK_LATENCY_MS, collective, domain_gpus, library_table
-from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
+from perfdb.serving.models.kernel_calls.calls import Call, Formula, Phase, Shape, Table
+from perfdb.serving.models.kernel_calls.collectives import (
+    NETWORK_LATENCY_MS,
+    collective,
+    domain_gpus,
+    library_table,
+)
+from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.parallelism import Parallelism
 
 DEEPEP_SMS = 20  # the multiprocessors that engines give DeepEP's high-throughput kernels

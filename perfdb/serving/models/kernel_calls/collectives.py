@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from perfdb.core.devices import Device
 from perfdb.core.names import DEFAULT_DTYPE
-from perfdb.serving.cost.calls import Amount, Call, Formula, Table
-from perfdb.serving.cost.site import ACTIVATION_BYTES, Site
+from perfdb.serving.models.kernel_calls.calls import Amount, Call, Formula, Table
+from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 
 LINK_LATENCY_MS = 0.003  # about what measured all-reduces gain with each doubling of their GPUs
 NETWORK_LATENCY_MS = 0.01

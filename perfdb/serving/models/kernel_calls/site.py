@@ -7,10 +7,19 @@ import numpy as np
 
 from perfdb.core.devices import Device
 from perfdb.core.names import DEFAULT_DTYPE
-from perfdb.serving.cost.calls import Amount, Call, DeepEpMode, Formula, Prompts, Shape, Table, Tables
-from perfdb.serving.models.architectures.weights import Matrix
 from perfdb.serving.models.checkpoints.weight_formats import FP8, WeightFormat
+from perfdb.serving.models.kernel_calls.calls import (
+    Amount,
+    Call,
+    DeepEpMode,
+    Formula,
+    Prompts,
+    Shape,
+    Table,
+    Tables,
+)
 from perfdb.serving.models.parallelism import Parallelism
+from perfdb.serving.models.weights import Matrix
 
 ACTIVATION_BYTES = 2
 MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth, for kernels that only stream

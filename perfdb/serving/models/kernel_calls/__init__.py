@@ -1,0 +1,1 @@
+"""The kernels that a model's blocks call. `cost` prices them."""
