@@ -133,7 +133,7 @@ class Simulation(Metrics):
     cache_hit_rate: float  # the share of prompt tokens found in the prefix cache, in either tier
     gpu_cache_hit_rate: float  # this and the next add up to that
     host_cache_hit_rate: float
-    best_cache_hit_rate: float | None  # of one endless cache for all replicas; None with no prefix caching
+    best_cache_hit_rate: float | None  # of one endless cache for all replicas; None if caching is off
     gpus: int
     validated: bool
     extrapolated_share: float  # of the GPU's time, that priced beyond the tables' shapes

@@ -4,8 +4,9 @@ pydantic checks the bounds, and `Checked` words its findings as refusals.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import (
     BaseModel,
@@ -115,6 +116,8 @@ def _described(name: str, value: object) -> str | dict[str, Any]:
 def _listed(value: object) -> object:
     if isinstance(value, str):
         return value.split(",")
+    if isinstance(value, range) or getattr(value, "ndim", 0) == 1:  # an array, or a column of a frame
+        return list(islice(cast(Iterable[object], value), MAX_LISTED + 1))
     return value if isinstance(value, list | tuple) else [value]
 
 

@@ -103,11 +103,7 @@ def setting_warnings(deployment: Deployment, given: Settings[None], workload: Wo
                     f"a replica of the {each.settings.role} pool" if deployment.prefill else "this replica"
                 )
                 yield f"{engine} cannot run {which} with {name} {value}, so it has {used}"
-    if workload.shares_tokens and not settings.prefix_caching and given.prefix_caching is None:
-        yield f"{engine} caches no prefixes of a model with recurrent layers by default; see prefix_caching"
-    if settings.has_host_cache and group.holds_weights and group.cache.host_bytes <= group.cache.pool_bytes:
-        own_gib = (settings.host_cache_gib or 0) * group.cache.pool_bytes / group.cache.host_bytes
-        yield f"the host cache holds the GPUs' blocks too, so one of up to {own_gib:.1f} GiB adds few hits"
+    yield from group.cache.warnings(engine, workload)
     if overflow_gib := max(each.overflow_gib for each in deployment.groups):
         yield f"with so many kv_cache_tokens, a replica exceeds the GPU's memory by {overflow_gib:.1f} GiB"
     if settings.speculative_tokens and given.acceptance_length is None:

@@ -94,7 +94,7 @@ def _mixers(replica: Replica) -> list[str]:
 
 def _unchecked_scheduling(group: ReplicaGroup, workload: Workload, checked: CheckedEngine) -> Iterator[str]:
     settings, engine = group.settings, group.engine
-    has_hits = settings.prefix_caching and workload.shares_tokens
+    has_hits = settings.reuses(workload)
     in_use = {
         "an open loop": workload.concurrency is None,
         "speculative decoding": settings.speculative_tokens > 0,

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import perfdb.plot
@@ -28,7 +29,7 @@ def traces(figure):
 
 
 def test_each_size_is_drawn_as_simulate_gives_it(tables):
-    figure = perfdb.plot.cache(tables, **QUERY, host_cache_gib=[8, 0])
+    figure = perfdb.plot.cache(tables, **QUERY, host_cache_gib=np.array([8, 0]))
     runs = [tables.simulate(**QUERY, host_cache_gib=gib) for gib in (0, 8)]
     drawn = traces(figure)
     assert drawn["from the host"] == [0, runs[1].host_cache_hit_rate]

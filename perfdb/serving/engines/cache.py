@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from perfdb.core.errors import PerfDBError
@@ -15,6 +16,7 @@ from perfdb.serving.models.architectures.blocks.block_sparse_attention import Bl
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.architectures.blocks.indexed_attention import IndexedAttention
 from perfdb.serving.models.replica import GIB, Replica
+from perfdb.serving.workloads.workload import Workload
 
 BEYOND_ANY_WINDOW = 2**32  # tokens
 SPARSE_BLOCK_SIZES: dict[type[Block], int] = {
@@ -150,6 +152,16 @@ class CacheLayout(ABC):
             raise PerfDBError(
                 "host_cache_gib extends the prefix cache, which is off; turn prefix_caching on", "unsupported"
             )
+
+    def warnings(self, engine: str, workload: Workload) -> Iterator[str]:
+        """Tells where the cache gives fewer hits than a user would take for granted."""
+        settings = self.settings
+        if workload.shares_tokens and not settings.prefix_caching and "prefix_caching" not in settings.given:
+            model = "a model with recurrent layers"
+            yield f"{engine} caches no prefixes of {model} by default; see prefix_caching"
+        if settings.has_host_cache and self.host_bytes <= self.pool_bytes:
+            own_gib = (settings.host_cache_gib or 0) * self.pool_bytes / self.host_bytes
+            yield f"the host cache holds the GPUs' blocks too, so up to {own_gib:.1f} GiB adds few hits"
 
     def _kept(self, state: State) -> State:
         """Returns the state as the engine stores it, with any padding."""

@@ -13,6 +13,7 @@ from perfdb.core.fields import parse_text
 from perfdb.core.plans import Role
 from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Positive, Share, Switch, checked
 from perfdb.core.versions import release_number
+from perfdb.serving.workloads.workload import Workload
 
 MAX_SPECULATIVE_TOKENS = 32
 MAX_BLOCK_SIZE = 2**16  # in vLLM a block holds a recurrent state, and so some thousand tokens
@@ -165,6 +166,10 @@ class EngineSettings(Settings[Never]):
     def max_graph_requests(self) -> int:
         """Returns the decodes in the largest graph that a step can use."""
         return min(self.max_graph_tokens, self.max_decode_tokens) // (1 + self.speculative_tokens)
+
+    def reuses(self, workload: Workload) -> bool:
+        """Tells whether any of its prompts can hit the cache."""
+        return self.prefix_caching and workload.shares_tokens
 
     def accepts(self, lengths: Any) -> Any:
         """Tells whether a request is within `max_model_len`, for one length or for an array of them."""

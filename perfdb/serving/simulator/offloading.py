@@ -98,8 +98,8 @@ class OffloadingServer(Server):
 
     def _begin(self, now_ms: float) -> StepRun | None:
         lag, loads = int(self._overlap), self._loads
-        if not self._run:
-            self._asked_ms = now_ms - EMPTY_STEP_MS
+        if not self._run:  # empty steps have since submitted the writes, and asked after the loads
+            self._submit_ms, self._asked_ms = 0, now_ms - EMPTY_STEP_MS
             self._heard_ms = self._asked_ms - lag * EMPTY_STEP_MS
         while loads and loads[0][0] <= self._heard_ms:
             _, _, rank, request = heapq.heappop(loads)

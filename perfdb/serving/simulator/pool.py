@@ -46,7 +46,8 @@ class ServerPool:
         is_balanced = group.count == 1 and deployment.router == "round_robin" and not scheduler.DEALS_IN_TURN
         router = "least_loaded" if is_balanced else deployment.router
         self.route = router_of(router, self.servers, settings.block_size, workload.sessions)
-        self._shared = shared_spans(workload, settings.block_size) if settings.prefix_caching else None
+        self._shared = shared_spans(workload, settings.block_size) if settings.reuses(workload) else None
+        self._shares_tokens = workload.shares_tokens
 
     def _new_server(self, number: int, joined_ranks: int) -> Server:
         group, layout, has_host_cache = self.group, self.layout, self.group.settings.has_host_cache
@@ -64,9 +65,9 @@ class ServerPool:
         return Server(number, ranks, group.step_model, self.log)
 
     def best_cached_tokens(self, sent_ms: Floats) -> int | None:
-        """Returns the hits of an endless cache, or None if the engine caches no prefixes."""
+        """Returns the hits of an endless cache, or None if the engine forgoes those that there could be."""
         if self._shared is None:
-            return None
+            return None if self._shares_tokens else 0
         return best_cached_blocks(self._shared, sent_ms) * self.group.settings.block_size
 
     def request(self, index: int, isl: int, osl: int) -> Request | None:

@@ -105,7 +105,7 @@ class Meter:
             settings.max_num_batched_tokens,
         )
         # What a turn repeats is taken to be cached, and counts as recomputed where it is not.
-        new_tokens = workload.isl - workload.repeated_tokens * settings.prefix_caching
+        new_tokens = workload.isl - workload.repeated_tokens * settings.reuses(workload)
         self._prompt_tokens = int(new_tokens[workload.isl <= cache_tokens].sum())
         self._check_prompts(self._prompt_tokens)
         self._prompt_batches = ranks[0] * self._prompt_tokens / self._token_budget
