@@ -151,7 +151,8 @@ class InferenceServer:
         request.computed += new
         if request.computed >= len(request.prompt):
             request.generated += 1
-            request.output.append(hash((request.received_s, request.generated)) % VOCABULARY)
+            allowed = [*request.body.get("logit_bias", ())] or range(VOCABULARY)
+            request.output.append(int(allowed[hash((request.received_s, request.generated)) % len(allowed)]))
             if request.generated == request.wanted and self.prefix_caching:
                 self._blocks.update(self._keys(request.prompt + request.output))
             self.totals["output"] += 1
@@ -248,6 +249,8 @@ class InferenceServer:
         chunk["choices"] = [
             {"index": 0, "text": self.text * tokens, "logprobs": None, "finish_reason": reason}
         ]
+        if "logit_bias" in request.body:
+            chunk["choices"][0]["text"] = detokenize(request.output[count - tokens : count])
         if self.tells_ids and request.body.get("return_token_ids"):
             chunk["choices"][0]["token_ids"] = request.output[count - tokens : count]
         if self.usage == "running" and request.body.get("stream_options", {}).get("continuous_usage_stats"):

@@ -36,8 +36,7 @@ DIALECTS: tuple[dict[str, Any], ...] = (
     {"stream_options": {"include_usage": True}},
     {},
 )
-# An answer's text may be tokenized otherwise than it was made, so only its ids continue a conversation.
-RETURN_IDS = {"return_token_ids": True}
+CERTAIN_BIAS = 100  # the highest that the API allows; no other token is then sampled
 REFUSED = ("HTTP 400", "HTTP 422")
 UNAUTHORIZED = ("HTTP 401", "HTTP 403")
 PROBES = 3  # that may fail before the server is given up on
@@ -118,7 +117,7 @@ class ServerClient:
     ) -> None:
         """Finds what the server's requests may hold, and sends it prompts of several sizes.
 
-        With `for_turns`, prompts become ids if the server tells the ids of its answers.
+        With `for_turns`, it also finds how a prompt can repeat an answer.
         """
         has_tokenizer = self._card.get("owned_by") in ENGINES and not self._token_ids
         self._vocabulary = vocabulary.learnt(self._post) if has_tokenizer else vocabulary.IDS
@@ -127,7 +126,7 @@ class ServerClient:
             self._vocabulary = vocabulary.IDS
             self._probe()
         if for_turns:
-            self._ask_for_ids()
+            self._make_answers_repeatable()
         most = min(longest_isl, (self.max_model_len or MAX_PROMPT_TOKENS) - WARM_UP_OSL - 1)
         if lengths := [isl for isl in WARM_UP_ISL[1:] if isl <= most]:
             self._rehearse(lengths, concurrency)
@@ -214,15 +213,26 @@ class ServerClient:
                 raise self._refusal("/v1/completions", answer)
         return answer
 
-    def _ask_for_ids(self) -> None:
-        before = self._dialect, self._vocabulary
-        self._dialect, self._vocabulary = self._dialect | RETURN_IDS, vocabulary.IDS
-        for _ in range(PROBES):
-            answer = self._rehearse([WARM_UP_ISL[0]])[0]
-            if answer.cause in (None, *REFUSED):
-                break
-        if not answer.has_ids:
-            self._dialect, self._vocabulary = before
+    def _make_answers_repeatable(self) -> None:
+        """Free text may be tokenized otherwise than it was made, and would then miss the cache.
+
+        So answers are kept to a few known words, or else they come as ids and all prompts are ids too.
+        """
+        dialect, usual = self._dialect, self._vocabulary
+        ways: list[tuple[dict[str, Any], vocabulary.Vocabulary]] = [
+            ({"return_token_ids": True}, vocabulary.IDS)
+        ]
+        if usual.is_text:
+            ways.insert(0, ({"logit_bias": dict.fromkeys(map(str, usual.answer_ids), CERTAIN_BIAS)}, usual))
+        for asked, tokens in ways:
+            self._dialect, self._vocabulary = dialect | asked, tokens
+            for _ in range(PROBES):
+                answer = self._rehearse([WARM_UP_ISL[0]])[0]
+                if answer.cause in (None, TIMEOUT, *REFUSED):
+                    break
+            if answer.is_repeatable:
+                return
+        self._dialect, self._vocabulary = dialect, usual
 
     def _rehearse(self, lengths: list[int], concurrency: int | None = None) -> list[Answer]:
         count = len(lengths)

@@ -25,7 +25,7 @@ class Prompts:
         segments = {segment for prefix in self._prefixes if prefix for segment in prefix.segment_ids}
         # Tails are the pieces that have their requests' numbers, and segments come after them.
         self._pieces = {segment: piece for piece, segment in enumerate(segments, len(workload))}
-        self._vocabulary, self._half = vocabulary, len(vocabulary.tokens) // 2
+        self.vocabulary, self._half = vocabulary, len(vocabulary.tokens) // 2
         random = np.random.default_rng()
         self._pool = 2 * random.integers(self._half, size=POOL_TOKENS) + 1
         self._starts = random.integers(POOL_TOKENS, size=len(workload) + len(segments))
@@ -41,10 +41,10 @@ class Prompts:
             starts = range(0, prefix.tokens, prefix.segment_tokens)[: len(prefix.segment_ids)]
             pieces = [self._pieces[segment] for segment in prefix.segment_ids[: len(starts)]]
             ends = [*starts[1:], prefix.tokens]
-        vocabulary = self._vocabulary if isl > self._vocabulary.added_tokens else IDS
+        vocabulary = self.vocabulary if isl > self.vocabulary.added_tokens else IDS
         places = self._places(np.array([*pieces, request]), np.array([*ends, isl]) - vocabulary.added_tokens)
         tokens = vocabulary.tokens.take(places, mode="wrap")
-        if conversation is not None and conversation.dtype == tokens.dtype:
+        if conversation is not None and vocabulary is self.vocabulary:
             kept = conversation[: max(0, self._repeated[request] - vocabulary.added_tokens)]
             tokens[: len(kept)] = kept
         return tokens

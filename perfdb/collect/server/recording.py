@@ -37,7 +37,7 @@ class Answer:
     is_counted: bool = False  # the number of its tokens is the server's word, and not that of its chunks
     cause: str | None = None  # of its failure; it keeps the tokens that came before
     detail: str = ""
-    has_ids: bool = False  # of its output, which the next turn can then repeat
+    is_repeatable: bool = False  # its very tokens are known, so that a next turn can hold them
 
     @property
     def last_s(self) -> float:

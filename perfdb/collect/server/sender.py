@@ -102,15 +102,15 @@ class Sender:
         """Sends a request, and then its session's later turns. They go on after one that fails."""
         load = self._load
         while True:
-            await self._request(index, body, stream := Stream(int(load.osl[index])))
+            output = await self._request(index, body)
             answer, index = self._answers[index], int(load.next_turn[index])
             if index < 0 or self._is_stopped:
                 return
             if (due_s := max(load.due_s[index], answer.last_s + load.delay_s[index])) > load.last_send_s:
                 return
-            if stream.output_ids and prompt.dtype != object:
-                prompt = np.append(prompt, stream.output_ids)
-            prompt = load.prompts.tokens(index, prompt)
+            prompt = load.prompts.tokens(
+                index, np.append(prompt, output) if prompt.dtype == output.dtype else None
+            )
             body = await self._body_when_due(index, prompt, due_s)
 
     async def _body_when_due(self, index: int, prompt: NDArray[Any], due_s: float) -> bytes:
@@ -121,8 +121,9 @@ class Sender:
             await asyncio.sleep(early_s)
         return encoded
 
-    async def _request(self, index: int, body: bytes, stream: Stream) -> None:
-        keys = self._load.session_keys
+    async def _request(self, index: int, body: bytes) -> NDArray[Any]:
+        """Returns the tokens of its answer, where they are known."""
+        keys, stream = self._load.session_keys, Stream(int(self._load.osl[index]))
         headers = {} if keys is None else dict.fromkeys(SESSION_HEADERS, str(keys[index]))
         sent_s, failure = self._now_s(), None
         try:
@@ -133,17 +134,22 @@ class Sender:
             failure = error
         except asyncio.CancelledError:
             failure = None if stream.is_done and len(stream.token_s()) else RequestError(recording.CUT_OFF)
+        ended_s, token_s = self._now_s(), stream.token_s()
+        output = self._load.prompts.vocabulary.of_answer(
+            "".join(stream.texts), stream.output_ids, len(token_s)
+        )
         self._answers[index] = Answer(
             sent_s,
-            self._now_s(),
-            stream.token_s(),
+            ended_s,
+            token_s,
             stream.prompt_tokens,
             stream.cached_tokens,
             stream.is_counted,
             failure.cause if failure else None,
             self._endpoint.quoted(failure.detail) if failure else "",
-            bool(stream.output_ids),
+            bool(len(output)),
         )
+        return output
 
     async def _post(self, body: bytes, headers: dict[str, str], stream: Stream) -> None:
         async with (

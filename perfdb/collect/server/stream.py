@@ -28,6 +28,7 @@ class Stream:
         self.prompt_tokens: int | None = None
         self.cached_tokens: int | None = None
         self.output_ids = array("q")  # where the server was asked for them, and gives them
+        self.texts: list[str] = []
         self._osl, self._finish_reason = osl, ""
         self._count = UNKNOWN  # the server's latest
         self._pending = b""
@@ -94,7 +95,9 @@ class Stream:
                 self.cached_tokens = _count(details.get("cached_tokens") or 0)
         if choices := event.get("choices"):
             self._finish_reason = choices[0].get("finish_reason") or self._finish_reason
-            self._has_text.append(bool(choices[0].get("text")))
+            self._has_text.append(bool(text := choices[0].get("text")))
+            if isinstance(text, str):
+                self.texts.append(text)
             if ids := choices[0].get("token_ids"):
                 self.output_ids.extend(map(_count, ids[: self._osl - len(self.output_ids)]))
             self._chunk_s.append(now_s)

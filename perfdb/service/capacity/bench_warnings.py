@@ -79,9 +79,9 @@ def turn_warnings(recording: Recording) -> Iterator[str]:
     workload = recording.workload
     previous = workload.previous_turn
     continued = [recording.answers[row] for row in previous[workload.kept_tokens > workload.isl[previous]]]
-    if untold := sum(not (answer.has_ids or answer.cause) for answer in continued):
+    if untold := sum(not (answer.is_repeatable or answer.cause) for answer in continued):
         yield (
-            f"the server did not tell the token ids of {untold:,} answers, so other tokens stood for them "
+            f"the server did not tell the very tokens of {untold:,} answers, so other tokens stood for them "
             "in the next turn: its cache could hit the earlier prompts, but not those outputs"
         )
 

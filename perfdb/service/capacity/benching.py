@@ -16,7 +16,7 @@ from perfdb.model.arrays import Floats
 from perfdb.service.capacity import bench_frames, bench_warnings
 from perfdb.service.capacity.fields import BenchFields, DeploymentFields, Query, ServerFields
 from perfdb.service.capacity.files import with_files_read
-from perfdb.service.capacity.metrics import Ranges, metrics_of, overload_warnings
+from perfdb.service.capacity.metrics import Ranges, late_turn_warnings, metrics_of, overload_warnings
 from perfdb.service.capacity.workloads import has_open_length, workload_of
 from perfdb.service.query.frames import stated
 from perfdb.serving.workloads.workload import Metric
@@ -111,6 +111,7 @@ def _result(
             *bench_warnings.token_warnings(recording),
             *bench_warnings.turn_warnings(recording),
             *overload_warnings(workload, recording),
+            *late_turn_warnings(workload, recording),
             *workload.warnings,
             *bench_warnings.setting_warnings(settings, predicted),
         ],

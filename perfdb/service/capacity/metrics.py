@@ -14,6 +14,7 @@ from perfdb.serving.workloads.latencies import Latencies
 from perfdb.serving.workloads.workload import Metric, Sessions, Workload
 
 STATISTICS = (None, 50, 90, 99)  # of a Latency: the mean, and percentiles
+LATE_TURN_S = 1.0  # by which a turn may miss its own time before a warning says so
 
 
 class Ranges(NamedTuple):
@@ -67,6 +68,16 @@ def too_short(run: Latencies) -> str:
         f"{rounded(np.nanmean(run.e2e_ms) / 1000)} s: that is too short to show whether this rate "
         "can be kept up"
     )
+
+
+def late_turn_warnings(workload: Workload, run: Latencies) -> Iterator[str]:
+    late_s = run.sent_ms / 1000 - (workload.arrival_s - workload.arrival_s.min())
+    is_late = workload.is_timed & ~workload.is_first_turn & (late_s > LATE_TURN_S)
+    if is_late.any():
+        yield (
+            f"{is_late.sum():,} turns were sent up to {rounded(late_s[is_late].max())} s after their "
+            "arrival_s, as the answer before had not ended; their latencies count from when they were sent"
+        )
 
 
 def requests_frame(workload: Workload, run: Latencies) -> pd.DataFrame:

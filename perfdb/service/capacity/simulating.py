@@ -13,7 +13,14 @@ from perfdb.core.errors import listing
 from perfdb.core.limits import MAX_STEADY_REQUESTS
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import Query, SimulateFields
-from perfdb.service.capacity.metrics import Ranges, metrics_of, overload_warnings, requests_frame, too_short
+from perfdb.service.capacity.metrics import (
+    Ranges,
+    late_turn_warnings,
+    metrics_of,
+    overload_warnings,
+    requests_frame,
+    too_short,
+)
 from perfdb.service.capacity.workloads import has_open_length, workload_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.models import Models
@@ -105,6 +112,7 @@ def summarize(deployment: Deployment, verdict: Verdict) -> Simulation:
         warnings=[
             *_verdict_warnings(verdict),
             *_cache_warnings(deployment, workload, outcome),
+            *late_turn_warnings(workload, outcome),
             *workload.warnings,
             *deployment.warnings,
             *pricing_warnings(deployment, steps),

@@ -66,6 +66,11 @@ def test_a_turn_with_a_time_is_sent_then_but_not_before_the_last_answer_ends(sim
     assert pauses_s(requests)[0] == pytest.approx(0) and requests.arrival_s[2] == 60
 
 
+def test_a_warning_counts_the_turns_that_slow_answers_kept_from_their_times(simulate):
+    run = simulate(requests=session((100, 2000), (2200, 9, {"arrival_s": 0.5})))
+    assert any("1 turns were sent up to" in warning for warning in run.warnings)
+
+
 def test_a_prompt_too_short_for_its_conversation_keeps_the_last_prompt_or_only_the_system_prompt(simulate):
     run = simulate(requests=session((320, 100, {"prefix_id": "s", "prefix_len": 64}), (350, 10), (200, 10)))
     assert run.requests.cached_tokens.tolist() == [0, 320, 64]
@@ -161,9 +166,9 @@ def test_a_server_answers_as_a_database_does(tables, simulate):
     pd.testing.assert_frame_equal(there.requests, here.requests, check_dtype=False)
 
 
-@pytest.fixture(scope="module")
-def benched(tables):
-    with InferenceServer(tokenizer=True) as server:
+@pytest.fixture(scope="module", params=[(), ("logit_bias",)], ids=["text", "ids"])
+def benched(tables, request):
+    with InferenceServer(tokenizer=True, refuses=request.param) as server:
         return tables.bench(url=server.url, **SHORT, **DEPLOYMENT, sessions_per_s=10, processes=2), server
 
 
@@ -173,7 +178,7 @@ def test_bench_continues_each_conversation_so_the_server_hits_what_was_simulated
     assert run.requests.cached_tokens[later].tolist() == run.predicted.requests.cached_tokens[later].tolist()
     assert run.requests.isl.tolist() == run.predicted.requests.isl.tolist()
     assert (pauses_s(run.requests) >= run.requests.delay_s[later] - 1e-9).all()
-    assert (run.sessions.completed, run.processes, run.token_ids) == (4, 2, True)
+    assert (run.sessions.completed, run.processes, run.token_ids) == (4, 2, bool(server.refuses))
     assert len({request.headers["X-Session-ID"] for request in server.requests[-12:]}) == 4
 
 
@@ -189,14 +194,14 @@ def test_calibrate_replays_a_saved_bench_of_sessions(benched, tmp_path):
     )
 
 
-def test_without_ids_bench_repeats_the_prompts_as_text_and_goes_on_after_a_failure(tables):
+def test_without_its_answers_bench_repeats_the_prompts_and_goes_on_after_a_failure(tables):
     def fault(body):
         return 500 if body["max_tokens"] == 33 else None
 
-    with InferenceServer(tokenizer=True, tells_ids=False, fault=fault) as server:
+    with InferenceServer(tokenizer=True, tells_ids=False, refuses=("logit_bias",), fault=fault) as server:
         trace = session((100, 20), (160, 33, {"delay_s": 0}), (200, 5, {"delay_s": 0}))
         run = tables.bench(url=server.url, requests=trace)
     first, second, third = (request.prompt for request in server.requests[-3:])
     assert (second[:100], third[:160], len(third)) == (first, second, 200)
     assert (run.completed, run.failed, run.sessions.completed, run.token_ids) == (2, 1, 0, False)
-    assert any("did not tell the token ids of 1 answers" in warning for warning in run.warnings)
+    assert any("did not tell the very tokens of 1 answers" in warning for warning in run.warnings)
