@@ -1,4 +1,4 @@
-"""Assembling the service."""
+"""Assembling the service, with its pools of slow work."""
 
 import asyncio
 import importlib
@@ -22,10 +22,11 @@ from perfdb.api.batching import Batcher
 from perfdb.api.errors import ERROR_RESPONSES, add_error_handlers
 from perfdb.api.inputs import BodyLimit
 from perfdb.api.metrics import CountRequests
-from perfdb.api.refits import follow_writes
 from perfdb.api.routes.answers import add_busiest_route
-from perfdb.api.work.pools import Pools
+from perfdb.api.work.fitting import fit_in, follow_writes
+from perfdb.api.work.pool import Pool, Runner
 from perfdb.api.work.process import collect_seldom
+from perfdb.api.work.runners import InProcesses, InThreads
 from perfdb.connections.local import Database
 from perfdb.connections.opening import open_database
 
@@ -44,6 +45,8 @@ ROUTERS = [
     for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}.")
 ]
 GIL_TURN_S = 0.001  # Python's own 5 ms is ten predictions long
+SLOW_WAITING = 16  # for each route
+FITS_AT_ONCE, FITS_WAITING = 2, 64
 
 
 def create_app(
@@ -125,3 +128,30 @@ def _stop_orphan(sentinel: int) -> None:
     """A worker that outlived a killed `perfdb serve` would keep the port from the next one."""
     asyncio.get_running_loop().remove_reader(sentinel)
     signal.raise_signal(signal.SIGTERM)
+
+
+class Pools:
+    """Fits have a pool of their own, so that a first prediction never waits for a plan."""
+
+    def __init__(self, database: Database, in_processes: bool, size: int) -> None:
+        self._database, self._in_processes, self._size = database, in_processes, size
+        self.open()
+
+    def open(self) -> None:
+        """No process starts before it has a job."""
+        database, size = self._database, self._size
+        self._runner: Runner = InProcesses() if self._in_processes else InThreads(database)
+        # No one route takes the last place, so a flood of one kind of request leaves the others served.
+        self.slow = Pool(self._runner, size, max(1, size - 1), SLOW_WAITING)
+        self.fits = Pool(self._runner, FITS_AT_ONCE, FITS_AT_ONCE, FITS_WAITING)
+        database.models.fits.run_elsewhere = partial(fit_in, self.fits)
+
+    def stop(self) -> None:
+        """Refuses all work, and does not wait."""
+        self.slow.close()
+        self.fits.close()
+
+    def close(self) -> None:
+        self.stop()
+        self._runner.close()
+        self._database.models.fits.run_elsewhere = None

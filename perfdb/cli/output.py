@@ -6,9 +6,12 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfdb.core.results import PerfDBWarning, Progress, tell
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MISSED = 3  # the exit status for limits, as for a regression; 1 is a refusal, and 2 a mistake in usage
 QUIET_S = 1.5  # work that ends sooner shows no progress
@@ -34,6 +37,12 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     filled = {name: cell(value) for name, value in result.items() if cell(value)}
     for name, text in filled.items():
         print(f"{name:<{max(map(len, filled))}}  {text}")
+
+
+def rows_of(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+    from perfdb.formats.writing import json_rows  # so that --help does not wait for pandas
+
+    return json_rows(frame)
 
 
 def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:

@@ -60,14 +60,8 @@ class Database(Connection):
     def runs(self) -> pd.DataFrame:
         return pd.DataFrame(correcting.list_runs(self.store), columns=RUN_COLUMNS)
 
-    def retract(self, run: str, *, undo: bool = False) -> RunReport:
-        return correcting.set_flag(self.store, run, "retracted", not undo)
-
-    def confirm(self, run: str, *, undo: bool = False) -> RunReport:
-        return correcting.set_flag(self.store, run, "confirmed", not undo)
-
-    def supersede(self, run: str, *, undo: bool = False) -> RunReport:
-        return correcting.set_flag(self.store, run, "supersedes", not undo)
+    def _correct(self, run: str, action: str, undo: bool) -> RunReport:
+        return correcting.correct(self.store, run, action, undo)
 
     def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:
         with self.select(filters, details) as selection:

@@ -88,15 +88,6 @@ class Client(Connection):
     def runs(self) -> pd.DataFrame:
         return pd.DataFrame(self._call("GET", "/v1/runs")["runs"], columns=RUN_COLUMNS)
 
-    def retract(self, run: str, *, undo: bool = False) -> RunReport:
-        return self._correct(run, "retract", undo)
-
-    def confirm(self, run: str, *, undo: bool = False) -> RunReport:
-        return self._correct(run, "confirm", undo)
-
-    def supersede(self, run: str, *, undo: bool = False) -> RunReport:
-        return self._correct(run, "supersede", undo)
-
     def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:
         if taken := [name for name in PAGING if name in filters]:
             raise PerfDBError(f"no op has a field {taken[0]!r}")

@@ -35,6 +35,10 @@ def shown(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def listing(items: Iterable[object], limit: int = 12, separator: str = ", ") -> str:
     """Join the distinct items for a message, counting those past the limit."""
     distinct = list(dict.fromkeys(map(str, items)))

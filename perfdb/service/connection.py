@@ -96,24 +96,27 @@ class Connection(ABC):
         A server needs its token for this, and for the four methods that change a run.
         """
 
-    @abstractmethod
     def retract(self, run: str, *, undo: bool = False) -> RunReport:
         """Leave a run out of all answers and exports. Rows that another run holds stay.
 
         Returns a RunReport: how many rows were activated and deactivated, and warnings.
         """
+        return self._correct(run, "retract", undo)
 
     def restore(self, run: str) -> RunReport:
         """Bring a retracted run back."""
         return self.retract(run, undo=True)
 
-    @abstractmethod
     def confirm(self, run: str, *, undo: bool = False) -> RunReport:
         """Let a run's rows into models, though they contradict earlier ones by a unit-like factor."""
+        return self._correct(run, "confirm", undo)
 
-    @abstractmethod
     def supersede(self, run: str, *, undo: bool = False) -> RunReport:
         """Let a run replace the earlier rows at the shapes that it measured, as after a driver update."""
+        return self._correct(run, "supersede", undo)
+
+    @abstractmethod
+    def _correct(self, run: str, action: str, undo: bool) -> RunReport: ...
 
     @abstractmethod
     def measurements(self, *, details: bool = False, **filters: Any) -> pd.DataFrame:

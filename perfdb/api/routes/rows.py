@@ -14,8 +14,8 @@ from starlette.datastructures import URL
 
 from perfdb.api.inputs import Db, UrlFilters, require_token
 from perfdb.api.metrics import ROWS_UPLOADED
-from perfdb.api.refits import catch_up
 from perfdb.api.schemas import example, filters_in_url
+from perfdb.api.work.fitting import catch_up
 from perfdb.api.work.routing import slow
 from perfdb.connections.local import Database
 from perfdb.core.limits import MAX_PAGE

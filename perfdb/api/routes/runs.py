@@ -6,13 +6,12 @@ import anyio
 from fastapi import APIRouter, Depends, Path, Query, Request
 
 from perfdb.api.inputs import Db, require_token
-from perfdb.api.refits import catch_up
 from perfdb.api.routes.rows import REFIT_WAIT_S
 from perfdb.api.schemas import example
+from perfdb.api.work.fitting import catch_up
 from perfdb.connections.local import Database
 from perfdb.core.results import RunReport
 from perfdb.service.data import correcting
-from perfdb.store.runs import Flag
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"], dependencies=[Depends(require_token)])
 
@@ -30,30 +29,30 @@ def get_runs(db: Db) -> dict[str, list[dict[str, Any]]]:
 @router.post("/{run:path}/confirm")
 async def post_confirm(request: Request, db: Db, run: RunId, undo: Undo = False) -> RunReport:
     """Let a run's rows into models, though they contradict earlier ones by a unit-like factor."""
-    return await _set_flag(request, db, run, "confirmed", not undo)
+    return await _correct(request, db, run, "confirm", undo)
 
 
 @router.post("/{run:path}/supersede")
 async def post_supersede(request: Request, db: Db, run: RunId, undo: Undo = False) -> RunReport:
     """Let a run replace the earlier rows at the shapes that it measured."""
-    return await _set_flag(request, db, run, "supersedes", not undo)
+    return await _correct(request, db, run, "supersede", undo)
 
 
 @router.post("/{run:path}/retract")
 async def post_retract(request: Request, db: Db, run: RunId, undo: Undo = False) -> RunReport:
     """Leave a run out of all answers and exports. Rows that another run holds stay."""
-    return await _set_flag(request, db, run, "retracted", not undo)
+    return await _correct(request, db, run, "retract", undo)
 
 
 @router.post("/{run:path}/restore")
 async def post_restore(request: Request, db: Db, run: RunId) -> RunReport:
     """Bring a retracted run back."""
-    return await _set_flag(request, db, run, "retracted", False)
+    return await _correct(request, db, run, "retract", undo=True)
 
 
-async def _set_flag(request: Request, db: Database, run: str, flag: Flag, value: bool) -> RunReport:
+async def _correct(request: Request, db: Database, run: str, action: str, undo: bool) -> RunReport:
     def store() -> RunReport:
-        report = correcting.set_flag(db.store, run, flag, value)
+        report = correcting.correct(db.store, run, action, undo)
         if report.activated or report.deactivated:
             catch_up(db, REFIT_WAIT_S)
         return report

@@ -1,12 +1,15 @@
-"""Fits that a fast route turns out to need. The route is left, and tried again once the pool has the model.
+"""The fits of a server: those that a fast route turns out to need, and refits after a write.
 
-So no thread waits for a fit, and requests that need one model share its fit, whatever else they ask.
+Such a route is left, and tried again once the pool has the model. So no thread waits for a fit, and requests
+that need one model share its fit, whatever else they ask.
 """
 
+import logging
 import math
+import time
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
@@ -17,8 +20,9 @@ from fastapi import Request
 from perfdb.api.work.pool import Job, Pool
 from perfdb.api.work.waiting import attending
 from perfdb.connections.local import Database
+from perfdb.core.errors import PerfDBError, with_notes
 from perfdb.core.results import Progress
-from perfdb.service.query.catalog import Snapshot
+from perfdb.service.query.catalog import POLL_S, Snapshot
 from perfdb.service.query.fits import Fit
 
 Answer = TypeVar("Answer")
@@ -87,3 +91,37 @@ def _joined(pool: Pool, fit: Fit) -> AbstractContextManager[Job]:
 def _read_or_fit(fit: Fit, database: Database, progress: Progress) -> bytes:
     """Another process may have stored it while this job waited."""
     return fit.stored(database.store) or fit.run(database.store)
+
+
+def catch_up(database: Database, wait_s: float = 0) -> None:
+    """Start refitting the outdated models, and wait for them for at most so long."""
+    deadline, models = time.monotonic() + wait_s, database.models
+    with suppress(PerfDBError):  # requests report an outage
+        for series in database.catalog.now().series:
+            while series.rows and models.refresh(series):
+                if time.monotonic() >= deadline:
+                    return
+                time.sleep(0.01)
+
+
+async def follow_writes(database: Database) -> None:
+    """Refits in a lull, so that a stream of uploads does not keep every worker fitting."""
+    seen, outage = -1, ""
+
+    def look() -> None:
+        nonlocal seen
+        revision = database.catalog.check().revision  # so often that no request has to
+        if revision == seen:
+            catch_up(database)
+        seen = revision
+
+    own_thread = anyio.CapacityLimiter(1)
+    while True:
+        try:
+            await anyio.to_thread.run_sync(look, limiter=own_thread)
+            outage = ""
+        except PerfDBError as error:
+            if with_notes(error) != outage:  # replies do not say why, so the log does
+                outage = with_notes(error)
+                logging.getLogger(__name__).warning(outage)
+        await anyio.sleep(POLL_S / 2)

@@ -8,7 +8,7 @@ import typer
 import perfdb
 from perfdb.cli import comparison_text
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, Threshold, filters_of, take_operands
-from perfdb.cli.output import note, show_rows
+from perfdb.cli.output import note, rows_of, show_rows
 from perfdb.core.errors import PerfDBError
 
 if TYPE_CHECKING:
@@ -38,7 +38,6 @@ def compare(
     Exits with 3 if a shape is slower in the candidate, failed in it, or is missing from it;
     or if a latency of a result is slower, or more of its requests failed.
     """
-    from perfdb.formats.writing import json_rows
     from perfdb.service.query.frames import warnings_in
 
     if markdown and as_json:
@@ -46,7 +45,7 @@ def compare(
     operands = take_operands(context)
     query = filters_of(context) | {"threshold": threshold, "gate": True}
     table = _comparison(context.obj, operands, [baseline, candidate], query)
-    rows, warnings = comparison_text.gravest_first(json_rows(table)), warnings_in(table)
+    rows, warnings = comparison_text.gravest_first(rows_of(table)), warnings_in(table)
     if allow_missing and (kept := [row for row in rows if row["verdict"] != "missing"]) and kept != rows:
         warnings.append(f"the candidate lacks {len(rows) - len(kept)} of the baseline's shapes")
         note(f"warning: {warnings[-1]}")

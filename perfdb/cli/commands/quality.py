@@ -8,7 +8,7 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, ListAll, filters_of
-from perfdb.cli.output import note, progress_if_watched, show_rows
+from perfdb.cli.output import note, progress_if_watched, rows_of, show_rows
 from perfdb.cli.tables import FIELDS, MOST_LISTED, Row, show_series_table, without
 
 app = typer.Typer()
@@ -17,9 +17,7 @@ app = typer.Typer()
 @app.command(**TAKES_FIELDS)
 def evaluate(context: typer.Context, as_json: AsJson = False) -> None:
     """Report the models' error and interval coverage on held-out shapes. Any series field is a filter."""
-    from perfdb.formats.writing import json_rows
-
-    show_rows(json_rows(perfdb.connect(context.obj).evaluate(**filters_of(context))), as_json)
+    show_rows(rows_of(perfdb.connect(context.obj).evaluate(**filters_of(context))), as_json)
 
 
 @app.command(**TAKES_FIELDS)
@@ -36,13 +34,11 @@ def audit(
 
     Many findings are summarised. Any series field is a filter.
     """
-    from perfdb.formats.writing import json_rows
-
     db, query = perfdb.connect(context.obj), filters_of(context) | {"reason": reason}
 
     def findings(as_summary: bool) -> Sequence[Row]:
         with progress_if_watched("auditing") as progress:
-            return json_rows(db.audit(**query, summary=as_summary or None, progress=progress))
+            return rows_of(db.audit(**query, summary=as_summary or None, progress=progress))
 
     if as_json or list_all:
         show_rows(findings(summary), as_json)

@@ -8,7 +8,7 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, ListAll, Threshold, filters_of
-from perfdb.cli.output import cell, note, progress_if_watched, show_rows
+from perfdb.cli.output import cell, note, progress_if_watched, rows_of, show_rows
 from perfdb.cli.tables import FIELDS, MOST_LISTED, Row, print_wrapped, show_series_table, without
 
 app = typer.Typer()
@@ -27,11 +27,9 @@ def rank(
     as_json: AsJson = False,
 ) -> None:
     """Rank every device, engine and version for one shape. Any series field is a filter."""
-    from perfdb.formats.writing import json_rows
-
     query = filters_of(context) | {"borrow": borrow or None}
     with progress_if_watched("ranking") as progress:
-        rows = json_rows(perfdb.connect(context.obj).rank(**query, progress=progress))
+        rows = rows_of(perfdb.connect(context.obj).rank(**query, progress=progress))
     if as_json or list_all:
         show_rows(rows, as_json)
         return
@@ -57,11 +55,9 @@ def regressions(
     as_json: AsJson = False,
 ) -> None:
     """List what became slower between two versions of an engine, worst first. Any field is a filter."""
-    from perfdb.formats.writing import json_rows
-
     query = filters_of(context) | {"baseline": baseline, "candidate": candidate, "threshold": threshold}
     with progress_if_watched("comparing") as progress:
-        rows = json_rows(perfdb.connect(context.obj).regressions(**query, progress=progress))
+        rows = rows_of(perfdb.connect(context.obj).regressions(**query, progress=progress))
     if as_json or list_all:
         show_rows(rows, as_json)
     elif not rows:

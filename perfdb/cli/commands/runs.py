@@ -6,7 +6,7 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import AsJson
-from perfdb.cli.output import note, printable, show, show_rows
+from perfdb.cli.output import note, printable, rows_of, show, show_rows
 from perfdb.core.results import RunReport
 
 app = typer.Typer()
@@ -18,10 +18,8 @@ Undo = Annotated[bool, typer.Option("--undo", help="Take it back.")]
 @app.command()
 def runs(context: typer.Context, as_json: AsJson = False) -> None:
     """List the collections and imports, with their provenance."""
-    from perfdb.formats.writing import json_rows
-
     with perfdb.connect(context.obj) as db:
-        show_rows(json_rows(db.runs()), as_json)
+        show_rows(rows_of(db.runs()), as_json)
 
 
 @app.command()

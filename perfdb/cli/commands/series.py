@@ -8,7 +8,7 @@ import typer
 
 import perfdb
 from perfdb.cli.arguments import TAKES_FIELDS, AsJson, ListAll, filters_of
-from perfdb.cli.output import note, show_rows
+from perfdb.cli.output import note, rows_of, show_rows
 from perfdb.cli.tables import FIELDS, MOST_LISTED, Row, short_device, show_fitted, show_series_table
 from perfdb.core.names import SERIES_FIELDS, match_key
 
@@ -25,9 +25,7 @@ def series(
     as_json: AsJson = False,
 ) -> None:
     """List the series, or summarise them if they are many. Any series field is a filter."""
-    from perfdb.formats.writing import json_rows
-
-    rows = json_rows(perfdb.connect(context.obj).series(**filters_of(context)))
+    rows = rows_of(perfdb.connect(context.obj).series(**filters_of(context)))
     if as_json or list_all or not rows:
         show_rows(rows, as_json)
     elif len(rows) <= MOST_LISTED:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from perfdb.core.errors import listing
+from perfdb.core.errors import counted, listing
 from perfdb.core.records import ACTIVE, RETRACTED, SUPERSEDED, UNCONFIRMED, is_plausible
 from perfdb.core.tables import Part
 from perfdb.model.arrays import Floats, Mask, Rows
@@ -57,7 +57,7 @@ class Findings:
         if too_fast := self._arrival.too_fast:
             yield f"{too_fast} rows beat the device's roofline; is latency in milliseconds?"
         if count := self._standings[UNCONFIRMED]:
-            rows, factor = f"{count} row{'s' * (count > 1)}", factor_text(np.concatenate(self._unit_ratios))
+            rows, factor = counted(count, "row"), factor_text(np.concatenate(self._unit_ratios))
             if self._doubts:
                 cause, cure = f"{rows} may be in another unit: {listing(self._doubts, 3, '; ')}", ""
             else:
@@ -69,7 +69,7 @@ class Findings:
             )
         if count := self._others_unconfirmed:
             yield (
-                f"{count} row{'s' * (count > 1)} of other runs left the models, being off by a unit-like "
+                f"{counted(count, 'row')} of other runs left the models, being off by a unit-like "
                 f"factor; if this file is the wrong one, `perfdb retract {run}` brings them back"
             )
         ratios = np.concatenate([np.empty(0), *self._repeat_ratios])

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from perfdb.core.errors import PerfDBError, shown
+from perfdb.core.errors import PerfDBError, counted, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.records import ACTIVE, SUPERSEDED, UNCONFIRMED
 from perfdb.core.results import RunReport
@@ -13,9 +13,7 @@ from perfdb.store.runs import Flag
 from perfdb.store.standings import Settled
 from perfdb.store.store import Store
 
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+FLAGS: dict[str, Flag] = {"retract": "retracted", "confirm": "confirmed", "supersede": "supersedes"}
 
 
 def list_runs(store: Store) -> list[dict[str, Any]]:
@@ -23,16 +21,16 @@ def list_runs(store: Store) -> list[dict[str, Any]]:
         return reader.runs()
 
 
-def set_flag(store: Store, run: object, flag: Flag, value: bool) -> RunReport:
+def correct(store: Store, run: object, action: str, undo: bool) -> RunReport:
     run_id = parse_text("run", run)
     counts: Counter[str] = Counter()
     with store.write() as writer:
         tables_before = writer.reader.tuned_tables()
-        for settled in writer.set_flag(run_id, flag, value):
+        for settled in writer.set_flag(run_id, FLAGS[action], not undo):
             counts.update(_changes(settled, run_id))
         tables = writer.reader.tuned_tables()
         [listed] = writer.reader.runs(run_id)
-        if flag == "supersedes" and value:
+        if action == "supersede" and not undo:
             _check_can_supersede(listed)
     return RunReport(
         run_id,
@@ -77,9 +75,9 @@ def _entries(tables: list[TunedTable], others: list[TunedTable]) -> int:
 
 def _warnings(run: dict[str, Any], counts: Counter[str]) -> Iterator[str]:
     if count := counts["others unconfirmed"]:
-        yield f"{_counted(count, 'row')} of other runs left the models, being off by a unit-like factor"
+        yield f"{counted(count, 'row')} of other runs left the models, being off by a unit-like factor"
     if count := counts["others released"]:
-        yield f"{_counted(count, 'unconfirmed row')} of other runs entered the models, now uncontradicted"
+        yield f"{counted(count, 'unconfirmed row')} of other runs entered the models, now uncontradicted"
     if run["retracted"]:
         if count := counts["kept"]:
             yield f"{count} of its rows will stay in answers, since other runs hold them too"
@@ -89,4 +87,4 @@ def _warnings(run: dict[str, Any], counts: Counter[str]) -> Iterator[str]:
     if count := run[SUPERSEDED]:
         yield f"{count} of its rows will stay out of answers, since a later run supersedes them"
     if run["supersedes"] and (count := counts["earlier"]):
-        yield f"{_counted(count, 'earlier row')} will stay until retracted, at shapes that it did not measure"
+        yield f"{counted(count, 'earlier row')} will stay until retracted, at shapes that it did not measure"

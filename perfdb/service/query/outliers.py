@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+from perfdb.core.errors import counted
 from perfdb.core.records import Series
 
 MUCH_LARGER = 10
@@ -48,7 +49,7 @@ def passed_over_warning(series: Series, chosen: Series, cause: str) -> str:
 
 
 def few_rows(count: int) -> str:
-    return f"it has only {count} row{'s' * (count > 1)}"
+    return f"it has only {counted(count, 'row')}"
 
 
 def larger_series(series: Series, candidates: Sequence[Series]) -> Series:
@@ -61,7 +62,7 @@ def small_series_warning(series: Series, candidates: Sequence[Series]) -> str | 
     """What to say if a small series answers by default."""
     if not is_small(series, candidates):
         return None
-    other, rows = larger_series(series, candidates), f"{series.rows} row{'s' * (series.rows > 1)}"
+    other, rows = larger_series(series, candidates), counted(series.rows, "row")
     return (
         f"by default a {series.key.op_name} series of only {rows} answers ({told_apart(series, other)}); "
         f"one with {told_apart(other, series)} has {other.rows} rows"

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import perfdb
-from perfdb.api.work.pools import SLOW_WAITING
+from perfdb.api.app import SLOW_WAITING
 from perfdb.formats.wire import JSON_LINES
 from tests.support.samples import TOKEN, sample_rows, wait_until
 from tests.support.servers import pool_events, serving_in_thread
