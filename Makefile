@@ -8,6 +8,9 @@ BESIDE := $(BIN)/python -m pip install -q --no-deps --no-compile --upgrade --tar
 # Packages are installed uncompiled, which is quick. Python must then cache what it compiles, or else each
 # process that the tests start would compile torch and pandas from source again.
 unexport PYTHONDONTWRITEBYTECODE
+# Both workers import the same modules at once, and would each compile them all. Here two cores share that.
+COMPILE := $(BIN)/python -c 'import torch._dynamo' & \
+	$(BIN)/python -c 'import perfdb.api.app, playwright.sync_api, schemathesis, scipy.optimize'; wait
 
 .PHONY: serve test lint system-packages
 
@@ -45,4 +48,5 @@ $(VENV)/.testing: pyproject.toml tests/constraints.txt | $(BIN)/python
 	$(BESIDE) $(VENV)/triton/3.6.0 triton==3.6.0
 	$(BESIDE) $(VENV)/tpu-inference/0.13.3 tpu-inference==0.13.3
 	$(BESIDE) $(VENV)/tpu-inference/0.25.0 tpu-inference==0.25.0
+	$(COMPILE)
 	touch $@ $(VENV)/.serving

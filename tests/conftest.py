@@ -1,17 +1,21 @@
+import fcntl
 import gc
 import os
 import shutil
 import signal
+import sqlite3
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import HealthCheck, settings
 
 import perfdb
 from perfdb.cli import main
 from perfdb.connections.opening import open_database
+from perfdb.core.paths import data_folder
 from perfdb.ops import declared_ops
 from tests.support.cli import TEST_OPS
 from tests.support.postgres import Postgres
@@ -19,6 +23,7 @@ from tests.support.samples import ROOT
 from tests.support.servers import serving_in_thread
 from tests.support.tpu.isolation import Offline
 
+gc.set_threshold(50_000)  # at Python's own 700, a quarter of the time of importing goes to the collector
 settings.register_profile(
     "quick",
     max_examples=30,
@@ -40,6 +45,18 @@ def private_environment(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     os.environ |= {"XDG_DATA_HOME": str(home), "XDG_STATE_HOME": str(home / "state")}
     os.environ |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+    # xdist's workers share the default database, so that it is filled and its models are fitted only once.
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    (data_folder() / "perfdb.db").symlink_to(shared / "perfdb.db")
+
+
+@sa.event.listens_for(sa.Pool, "checkout")
+def _never_wait_for_the_disk(connection, record, proxy):
+    """No test cuts the power. The servers and commands that tests kill are other processes, which do wait."""
+    if isinstance(connection, sqlite3.Connection) and not record.info.get("is_hasty"):
+        record.info["is_hasty"] = True
+        connection.execute("PRAGMA synchronous = OFF")
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +81,12 @@ def sqlite_url(tmp_path):
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, sqlite_url):
     """Of an empty database of each kind."""
-    return sqlite_url if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    if request.param == "sqlite":
+        yield sqlite_url
+        return
+    postgres = request.getfixturevalue("postgres")
+    yield (created := postgres.new_database())
+    postgres.drop(created)
 
 
 @pytest.fixture(scope="session")
@@ -97,7 +119,10 @@ def db(migrated_url):
 @pytest.fixture(scope="session")
 def bundled(private_environment):
     """The default database. Tests only read it."""
-    with perfdb.connect() as connection:
+    with (data_folder() / "perfdb.db").resolve().with_name("filling").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        connection = perfdb.connect()
+    with connection:
         yield connection
 
 
@@ -128,6 +153,11 @@ def cli(capfd):
         return (stopped.value.code, *capfd.readouterr())
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """The wheel's test is among the longest. If it came last, one worker would idle while it ran."""
+    items.sort(key=lambda item: item.path.name not in ("test_wheel.py", "test_public.py"))
 
 
 def pytest_collection_finish():

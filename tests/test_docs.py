@@ -1,6 +1,7 @@
 """Every relative link in the project's pages leads to a file, and to a heading where it names one."""
 
 import re
+from functools import cache
 from urllib.parse import unquote, urlsplit
 
 from markdown_it import MarkdownIt
@@ -11,6 +12,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("data/*.md")]
 MARKDOWN = MarkdownIt().enable("table")
 
 
+@cache
 def anchors(page):
     """Return the anchors that GitHub gives the page's headings."""
     tokens = MARKDOWN.parse(page.read_text())

@@ -54,8 +54,8 @@ def test_schemathesis_finds_no_server_error(address, mode):
 
     @settings(max_examples=8)
     @given(data=st.data())
-    def probe(operation, data):
-        case = data.draw(operation.as_strategy(mode))
+    def probe(cases, data):
+        case = data.draw(cases)
         assert_answered_or_refused(
             case.call_and_validate(headers=AUTHORIZED, checks=[not_a_server_error], timeout=120)
         )
@@ -63,7 +63,7 @@ def test_schemathesis_finds_no_server_error(address, mode):
     with_input = [each for each in operations if len(each.query) or len(each.body)]
     assert len(with_input) > 8
     for operation in with_input:
-        probe(operation)
+        probe(operation.as_strategy(mode))
 
 
 def test_one_odd_value_in_a_good_query_gets_no_server_error(address):

@@ -42,9 +42,9 @@ for module, prefixes in SHARED.items():
 
 
 @pytest.fixture
-def db(sqlite_url):
+def db(migrated_url):
     with (
-        open_database(sqlite_url) as local,
+        open_database(migrated_url) as local,
         serving_in_thread(local) as address,
         perfdb.connect(address, token=TOKEN) as remote,
     ):
@@ -57,7 +57,7 @@ def any_db(db):
 
 
 @pytest.fixture(scope="module")
-def local(private_environment):
+def local(bundled):
     with open_database(None) as connection:
         yield connection
 

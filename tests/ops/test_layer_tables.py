@@ -1,16 +1,9 @@
 import pandas as pd
 import pytest
 
-import perfdb
 from perfdb.ops.shared.fields import grid
 
 SOURCE = {"framework": "sglang", "version": "1", "device": "H200", "kernel_source": "made_up"}
-
-
-@pytest.fixture
-def db(tmp_path):
-    with perfdb.connect(f"sqlite:///{tmp_path}/perf.db") as connection:
-        yield connection
 
 
 def test_deepep_rows_have_the_sum_of_their_phases_as_latency(db, tmp_path):

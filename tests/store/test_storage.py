@@ -1,5 +1,6 @@
 """The same promises on SQLite and PostgreSQL."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -179,8 +180,8 @@ rows = st.fixed_dictionaries(
 
 
 @given(st.lists(rows, min_size=1, max_size=6))
-def test_any_rows_survive_a_round_trip_through_csv(changes):
+def test_any_rows_survive_a_round_trip_through_csv(empty_file, tmp_path_factory, changes):
     frame = sample_rows(len(changes), **pd.DataFrame(changes))
-    with perfdb.connect("sqlite://") as db:
+    with perfdb.connect(f"sqlite:///{shutil.copy(empty_file, tmp_path_factory.mktemp('rows'))}") as db:
         db.import_bytes(to_csv(frame).encode(), "rows.csv")
         pd.testing.assert_frame_equal(db.measurements(), frame)

@@ -42,13 +42,22 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name}")
+        return self._url_of(name)
+
+    def drop(self, url):
+        """Its hundreds of files go far sooner before they have reached the disk."""
+        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _url_of(self, name):
+        return f"postgresql://perfdb@127.0.0.1:{self.port}/{name}"
+
+    def _execute(self, statement):
         import psycopg
 
-        name = f"test_{uuid.uuid4().hex}"
-        server = f"postgresql://perfdb@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        with psycopg.connect(self._url_of("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
 
     def _run(self, program, *arguments):
         line = [self._programs / program, *arguments]

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -24,9 +25,14 @@ def read_table(path):
     return pd.read_csv(path, dtype={"version": str, "latency": object}).astype({"latency": float})
 
 
+@cache
+def _context_rows():
+    return read_table(CONTEXT_CSV)
+
+
 def sample_rows(count=12, **changes):
     """The first rows of the L40S prefill table, with some columns replaced."""
-    return read_table(CONTEXT_CSV).head(count).assign(**changes)
+    return _context_rows().head(count).copy().assign(**changes)
 
 
 def run_perfdb(*arguments, check=True, **options):
@@ -43,10 +49,11 @@ def free_port():
 
 
 def wait_until(condition, timeout_s=120):
-    deadline = time.monotonic() + timeout_s
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        waited_s = time.monotonic() - started
+        assert waited_s < timeout_s, "timed out"
+        time.sleep(min(0.002 + waited_s / 20, 0.05))  # often at first, and seldom while a process starts
     return result
 
 

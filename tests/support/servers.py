@@ -1,5 +1,6 @@
 """Servers that a test can kill and restart, or reach into."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -52,20 +53,39 @@ class Server:
         self.process.wait()
 
 
+class _StopsAtOnce(uvicorn.Server):
+    """uvicorn's own sleeps for up to 0.2 s as it stops, and over a hundred tests have a server."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stop = threading.Event()
+
+    async def main_loop(self):
+        await self.on_tick(0)
+        await asyncio.to_thread(self.stop.wait)
+
+    async def shutdown(self, sockets=None):
+        for listener in self.servers:
+            listener.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        while self.server_state.connections or self.server_state.tasks:
+            await asyncio.sleep(0.002)
+        await self.lifespan.shutdown()
+
+
 @contextlib.contextmanager
 def serving_in_thread(database, port=None, **options):
     """Yields the URL of a real server in this process, which costs no start-up."""
     port = port or free_port()
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(database, TOKEN, **options), port=port, log_config=None)
-    )
+    server = _StopsAtOnce(uvicorn.Config(create_app(database, TOKEN, **options), port=port, log_config=None))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:
         wait_until(lambda: server.started)
         yield f"http://127.0.0.1:{port}"
     finally:
-        server.should_exit = True
+        server.stop.set()
         thread.join()
 
 

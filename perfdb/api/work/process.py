@@ -41,6 +41,7 @@ def collect_seldom() -> None:
 
 def main() -> None:
     os.nice(NICENESS)
+    collect_seldom()  # which also takes a quarter off the imports
     for name in PRELOADED:
         importlib.import_module(name)
     collect_seldom()

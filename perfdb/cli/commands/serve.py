@@ -27,6 +27,10 @@ def serve(
     ] = None,
 ) -> None:
     """Serve HTTP. Set PERFDB_TOKEN to allow uploads."""
+    from perfdb.api.work.process import collect_seldom
+
+    collect_seldom()  # which also takes a quarter off the imports
+
     import uvicorn
 
     from perfdb.connections.opening import open_database

@@ -1,5 +1,6 @@
 """The worker process: check each job's result, then time it."""
 
+import gc
 import hashlib
 import importlib.util
 import platform
@@ -142,11 +143,14 @@ def _source_hash(modules: Iterable[str]) -> str:
 
 
 def serve(parent: Connection) -> None:
+    gc.disable()  # importing torch makes many objects and no garbage
     try:
         measurer = Measurer(*parent.recv())
     except PerfDBError as error:
         parent.send(error)
         return
+    gc.freeze()
+    gc.enable()
     parent.send(measurer.host)
     while True:
         parent.send(measurer.run(parent.recv()))

@@ -1,5 +1,6 @@
 """Whatever loads jax runs in a process with no network, since libtpu looks for cloud metadata."""
 
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -13,10 +14,13 @@ from tests.support.samples import PERFDB, ROOT
 
 UNSHARE = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-rn"]
 RELEASES = Path(sys.prefix, "tpu-inference")  # `make test` installs each in a folder of its own
+# Interpreting a kernel is mostly compiling it for the CPU, which takes a third of the time with these.
+XLA_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
 
 
 def environment(*paths):
-    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, *paths])), "OMP_NUM_THREADS": "1"}
+    path = os.pathsep.join(map(str, [ROOT, *paths]))
+    return os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "XLA_FLAGS": XLA_FLAGS}
 
 
 def run_offline(*arguments, paths=()):
@@ -51,6 +55,7 @@ class Offline:
 if __name__ == "__main__":
     from perfdb.collect import runtimes
 
+    gc.set_threshold(50_000)  # importing and tracing make many objects
     runtimes.start("tpu_interpreter")  # which also keeps the compiler offline
     parent = Connection(int(sys.argv[1]))
     while True:
