@@ -36,7 +36,7 @@ def shown(value: object, limit: int = 60) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listing(items: Iterable[object], limit: int = 12, separator: str = ", ") -> str:

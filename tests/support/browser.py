@@ -10,6 +10,13 @@ FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy
 HOSTILE = """<img src=x onerror=alert(1)><a href="/x">a</a>'$(id)"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 TIMEOUT_MS = 120_000
+# Playwright's own waits look only twice a second, so most would outlast the work by a quarter of one.
+UNTIL_NOT_BUSY = """timeoutMs => new Promise(resolve => {
+    const deadline = Date.now() + timeoutMs;
+    const isDone = () => document.querySelector('main[aria-busy="false"]') || Date.now() > deadline;
+    const look = () => (isDone() ? resolve() : setTimeout(look, 10));
+    look();
+})"""
 expect.set_options(timeout=TIMEOUT_MS)
 
 
@@ -61,6 +68,7 @@ class Explorer:
 
     def wait(self):
         """Until the answer has come, though slower parts of it may not have."""
+        self.page.evaluate(UNTIL_NOT_BUSY, TIMEOUT_MS)
         expect(self.page.locator("main")).to_have_attribute("aria-busy", "false")
 
     def control(self, name):
