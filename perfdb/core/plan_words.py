@@ -1,14 +1,21 @@
 """Deployments in words for those who have not read the manual. The report and the explorer share them."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from perfdb.core.capacity import Simulation
+from perfdb.core.errors import counted
 from perfdb.core.plans import Option, Pool, Statistic, engine_of, rounded, types_of
 
 NOTABLE_SHARE = 0.1  # of GPU time that is extrapolated
 HOURS_A_MONTH = 730
+WORDED_APART = (
+    "router",
+    "prefill_device",
+    "gemm_dtype",
+    "moe_dtype",
+    "kv_cache_dtype",
+)  # from other settings
 SPLITS = {
     "tp": "tp_size",
     "dp": "attention_dp_size",
@@ -77,16 +84,15 @@ def evidence_of(found: Option | Simulation) -> list[Evidence]:
 
 
 def option_words(option: Option) -> dict[str, Any]:
-    spares = f", with {option.spare_replicas} to spare" + " in each pool" * (len(option.pools) > 1)
+    spares = f", {option.spare_replicas} of {'each' if option.pools[1:] else 'them'} spare"
     is_routed = any(pool.workers > 1 for pool in option.pools)
-    chosen = {change.name: change.value for change in option.changes} | option.listed
     return {
-        "hardware": _hardware(option),
+        "hardware": option.hardware.replace(" x ", " \N{MULTIPLICATION SIGN} "),
         "replicas": " + ".join(map(_replicas, option.pools)) + spares * bool(option.spare_replicas),
         "router": f"{option.router} router" * is_routed,
         "engine": engine_of(option),
         "types": types_of(vars(option)),
-        "settings": ", ".join(f"{name}={value}" for name, value in chosen.items() if name != "router"),
+        "settings": ", ".join(each for each in option.settings if each.split()[0] not in WORDED_APART),
         "doubt": option.doubt and f"Its size is a guess, as it rests on {option.doubt}.",
         "evidence": [each._asdict() for each in evidence_of(option)],
     }
@@ -98,6 +104,13 @@ def deployment_words(deployment: Mapping[str, Any]) -> str:
     return f"{engine} · {types_of(deployment)}"
 
 
+def margin_words(headroom: float, spare_replicas: int) -> str:
+    """Says what else the limits hold under, if anything."""
+    margins = [f"at {100 * headroom:g}% more traffic"] * bool(headroom)
+    margins += [f"with {counted(spare_replicas, 'replica')} of each pool down"] * bool(spare_replicas)
+    return f"The limits also hold {' '.join(margins)}." if margins else ""
+
+
 def latency_words(latency: Statistic) -> tuple[str, str]:
     """Returns what a latency is, and for whom, such as "Time to first token" and "for 99% of requests"."""
     statistic, name = latency.name.lower().split(" ", 1)
@@ -105,26 +118,11 @@ def latency_words(latency: Statistic) -> tuple[str, str]:
     return LATENCIES[name], "on average" if statistic == "mean" else share
 
 
-def _hardware(option: Option) -> str:
-    gpus: Counter[str] = Counter()
-    for pool in option.pools:
-        gpus[pool.device or option.device] += pool.workers * _gpus_a_replica(pool)
-    return " + ".join(f"{count:,} \N{MULTIPLICATION SIGN} {device}" for device, count in gpus.items())
-
-
-def _gpus_a_replica(pool: Pool) -> int:
-    return pool.tp_size * pool.attention_dp_size * pool.pp_size
-
-
 def _replicas(pool: Pool) -> str:
     sizes = {name: getattr(pool, field) or 1 for name, field in SPLITS.items()}
     splits = " ".join(f"{name}{size}" for name, size in sizes.items() if size > 1)
     replicas = counted(pool.workers, "replica" if pool.role == "both" else f"{pool.role} replica")
-    return f"{replicas} of {counted(_gpus_a_replica(pool), 'GPU')}" + f" ({splits})" * bool(splits)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{replicas} of {counted(pool.gpus // pool.workers, 'GPU')}" + f" ({splits})" * bool(splits)
 
 
 def percent(share: float) -> str:

@@ -9,9 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from perfdb.core.errors import PerfDBError, listing
+from perfdb.core.errors import PerfDBError, counted, listing
 from perfdb.core.names import SERIES_FIELDS
-from perfdb.core.plan_words import counted
 from perfdb.core.records import SeriesKey
 from perfdb.core.results import PerfDBWarning
 from perfdb.plot import style

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from perfdb.core.errors import counted
 from perfdb.core.fields import MAX_SIZE
-from perfdb.core.plan_words import counted
 from perfdb.plot import style
 from perfdb.plot.rows import Rows, by_raggedness, tabulate
 from perfdb.plot.slices import where

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from perfdb.core.devices import find_device
-from perfdb.core.errors import PerfDBError
-from perfdb.core.plan_words import counted
+from perfdb.core.errors import PerfDBError, counted
 from perfdb.core.ragged import SPREAD_NAMES, is_ragged, without_empty_spread
 from perfdb.model.latency.roofline import BF16, arithmetic_of, has_hardware, peak_tflops
 from perfdb.model.ragged.model import equal_batches

@@ -1,7 +1,7 @@
 """A plan's schedule: the traffic of each hour, and the GPUs that it needs."""
 
-from perfdb.core.errors import PerfDBError
-from perfdb.core.plan_words import counted, option_words
+from perfdb.core.errors import PerfDBError, counted
+from perfdb.core.plan_words import option_words
 from perfdb.core.plans import Plan
 from perfdb.plot.style import ALARM, COLORS, MUTED, Caption, Json, axis, figure
 

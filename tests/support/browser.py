@@ -77,11 +77,15 @@ class Explorer:
     def choose(self, name, value):
         self.control(name).select_option(value)
         self.submit()
+        self.wait()
+
+    def upload(self, name, paths):
+        self.control(name).set_input_files(paths)
+        self.submit()
 
     def submit(self):
         """Cuts short the pause after an edit, as Enter does."""
         self.page.evaluate("document.querySelector('form').requestSubmit()")
-        self.wait()
 
     def enter(self, name, text):
         self.control(name).fill(text)

@@ -128,7 +128,9 @@ def usual_spelling(field: str, value: str) -> str:
     """A value that perfdb does not know stays as it is, for the call to refuse."""
     if field == "model":
         return built_in_name(value) or value
-    return match_key(field, value) if field == "framework" else standard(field, value)
+    return (
+        match_key(field, value) if field == "framework" else standard(field.removeprefix("prefill_"), value)
+    )
 
 
 def trace_json(trace: Trace) -> Json:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from perfdb.core.errors import listing
-from perfdb.core.plan_words import counted, money
+from perfdb.core.errors import counted, listing
+from perfdb.core.plan_words import margin_words, money
 from perfdb.core.plans import Plan, rounded
 from perfdb.service.capacity.fields import PlanFields
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, Checkpoint
 from perfdb.serving.workloads.workload import Workload
 
+NO_MARGIN = "None. With more traffic than this, or with a GPU down, the limits may not hold."
 # Any other field that the query gives is listed by its title.
 IN_SENTENCES = {
     *("model", "device", "framework", "max_gpus", "gpus", "price_per_gpu_hour", "headroom", "spare_replicas"),
@@ -25,7 +26,7 @@ def with_assumptions(plan: Plan, fields: PlanFields, checkpoint: Checkpoint, wor
     assumptions = {
         "Traffic": f"{_lengths(fields, workload)} {_arrivals(fields, workload)}",
         "Limits": _limits(fields),
-        "Margin": _margin(fields),
+        "Margin": margin_words(fields.headroom, fields.spare_replicas) or NO_MARGIN,
         "Hardware": _hardware(fields),
         "Prices": _prices(fields.price_per_gpu_hour),
         "Also given": "; ".join(_others(fields)),
@@ -84,14 +85,6 @@ def _limits(fields: PlanFields) -> str:
         if limits
         else "None was set, so users may have to wait long."
     )
-
-
-def _margin(fields: PlanFields) -> str:
-    margins = [f"at {100 * fields.headroom:g}% more traffic"] * bool(fields.headroom)
-    margins += [f"with {counted(fields.spare_replicas, 'replica')} down"] * bool(fields.spare_replicas)
-    if margins:
-        return f"The limits also hold {' and '.join(margins)}."
-    return "None. With more traffic than this, or with a GPU down, the limits may not hold."
 
 
 def _hardware(fields: PlanFields) -> str:

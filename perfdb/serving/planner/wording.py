@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from perfdb.core.errors import listing
+from perfdb.core.plan_words import margin_words
 from perfdb.core.plans import Mode, Option, engine_of, rounded, setting_text
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
 from perfdb.serving.planner.curves import out_of_reach
@@ -34,7 +35,7 @@ def answer_of(problem: Problem, platform: Platform, options: Sequence[Option]) -
         f"{lead} {summary_of(best)} on {engine_of(best)}{chosen}: that serves {model}{clients} at "
         f"{'up to ' * problem.fills_fleet}{rounded(best.requests_per_s)} requests a second "
         f"with {latencies}{cost}.",
-        *_margins(problem),
+        margin_words(problem.headroom, problem.spare_replicas),
         best.gain,
         *_savings(problem, options),
     ]
@@ -72,14 +73,6 @@ def gain_of(option: Option, usual: Result, fallback: Option | None, was_sought: 
     elif fallback:
         instead = f", and carries only {rounded(fallback.requests_per_s)} requests a second"
     return f"With the engine's defaults it {fault}{instead}."
-
-
-def _margins(problem: Problem) -> Iterator[str]:
-    spares = problem.spare_replicas
-    margins = [f"at {100 * problem.headroom:g}% more traffic"] * bool(problem.headroom)
-    margins += [f"with {spares} replica{'s' * (spares > 1)} of each pool down"] * bool(spares)
-    if margins:
-        yield f"The limits also hold {' '.join(margins)}."
 
 
 def _savings(problem: Problem, options: Sequence[Option]) -> Iterator[str]:
@@ -137,7 +130,7 @@ def borrowings(spaces: Sequence[Space]) -> Iterator[str]:
 
 def risks(problem: Problem, best: Option) -> Iterator[str]:
     is_calibrated = "calibration" in best.query
-    if at_risk := [each for each in best.latencies if each.limit_ms and each.high_ms > each.limit_ms]:
+    if at_risk := [each for each in best.latencies if each.is_at_risk]:
         highs = _in_words(f"{each.name} {rounded(each.high_ms)} ms" for each in at_risk)
         cure = "" if is_calibrated else "; calibrate on a benchmark of it before you buy"
         yield f"a real run of the answer could miss a limit, as its intervals reach {highs}{cure}"

@@ -30,7 +30,7 @@ def fit(page, token):
 
 def test_uploaded_results_are_fitted_as_in_python_and_then_offered(explorer, page, stored, logs):
     explorer.visit("capacity", view="calibrate", name=HOSTILE, **SERVER)
-    explorer.control("results").set_input_files(logs)
+    explorer.upload("results", logs)
     explorer.enter("clients.2", "4")
     fit(page, "wrong")
     expect(page.get_by_role("alert")).to_contain_text("did not accept this token")
@@ -57,10 +57,10 @@ def test_a_refused_file_or_fit_says_why_and_stores_nothing(explorer, page, store
     explorer.visit("capacity", view="calibrate", name="refused", results="gone.json", **SERVER)
     expect(page.get_by_role("alert")).to_contain_text("gone.json, and a link holds no file")
     logs[0].write_text('{"completed": ')
-    explorer.control("results").set_input_files(logs[0])
+    explorer.upload("results", logs[0])
     expect(page.get_by_role("alert")).to_contain_text("open.csv is not valid JSON")
     logs[0].write_text("arrival_s,isl,osl\n0,70,5\n1,90,5\n")
-    explorer.control("results").set_input_files(logs[0])
+    explorer.upload("results", logs[0])
     fit(page, TOKEN)
     expect(page.get_by_role("alert")).to_contain_text("open.csv has no ttft_ms")
     assert "refused" not in stored.calibrations()["name"].tolist()

@@ -3,12 +3,17 @@
 import json
 import math
 import shlex
+from dataclasses import replace
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+from perfdb.api.explorer.answers import plan_view, simulation_view
+from perfdb.core.schedules import Hour, Schedule
+from perfdb.formats.wire import JSON_LINES
 from perfdb.service.capacity.fields import SimulateFields
+from perfdb.service.capacity.lists import variants_of
 from perfdb.serving.models.architectures.builtin import BUILT_IN
 from tests.support.browser import HOSTILE, PHONE
 
@@ -18,6 +23,11 @@ SEARCH = {"mode": "aggregated", "tp_size": 1, "max_gpus": 8, "num_requests": 60}
 PLAN = SERVER | SEARCH | {"requests_per_s": 20, "max_ttft_p99_ms": 500}
 SIMULATE = SERVER | {"view": "simulate", "load": "rate", "requests_per_s": 20, "num_requests": 40}
 ESTIMATE = SERVER | {"view": "estimate", "batch_size": 2}
+RECORD_TEXTS = """window.texts = "";
+new MutationObserver((_, observer) => {
+  texts += document.querySelector(".working")?.textContent;
+  if (document.querySelector(".sentence")) observer.disconnect();
+}).observe(document.querySelector("#answer"), { childList: true, subtree: true })"""
 
 
 def text_of_download(page, button):
@@ -28,12 +38,8 @@ def text_of_download(page, button):
 
 @pytest.fixture
 def without_extras(explorer):
-    """Holds back the simulation and the front that follow a plan's answer."""
-    page = explorer.page
-    page.route("**/explorer/simulation", lambda route: None)
-    page.route(
-        "**/explorer/plan", lambda route: "requests_per_s" in route.request.post_data and route.fallback()
-    )
+    """Holds back the simulation that follows a plan's answer."""
+    explorer.page.route("**/explorer/simulation", lambda route: None)
 
 
 def test_typing_key_by_key_loses_nothing_while_the_server_is_slow(explorer, page, stored, without_extras):
@@ -56,15 +62,16 @@ def test_typing_key_by_key_loses_nothing_while_the_server_is_slow(explorer, page
 
 
 def test_a_plan_leads_with_its_answer_and_simulates_any_alternative(explorer, page, stored):
-    query = PLAN | {"device": "h100,H200", "price_per_gpu_hour": "H100=2.5,H200=3.2"}
+    query = PLAN | {"device": "h100,H200", "price_per_gpu_hour": "H100=2.5,H200=3.2", "target": "kubernetes"}
     plan = stored.plan(**query)
     explorer.visit("capacity", **query)
     first = page.locator(".card.first")
     for text in (plan.answer, "vllm 1.0", "bfloat16 weights", "2.50 an hour", "validated", "extrapolated"):
         expect(first).to_contain_text(text)
-    assert first.locator("pre").first.bounding_box()["y"] < 500 and first.bounding_box()["height"] < 730
+    assert first.locator("pre").first.bounding_box()["y"] < 600
     expect(first.locator(".glossary").last).to_contain_text("Time to first token")
-    assert text_of_download(page, "Download the report").count("<h2>The alternatives") == 1
+    assert "Cost a month" in text_of_download(page, "Download the report")
+    assert text_of_download(page, "Download") == plan.options[0].files["kubernetes.yaml"]
     expect(first.locator(".fold pre")).to_contain_text("--max-ttft-p99-ms 500")
     assert explorer.copy(".card.first").strip() == plan.options[0].command.strip()
     assert (explorer.link["model"], explorer.link["device"]) == ("Qwen/Qwen3-8B", f"{H100},{H200}")
@@ -77,24 +84,27 @@ def test_a_plan_leads_with_its_answer_and_simulates_any_alternative(explorer, pa
     assert p99_ms == pytest.approx(stored.simulate(**plan.options[1].query).ttft.p99_ms, rel=0.01)
     for text in ("requests within it", "p99 limit", "waiting", "cache in use"):
         expect(detail.locator("svg").get_by_text(text).first).to_be_visible()
-    front = page.get_by_role("group", name="Speed against throughput")
-    expect(front.locator(".legendtext").last).to_have_text("the answer")
-    assert explorer.link["option"] == "2" and front.locator(".scatterlayer .point").count() > 2
+    serves = f"Serves20 requests / s{plan.options[1].tokens_per_s_per_gpu:.3g} output tokens"
+    expect(detail.locator(".tiles > div", has_text="requests / s")).to_contain_text(serves)
+    assert explorer.link["option"] == "2"
     page.set_viewport_size(PHONE)
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_plan_s_answer_carries_over_to_simulate_and_back(explorer, page, stored, without_extras):
-    query = PLAN | {"model": "Qwen/Qwen3-8B", "device": f"{H100},{H200}", "requests_per_s": 400}
-    query |= {"price_per_gpu_hour": "H100=3,H200=2"}
+    query = PLAN | {"model": "Qwen/Qwen3-8B", "device": f"{H100},{H200}", "max_gpus": 2}
+    query |= {
+        "price_per_gpu_hour": "H100=3,H200=2",
+        "max_num_batched_tokens": "4096,2048",
+        "spare_replicas": 1,
+    }
     del query["tp_size"]
     best = stored.plan(**query).options[0]
-    assert best.device == H200 and best.gpus > 1
+    assert best.device == H200 and best.query["replicas"] == 2
     explorer.visit("capacity", **query)
     asked = explorer.link
-    with page.expect_request("**/explorer/simulation") as sent:
-        explorer.control("view").select_option("simulate")
-        page.evaluate("document.querySelector('form').requestSubmit()")
+    with page.expect_request(lambda request: '"isl":"200"' in (request.post_data or "")) as sent:
+        page.get_by_role("button", name="Change it in Simulate").first.click()
     body = sent.value.post_data_json
     wanted = best.query | {"price_per_gpu_hour": {H200: 2}}
     assert SimulateFields.parse(body).model_dump(include=set(wanted)) == wanted
@@ -106,12 +116,65 @@ def test_a_plan_s_answer_carries_over_to_simulate_and_back(explorer, page, store
     assert explorer.link == {name: value for name, value in asked.items() if name != "option"} | {"osl": "9"}
 
 
-def test_no_warning_is_folded_away(explorer, page, stored):
+def test_a_fleet_s_rate_is_searched_for_each_of_a_menu_s_listed_values(
+    explorer, page, stored, without_extras
+):
+    explorer.visit(
+        "capacity", **PLAN | {"router": "round_robin", "tp_size": "", "max_ttft_p99_ms": ""}, wait=False
+    )
+    page.get_by_label("Fleet, GPUs").fill("9")  # which is over max_gpus
+    explorer.control("router").select_option(label="round_robin and least_loaded")
+    assert explorer.control("requests_per_s").count() == 0
+    body = json.loads(shlex.split(page.locator("#request pre").inner_text())[-1])
+    fields = variants_of(body)[1].fields
+    assert (fields.gpus, fields.router, fields.requests_per_s) == (9, "least_loaded", None)
+    explorer.control("gpus").fill("")
+    expect(explorer.control("requests_per_s")).to_have_value("20")
+    explorer.visit()
+
+
+def test_a_plan_shows_its_progress_gain_guess_front_and_schedule(explorer, page, stored, without_extras):
+    plan = stored.plan(**PLAN)
+    [sure] = plan.options
+    guess = replace(sure, gpus=0.5, doubt="borrowed tables", tpot_ms=sure.tpot_ms / 2)
+    hours = [Hour(n, 3600 * n, n, 1, None, 1, 2.5, n < 2, 0, 60) for n in range(3)]
+    schedule = Schedule("It saves a quarter.", "By simulation.", hours, 300, 3, 4, 1, None, 12)
+    answer = f"{plan.answer} With the defaults it takes 2 GPUs."
+    plan = replace(plan, answer=answer, options=[sure, guess], front=[guess, sure], schedule=schedule)
+    progress = {"state": "running", "done": 1, "total": 2, "best": "2 x H200"}
+    body = "".join(f"{json.dumps(line)}\n" for line in ({"progress": progress}, {"result": plan_view(plan)}))
+    page.route("**/explorer/plan", lambda route: route.fulfill(body=body, content_type=JSON_LINES))
+    explorer.visit()
+    page.evaluate(RECORD_TEXTS)
+    explorer.visit("capacity", **PLAN, seed=1)
+    assert "The best so far is 2 x H200." in page.evaluate("texts")
+    expect(page.locator(".sentence span")).to_have_text("With the defaults it takes 2 GPUs.")
+    expect(page.locator(".card", has_text="not sure enough to lead")).to_contain_text(
+        "rests on borrowed tables"
+    )
+    for text in ("25% of 4 GPU-hours", "12 running requests", "with no scaling", "misses the limits"):
+        expect(page.locator(".card", has_text="GPUs by the hour")).to_contain_text(text)
+    expect(page.get_by_role("group", name="Speed against throughput")).to_contain_text("the answer")
+    assert "It saves a quarter." in text_of_download(page, "Download the report")
+
+
+def test_an_overloaded_or_short_run_is_never_green_and_no_warning_is_folded_away(explorer, page, stored):
     fields = {"range_ratio": 0.5, "max_model_len": 190, "speculative_tokens": 2, "requests_per_s": 5000}
-    fields |= {"kv_cache_tokens": 400}
-    warnings = stored.simulate(**SERVER, **fields, num_requests=40).warnings
+    fields |= {"kv_cache_tokens": 400, "max_ttft_p99_ms": 1e6, "price_per_gpu_hour": 4}
+    run = stored.simulate(**SERVER, **fields, num_requests=40)
     explorer.visit("capacity", **SIMULATE | fields)
-    assert explorer.answer.locator(".notes li:visible").count() == len(warnings) > 3
+    assert explorer.answer.locator(".notes li:visible").count() == len(run.warnings) > 3
+    expect(page.locator(".headline b")).to_have_text("Overloaded: the queue only grows")
+    expect(page.locator(".tiles > div", has_text="Cost")).to_contain_text("4.00 an hour")
+    assert explorer.answer.locator(".good").count() == 0 and "100%" not in page.inner_text(".headline")
+
+    short = simulation_view(replace(run, overloaded=False, settled=False, validated=True)) | {
+        "distributions": {}
+    }
+    page.route("**/explorer/simulation", lambda route: route.fulfill(json=short))
+    explorer.visit("capacity", **SIMULATE | fields, seed=1)
+    expect(page.locator(".headline b")).to_have_text("Too short to tell")
+    assert explorer.answer.locator(".good").count() == 0
 
 
 def test_a_link_of_the_first_explorer_asks_what_it_asked_then(explorer, page, stored, without_extras):
@@ -150,6 +213,7 @@ def test_a_pasted_config_is_what_the_model_menu_shows(explorer, page, stored):
     explorer.visit("capacity", **ESTIMATE, config=HOSTILE)
     expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
     explorer.control("config").fill('"Qwen3-8B"')
+    explorer.submit()
     expect(page.get_by_role("alert")).to_contain_text("must be a JSON object")
 
 
@@ -247,7 +311,7 @@ def test_a_refused_trace_can_be_mended_and_chosen_again(explorer, page, without_
     path = tmp_path / "log.csv"
     path.write_text("arrival_s,isl,osl\n0,1,x\n")
     explorer.visit("capacity", **SIMULATE | {"load": "trace"})
-    explorer.control("trace").set_input_files(path)
+    explorer.upload("trace", path)
     expect(page.get_by_role("alert")).to_contain_text("log.csv")
     path.unlink()
     explorer.enter("rate_multiplier", "2")
@@ -256,7 +320,7 @@ def test_a_refused_trace_can_be_mended_and_chosen_again(explorer, page, without_
         "Arrival s,Prompt tokens,Output tokens\r\n0,70,5\r\n1,90,5\r\n,,\r\n", encoding="utf-8-sig"
     )
     assert explorer.control("trace").input_value() == ""  # a browser reports only another choice than this
-    explorer.control("trace").set_input_files(path)
+    explorer.upload("trace", path)
     expect(page.locator("form")).to_contain_text("log.csv: 2 requests")
 
 

@@ -49,13 +49,13 @@ export function deploymentTable(label, choices, inspect) {
       button("Inspect", () => inspect(id)),
       { ariaLabel: `Inspect ${words.hardware}, ${words.replicas}, ${words.engine}` },
     );
-  const lines = ["engine", "replicas", ...["types", "router"].filter((line) => differs(({ words }) => words[line]))];
+  const lines = ["engine", "types", "router", "settings"].filter((line) => differs(({ words }) => words[line]));
   const name = ({ words }) => [
     el("b", {}, words.hardware),
-    [...lines, "settings"].map((line) => words[line] && under(words[line])),
+    ["replicas", ...lines].map((line) => words[line] && under(words[line])),
   ];
   const columns = [
-    ["Deployment", name, "name"],
+    ["Deployment", name, "name wide"],
     ["Cost an hour", cost, "figure"],
     differs(rate) && ["Requests / s", rate, "figure"],
     ...names.map((name) => [`${name}, ms`, latency(name), "figure"]),

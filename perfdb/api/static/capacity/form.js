@@ -20,7 +20,7 @@ import { listOf, only, stated } from "../lib/links.js";
 import { PASTED, pastedControls } from "./checkpoint.js";
 import { CLIENTS, layoutOf, LOADS, loadsOf, PRICE, TYPES, VIEWS } from "./layout.js";
 import { limitRows } from "./limits.js";
-import { devicesOf } from "./question.js";
+import { devicesOf, pricedOf } from "./question.js";
 import { runsRead, traceHint } from "./uploads.js";
 
 const SWITCH = [
@@ -40,12 +40,11 @@ export function showDefaults(view, deployment) {
 
 export function capacityForm(view) {
   const { state, catalog } = view;
-  const { fields, hasLoad, hasResults, isPlan, load, needs, deployment, search, calibration, more } = layoutOf(
-    state,
-    catalog,
-  );
+  const layout = layoutOf(state, catalog);
+  const { fields, hasLoad, hasResults, isPlan, load, needs, deployment, search, calibration, more } = layout;
   const hintOf = ({ title, description }) => description !== title && description;
   const control = (name, hasHint) =>
+    !layout.searched.includes(name) &&
     controlOf({ name, ...fields[name], hint: hasHint && hintOf(fields[name]), isNeeded: needs.includes(name) }, view);
   const paired = (names) =>
     el(
@@ -110,7 +109,8 @@ function controlOf(field, { state, catalog, facts }) {
     value: name,
     text: `${name}: ${model.split("/").at(-1)} on ${device}`,
   }));
-  const stored = { ...catalog.capacity.options, calibration, version: versionsOf(state, catalog) };
+  const prefill_device = offered(state, catalog).devices.map(({ value }) => value);
+  const stored = { ...catalog.capacity.options, calibration, prefill_device, version: versionsOf(state, catalog) };
   const options = type === "boolean" ? SWITCH : (field.options ?? stored[name]);
   const used = state[name]?.trim() ? null : facts.used?.[name];
   const usedText = SWITCH.find(({ value }) => value === String(used))?.text ?? used;
@@ -175,7 +175,11 @@ function offered(state, catalog) {
 
 function onePlatform(state, catalog, fields) {
   const { devices, frameworks } = offered(state, catalog);
-  const price = { name: PRICE + state.device, apiName: "price_per_gpu_hour", title: fields.price_per_gpu_hour?.title };
+  const priced = "price_per_gpu_hour" in fields ? pricedOf(state, catalog) : [];
+  const price = (device) => {
+    const title = fields.price_per_gpu_hour.title + (priced.length > 1 ? `, ${device}` : "");
+    return box({ name: PRICE + device, apiName: "price_per_gpu_hour", title }, state[PRICE + device], { placeholder: "none" });
+  };
   const options = (some, group) => some.map(({ value, lacks }) => ({ value, group: lacks ? group : null }));
   return [
     menu({ name: "device", title: fields.device.title }, options(devices, "No tables of its own"), state.device),
@@ -184,7 +188,7 @@ function onePlatform(state, catalog, fields) {
       options(frameworks, "No tables on this GPU"),
       state.framework,
     ),
-    price.title && box(price, state[price.name], { placeholder: "none" }),
+    priced.map(price),
   ];
 }
 
@@ -199,7 +203,7 @@ function severalPlatforms(state, catalog, fields) {
       "div",
       { key: device.value, className: "priced" },
       tick("device", chosen, device),
-      chosen.includes(device.value) && bareBox(PRICE + device.value, state[PRICE + device.value], props),
+      pricedOf(state, catalog).includes(device.value) && bareBox(PRICE + device.value, state[PRICE + device.value], props),
     );
   };
   return [

@@ -4,10 +4,8 @@ import { ALARM, chart, COLORS, GRID, plain } from "../lib/charts.js";
 import { card, fold, hint } from "../lib/parts.js";
 import { deploymentTable } from "./deployments.js";
 
-/** `best` is the plan's answer, if it has one. `scope` says what the front is of. */
-export function frontCard(front, best, scope, inspect) {
+export function frontCard(front, best, inspect) {
   const title = "Speed against throughput";
-  if (!front.length) return card(title, hint("No deployment lies on the front."));
   const kinds = Map.groupBy(front, (each) => `${each.device.replace(/^NVIDIA /, "")}, ${each.framework}, ${each.mode}`);
   const symbols = (points) => points.map(({ validated }) => (validated ? "circle" : "circle-open"));
   const data = [...kinds].map(([name, points], place) =>
@@ -26,8 +24,7 @@ export function frontCard(front, best, scope, inspect) {
     hovertemplate: null,
     showlegend: false,
   };
-  const answer =
-    best && !front.includes(best) ? [trace("the answer", [best], { size: 15, symbol: "star", color: ALARM })] : [];
+  const answer = trace("the answer", [best], { size: 15, symbol: "star", color: ALARM });
   const axis = (text) => ({
     title: { text },
     rangemode: "tozero",
@@ -45,9 +42,9 @@ export function frontCard(front, best, scope, inspect) {
   return card(
     title,
     hint(
-      `The Pareto front ${scope}. Larger batches get more from a GPU, and make each user wait longer. Hollow points are unvalidated. Choose a point to inspect it.`,
+      "The Pareto front within your limits. Larger batches get more from a GPU, and make each user wait longer. Hollow points are unvalidated. Choose a point to inspect it.",
     ),
-    chart({ data: [line, ...data, ...answer], layout }, title, inspect),
+    chart({ data: [line, ...data, answer], layout }, title, inspect),
     fold("The front as a table", deploymentTable(title, front, inspect)),
   );
 }

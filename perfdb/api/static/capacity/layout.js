@@ -80,6 +80,8 @@ export function layoutOf(state, catalog) {
   );
   const hasPrices = "price_per_gpu_hour" in fields;
   const isPlan = state.view === "plan";
+  // The form hides these while a fleet's highest rate is sought, and the link keeps them for when it is not.
+  const searched = isPlan && state.gpus?.trim() ? [...ARRIVALS, "max_gpus"] : [];
   const takes = (name) =>
     ["view", "model", "device", "framework", "borrow", ...first, ...more].includes(name) ||
     ("config" in state && PASTED_FIELDS.includes(name)) ||
@@ -87,5 +89,6 @@ export function layoutOf(state, catalog) {
     (hasResults && (name === "results" || name.startsWith(CLIENTS))) ||
     (hasPrices && name.startsWith(PRICE)) ||
     (isPlan && name === "option");
-  return { fields, hasLoad, hasResults, isPlan, load, needs: [...needs, ...LENGTHS, "name"], deployment, search, calibration, first, more, takes };
+  const form = { load, deployment, search, calibration, more, needs: [...needs, ...LENGTHS, "name"] };
+  return { fields, hasLoad, hasResults, isPlan, searched, first, takes, ...form };
 }

@@ -10,7 +10,8 @@ import { costTile, deploymentTable, latencyTile, servesTile, trustOf } from "./d
 import { showDefaults } from "./form.js";
 import { frontCard } from "./front.js";
 import { glossary } from "./glossary.js";
-import { call, frontBodyOf } from "./requests.js";
+import { limitsIn } from "./limits.js";
+import { call } from "./requests.js";
 import { scheduleCard } from "./schedule.js";
 import { simulated } from "./simulation.js";
 
@@ -18,23 +19,20 @@ const withIds = (deployments, prefix) => deployments.map((each, place) => ({ ...
 
 export async function planAnswer(view, ask, signal, body, trace) {
   const plan = await call(ask, view.catalog, "explorer/plan", body, trace);
-  const options = withIds(plan.options, "");
+  const [options, front] = [withIds(plan.options, ""), withIds(plan.front, "front")];
   const [best] = options;
-  const [frontTask, detailTask] = [subtask(signal), subtask(signal)];
-  let front = withIds(plan.front, "front");
+  const detailTask = subtask(signal);
 
   const simulate = (id) => {
-    const isOption = options.some((each) => each.id === id);
     const chosen = [...options, ...front].find((each) => each.id === id);
     view.settle({ ...view.state, option: id });
-    const load = isOption ? view.state.load : "full";
-    view.facts.chosen = chosen && stateOf(chosen, load);
+    view.facts.chosen = chosen && stateOf(chosen, view.state.load);
     detailTask.start(async (ask, signal) => {
       if (!chosen) throw new Refusal(`This plan has no option "${id}". Choose one above.`);
-      const query = { ...only(body, ["model"]), ...chosen.query };
-      const { run, parts } = await simulated(view, ask, signal, query, isOption ? trace : null);
+      const query = { ...only(body, ["model"]), ...limitsIn(body), ...chosen.query };
+      const { run, parts } = await simulated(view, ask, signal, query, trace);
       if (chosen === best) showDefaults(view, run.deployment);
-      return detailCard(view, chosen, chosen === best, load, parts);
+      return detailCard(view, chosen, chosen === best, parts);
     });
   };
   const inspect = (id) => {
@@ -42,22 +40,7 @@ export async function planAnswer(view, ask, signal, body, trace) {
     detailTask.node.focus({ preventScroll: true });
     detailTask.node.scrollIntoView();
   };
-
-  const linked = view.state.option ?? best?.id;
-  const awaitsFront = linked?.startsWith("front") && !front.length;
-  if (linked && !awaitsFront) simulate(linked);
-  frontTask.start(async (ask) => {
-    if (front.length) return frontCard(front, best, "within your limits, at full load", inspect);
-    const frontBody = frontBodyOf(body, trace);
-    front = withIds((await call(ask, view.catalog, "explorer/plan", frontBody)).front, "front");
-    if (awaitsFront && view.state.option === linked) simulate(linked);
-    return frontCard(
-      front,
-      best,
-      `at full load, of ${frontBody.isl} prompt and ${frontBody.osl} output tokens, whatever your limits`,
-      inspect,
-    );
-  });
+  if (view.state.option ?? best) simulate(view.state.option ?? best.id);
 
   return [
     best ? answerCard(view, plan, best) : noAnswerCard(plan),
@@ -69,7 +52,7 @@ export async function planAnswer(view, ask, signal, body, trace) {
         hint("Each met your limits in its simulation. Under a latency is its 90% interval for a real run."),
         deploymentTable("Alternatives", options, inspect),
       ),
-    frontTask.node,
+    front.length > 1 && frontCard(front, best, inspect),
     detailTask.node,
   ];
 }
@@ -77,14 +60,15 @@ export async function planAnswer(view, ask, signal, body, trace) {
 /** Returns the fields with which the other questions ask about this deployment, under the plan's kind of load. */
 function stateOf({ query, pools }, load) {
   const fields = { ...query, batch_size: pools.at(-1).batch_size, load: load === "full" ? "clients" : load };
+  if (load === "sessions") fields.sessions_per_s ??= query.requests_per_s / query.turns; // a fleet's rate counts turns
   return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, String(value)]));
 }
 
 function summaryOf(deployment) {
-  const { hardware, replicas, router, engine, types } = deployment.words;
+  const { hardware, replicas, router, engine, types, settings } = deployment.words;
   return [
     el("h2", { className: "headline" }, el("b", {}, hardware), trustOf(deployment)),
-    el("p", { className: "summary" }, [replicas, router, engine, types].filter(Boolean).join(" · ")),
+    el("p", { className: "summary" }, [replicas, router, engine, types, settings].filter(Boolean).join(" · ")),
   ];
 }
 
@@ -95,20 +79,25 @@ const tilesOf = (deployment) =>
     servesTile(deployment.requests_per_s, deployment.tokens_per_s_per_gpu),
   );
 
-const launchOf = ({ gain, command: launch, bench_command: bench, files }) => [
-  gain && el("p", { className: "gain" }, sentence(gain)),
+const launchOf = ({ command: launch, bench_command: bench, files }) => [
   launch && command("Launch command", launch),
-  Object.entries(files ?? {}).map(([name, text]) => command(name, text, name)),
+  Object.entries(files).map(([name, text]) => command(name, text, name)),
   bench && fold("Check it once it runs", command("Benchmark command", bench)),
 ];
 
 const reportButton = ({ report }) => download("Download the report", "report.html", report);
 
-const simulateButton = (view, deployment, load) =>
+const simulateButton = (view, deployment) =>
   button("Change it in Simulate", () => {
-    view.facts.chosen = stateOf(deployment, load);
+    view.facts.chosen = stateOf(deployment, view.state.load);
     view.ask("view", "simulate");
   });
+
+/** Its first sentence repeats the tiles. The others tell what the choices gain, and what else to know. */
+function answerText(answer) {
+  const [first, ...others] = answer.split(/(?<=\. )(?=[A-Z\d])/);
+  return el("p", { className: "sentence" }, el("small", {}, first), others.map((each) => el("span", {}, each)));
+}
 
 function answerCard(view, plan, best) {
   return el(
@@ -117,10 +106,11 @@ function answerCard(view, plan, best) {
     el("p", { className: "eyebrow" }, plan.aim),
     summaryOf(best),
     tilesOf(best),
+    hint("Each range is a 90% interval for a real run."),
+    answerText(plan.answer),
     notes(plan.warnings),
-    buttons(reportButton(plan), simulateButton(view, best, view.state.load)),
+    buttons(reportButton(plan), simulateButton(view, best)),
     launchOf(best),
-    hint(el("span", { className: "sentence" }, plan.answer), " Each range is a 90% interval for a real run."),
     fold("What it assumes", definitions(plan.assumptions)),
     glossary(view.catalog),
   );
@@ -157,14 +147,14 @@ function noAnswerCard(plan) {
   );
 }
 
-function detailCard(view, deployment, isBest, load, parts) {
+function detailCard(view, deployment, isBest, parts) {
   const { concurrency } = deployment.query;
   const under = concurrency ? `with ${number(concurrency, 6)} clients` : "under your load";
   return card(
     null,
     el("p", { className: "eyebrow" }, `${isBest ? "The answer" : "An alternative"}, simulated ${under}`),
     summaryOf(deployment),
-    !isBest && [buttons(simulateButton(view, deployment, load)), launchOf(deployment)],
+    !isBest && [deployment.gain && el("p", {}, deployment.gain), buttons(simulateButton(view, deployment)), launchOf(deployment)],
     parts,
   );
 }

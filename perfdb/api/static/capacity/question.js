@@ -28,6 +28,9 @@ const LIMITS_OF_OLD_LINKS = { max_ttft_ms: "1000", max_tpot_ms: "30" };
 export const devicesOf = (state, catalog) =>
   Object.hasOwn(catalog.capacity.platforms, state.device) ? [state.device] : listOf(state.device);
 
+/** Returns the GPUs that a cost counts. */
+export const pricedOf = (state, catalog) => [...new Set([...devicesOf(state, catalog), ...listOf(state.prefill_device)])];
+
 /** The link's state in the usual spellings, and with all that it left to defaults. */
 export async function readQuestion(view, ask) {
   const { catalog } = view;
@@ -71,7 +74,7 @@ async function respelt(state, catalog, ask) {
       .map(([name, price]) => [name.slice(PRICE.length), price]),
   ];
   const devices = state.device ? devicesOf(state, catalog) : [USUAL.device];
-  const lists = ["framework", "moe_dtype", ...TYPES].map((name) => [name, listOf(state[name])]);
+  const lists = ["framework", "prefill_device", "moe_dtype", ...TYPES].map((name) => [name, listOf(state[name])]);
   const body = {
     ...Object.fromEntries(lists),
     model: state.model ? [state.model] : [],
@@ -85,7 +88,7 @@ async function respelt(state, catalog, ask) {
   const forAll =
     state.price_per_gpu_hour && !state.price_per_gpu_hour.includes("=")
       ? all(
-          device.map((name) => PRICE + name),
+          [...device, ...others.prefill_device].map((name) => PRICE + name),
           state.price_per_gpu_hour,
         )
       : {};

@@ -1,12 +1,12 @@
 // From the capacity view's state to the API's calls.
 
 import { isOn } from "../lib/controls.js";
-import { filtered, listOf, only, stated, without } from "../lib/links.js";
+import { filtered, listOf, stated } from "../lib/links.js";
 import { address, curl, quoted, Refusal } from "../lib/server.js";
 import { pastedModel } from "./checkpoint.js";
 import { CLIENTS, layoutOf, LOADS, PRICE } from "./layout.js";
 import { isLimit, refusePercentiles } from "./limits.js";
-import { devicesOf } from "./question.js";
+import { devicesOf, pricedOf } from "./question.js";
 import { namesOfResults } from "./uploads.js";
 
 const LONGEST_BODY = 20_000; // characters; a command with more is no use to a reader, and soon none to a shell
@@ -15,29 +15,20 @@ const replies = new Map(); // so that coming back to the tab does not search aga
 
 /** All but the files. */
 export function bodyOf(state, catalog) {
-  const { fields, isPlan } = layoutOf(state, catalog);
-  const body = stated(filtered(state, (name) => name in fields || isLimit(name)));
+  const { fields, isPlan, searched } = layoutOf(state, catalog);
+  const body = stated(filtered(state, (name) => (name in fields && !searched.includes(name)) || isLimit(name)));
   delete body.results; // the state has only their names
   if ("config" in state) body.model = pastedModel(state, catalog);
   if (!isOn(state.borrow)) delete body.borrow;
-  const missing = LOADS[state.load]?.needs?.find((name) => !(name in body));
+  const missing = LOADS[state.load]?.needs?.find((name) => !(name in body) && !searched.includes(name));
   if (missing) throw new Refusal(`Fill in "${fields[missing].title}" in the form.`);
-  const devices = isPlan ? devicesOf(state, catalog) : [state.device];
-  const prices = stated(Object.fromEntries(devices.map((name) => [name, state[PRICE + name]])));
+  const prices = stated(Object.fromEntries(pricedOf(state, catalog).map((name) => [name, state[PRICE + name]])));
   if (Object.keys(prices).length) body.price_per_gpu_hour = prices;
   if (!isPlan) return body;
   if (state.load === "full") refusePercentiles(body);
-  const framework = listOf(state.framework);
-  if (!devices.length || !framework.length) throw new Refusal("Tick at least one GPU and one engine.");
-  return { ...body, device: devices, framework };
-}
-
-/** A plan has a front only for synthetic lengths and no percentile. This asks for one at the load's mean lengths. */
-export function frontBodyOf(body, trace) {
-  return {
-    ...filtered(without(body, [...LOADS.full.unused, "hash_block_size", "arrival_tick_s"]), (name) => !isLimit(name)),
-    ...only(trace ?? {}, ["isl", "osl"]),
-  };
+  const [device, framework] = [devicesOf(state, catalog), listOf(state.framework)];
+  if (!device.length || !framework.length) throw new Refusal("Tick at least one GPU and one engine.");
+  return { ...body, device, framework };
 }
 
 export async function call(ask, catalog, route, body, trace) {
