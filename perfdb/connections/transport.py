@@ -2,6 +2,7 @@
 
 import json
 import random
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -37,7 +38,7 @@ class HttpClients:
             base_url=url,
             headers=headers,
             cookies=CookieJar(),
-            verify=httpx.create_ssl_context(),  # once, as loading the certificates is slow
+            verify=_tls_context(url),
             timeout=TIMEOUT,
             limits=LIMITS,
         )
@@ -143,6 +144,12 @@ class Transport:
     @property
     def _no_perfdb(self) -> str:
         return f"{self.name} did not answer as a perfdb server does"
+
+
+def _tls_context(url: str) -> ssl.SSLContext:
+    """Loading the certificates takes longer than a first request. Plain HTTP gets a context with none."""
+    is_plain = url.casefold().startswith("http://")
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else httpx.create_ssl_context()
 
 
 def _built(http: httpx.Client, method: str, route: str, parts: dict[str, Any]) -> httpx.Request:
