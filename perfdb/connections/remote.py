@@ -181,16 +181,16 @@ class RemoteCapacity:
         self._call = transport.call
 
     def estimate(self, query: Mapping[str, Any]) -> Estimate:
-        return Estimate.from_json(self._post("/v1/estimate", query, None))
+        return result_of(Estimate, self._post("/v1/estimate", query, None))
 
     def simulate(self, query: Mapping[str, Any], progress: Progress | None) -> Simulation:
         return simulation_of(self._post("/v1/simulate", query, progress))
 
     def plan(self, query: Mapping[str, Any], progress: Progress | None) -> Plan:
-        return Plan.from_json(self._post("/v1/plan", query, progress))
+        return result_of(Plan, self._post("/v1/plan", query, progress))
 
     def calibrate(self, query: Mapping[str, Any], progress: Progress | None) -> Calibration:
-        return Calibration.from_json(self._post("/v1/calibrations", query, progress))
+        return result_of(Calibration, self._post("/v1/calibrations", query, progress))
 
     def describe(self, query: Mapping[str, Any]) -> Mapping[str, Any]:
         return dict(self._post("/v1/calibrations/check", query, None))

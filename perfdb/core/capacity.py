@@ -1,10 +1,9 @@
 """What the capacity calls answer with."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
-from perfdb.core.results import Readable, result_of
+from perfdb.core.results import Readable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,11 +53,6 @@ class Estimate(Readable):
     deployment: dict[str, str | int | float | bool]
     breakdown: list[Part]
     warnings: list[str]
-
-    @classmethod
-    def from_json(cls, body: Mapping[str, Any]) -> Self:
-        breakdown = [result_of(Part, part) for part in body["breakdown"]]
-        return result_of(cls, {**body, "memory": result_of(Memory, body["memory"]), "breakdown": breakdown})
 
 
 @dataclass(frozen=True)
@@ -214,9 +208,3 @@ class Calibration(Readable):
     curves: dict[str, Curve] = field(default_factory=dict)
     settings: dict[str, str | int | float | bool] = field(default_factory=dict)  # a query's defaults under it
     caveats: list[str] = field(default_factory=list)  # the warnings that go with every answer
-
-    @classmethod
-    def from_json(cls, body: Mapping[str, Any]) -> Self:
-        comparisons = [result_of(Comparison, each) for each in body["comparisons"]]
-        curves = {name: result_of(Curve, each) for name, each in body["curves"].items()}
-        return result_of(cls, {**body, "comparisons": comparisons, "curves": curves})

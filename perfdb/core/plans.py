@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from perfdb.core.results import Readable, result_of
+from perfdb.core.results import Readable
 from perfdb.core.schedules import Schedule
 
 if TYPE_CHECKING:
@@ -152,13 +152,6 @@ class Option:
         """Returns the greatest of its limited latencies over its limit."""
         return max((each.latency_ms / each.limit_ms for each in self.latencies if each.limit_ms), default=0)
 
-    @classmethod
-    def from_json(cls, body: Mapping[str, Any]) -> Self:
-        pools = [result_of(Pool, pool) for pool in body["pools"]]
-        latencies = [result_of(Statistic, each) for each in body["latencies"]]
-        changes = [result_of(Change, each) for each in body["changes"]]
-        return result_of(cls, {**body, "pools": pools, "latencies": latencies, "changes": changes})
-
 
 @dataclass(frozen=True)
 class Plan(Readable):
@@ -179,14 +172,6 @@ class Plan(Readable):
     schedule: Schedule | None = None
     aim: str = ""  # what was sought, as a heading
     assumptions: dict[str, str] = field(default_factory=dict)  # what was asked, in sentences, by topic
-
-    @classmethod
-    def from_json(cls, body: Mapping[str, Any]) -> Self:
-        lists = {
-            name: list(map(Option.from_json, body[name])) for name in ("options", "front", "fewest_gpus")
-        }
-        schedule = Schedule.from_json(body["schedule"]) if body.get("schedule") else None
-        return result_of(cls, {**body, **lists, "schedule": schedule})
 
     def to_frame(self) -> "pd.DataFrame":
         """Returns a row for each of `options`, with its figures as numbers."""

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
 from html import escape
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -25,8 +26,27 @@ def tell(progress: Callable[..., None] | None, done: int, total: int, best: str 
 
 
 def result_of(kind: type[Result], body: Mapping[str, Any]) -> Result:
-    """From a server's JSON. A newer server may send keys that this release does not know."""
-    return kind(**{name: value for name, value in body.items() if name in kind.__dataclass_fields__})
+    """Builds a result, and those inside it, from JSON. Keys that only a newer server knows are left out."""
+    values = {name: value for name, value in body.items() if name in kind.__dataclass_fields__}
+    return kind(
+        **values | {name: _built(hint, values[name]) for name, hint in _nested(kind) if name in values}
+    )
+
+
+@cache
+def _nested(kind: type) -> list[tuple[str, Any]]:
+    """Returns the names and types of the fields that hold a result, or a list or mapping of results."""
+    hints = ((each.name, each.type) for each in fields(kind))
+    return [(name, hint) for name, hint in hints if any(map(is_dataclass, (hint, *get_args(hint))))]
+
+
+def _built(hint: Any, value: Any) -> Any:
+    inner: Any = next(filter(is_dataclass, (hint, *get_args(hint))))
+    if get_origin(hint) is dict:
+        return {key: result_of(inner, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [result_of(inner, each) for each in value]
+    return None if value is None else result_of(inner, value)
 
 
 class PerfDBWarning(UserWarning):

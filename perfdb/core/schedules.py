@@ -1,11 +1,10 @@
 """The replicas that a plan's answer needs in each hour of a long trace."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
-from perfdb.core.results import Readable, result_of
+from perfdb.core.results import Readable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,10 +39,6 @@ class Schedule(Readable):
     saved_gpu_hours: float
     saved_cost: float | None
     scale_at_running_requests: float  # a replica: an autoscaler's target for the mean
-
-    @classmethod
-    def from_json(cls, body: Mapping[str, Any]) -> Self:
-        return result_of(cls, {**body, "hours": [result_of(Hour, each) for each in body["hours"]]})
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

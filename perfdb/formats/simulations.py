@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from perfdb.core.capacity import BenchResult, Latency, LimitCheck, Metrics, SessionMetrics, Simulation
+from perfdb.core.capacity import BenchResult, Metrics, Simulation
 from perfdb.core.results import result_of
 from perfdb.formats.writing import json_rows
 
@@ -53,16 +53,8 @@ def simulation_bytes(simulation: Simulation) -> bytes:
 
 
 def simulation_of(body: Mapping[str, Any]) -> Simulation:
-    nested: dict[str, Any] = _latencies(body, LATENCIES)
-    nested |= {name: _frame(body[name]) for name in FRAMES if body[name] is not None}
-    nested["limits"] = [result_of(LimitCheck, limit) for limit in body["limits"]]
-    if sessions := body.get("sessions"):
-        nested["sessions"] = result_of(SessionMetrics, sessions | _latencies(sessions, SESSION_LATENCIES))
-    return result_of(Simulation, {**body, **nested})
-
-
-def _latencies(body: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: body[name] and result_of(Latency, body[name]) for name in names}
+    frames = {name: _frame(body[name]) for name in FRAMES if body[name] is not None}
+    return result_of(Simulation, {**body, **frames})
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.limits import MAX_REPLAY_BATCHES, MAX_SEARCH_PROMPT_STEPS
 from perfdb.core.plans import Plan
+from perfdb.core.results import result_of
 from perfdb.service.capacity.calibrating import calibrate, describe
 from perfdb.service.capacity.estimating import estimate
 from perfdb.service.capacity.fields import Query
@@ -68,4 +69,4 @@ class CapacityCalls:
         if name not in stored:
             others = f"these are stored: {listing(stored)}" if stored else "`perfdb calibrate` makes one"
             raise PerfDBError(f"there is no calibration {shown(name)}; {others}", "not_found")
-        return Calibration.from_json(stored[name][1])
+        return result_of(Calibration, stored[name][1])

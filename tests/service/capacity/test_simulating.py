@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from perfdb import PerfDBError
 from perfdb.core.capacity import Calibration
+from perfdb.core.results import result_of
 from perfdb.service.capacity import calibrating, simulating
 from perfdb.serving.cost.overheads import overheads_of
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
@@ -239,7 +240,7 @@ def test_a_calibration_predicts_another_load_with_a_narrower_interval(simulate, 
     assert after.ttft.p50_ms == pytest.approx(real.ttft.p50_ms, rel=0.05)
     assert after.tpot.mean_ms == pytest.approx(real.tpot.mean_ms, rel=0.03)
     assert after.ttft.high_ms / after.ttft.low_ms < 1.5 < before.ttft.high_ms / before.ttft.low_ms
-    assert Calibration.from_json(json.loads(json.dumps(asdict(fitted)))) == fitted
+    assert result_of(Calibration, json.loads(json.dumps(asdict(fitted)))) == fitted
 
 
 def test_a_calibration_of_another_deployment_narrows_nothing(simulate, fitted):
