@@ -23,7 +23,6 @@ from tests.support.samples import ROOT
 from tests.support.servers import serving_in_thread
 from tests.support.tpu.isolation import Offline
 
-gc.set_threshold(50_000)  # at Python's own 700, a quarter of the time of importing goes to the collector
 settings.register_profile(
     "quick",
     max_examples=30,

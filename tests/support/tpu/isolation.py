@@ -1,6 +1,5 @@
 """Whatever loads jax runs in a process with no network, since libtpu looks for cloud metadata."""
 
-import gc
 import multiprocessing
 import os
 import pkgutil
@@ -55,7 +54,6 @@ class Offline:
 if __name__ == "__main__":
     from perfdb.collect import runtimes
 
-    gc.set_threshold(50_000)  # importing and tracing make many objects
     runtimes.start("tpu_interpreter")  # which also keeps the compiler offline
     parent = Connection(int(sys.argv[1]))
     while True:
