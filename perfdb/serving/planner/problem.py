@@ -107,7 +107,10 @@ def demand_of(problem: Problem, deployment: Deployment) -> Demand:
     isl, osl = float(workload.isl.mean()), round(float(workload.osl.mean()))
     new_tokens = max(1, round(isl - np.maximum(_shared_tokens(workload), workload.kept_tokens).mean()))
     rate = whole.requests_per_s and whole.requests_per_s * len(workload) / len(whole)
-    return Demand(round(isl), new_tokens, osl, rate, whole.concurrency, problem.limits)
+    # Clients that pause, or keep to a rate, may be idle for most of the time.
+    has_pauses = np.ptp(whole.arrival_s) or (whole.sessions and whole.sessions.delay_s.any())
+    clients = 1 if whole.concurrency and has_pauses else whole.concurrency
+    return Demand(round(isl), new_tokens, osl, rate, clients, problem.limits)
 
 
 def _shared_tokens(workload: Workload) -> list[int]:

@@ -37,7 +37,7 @@ EFFORT_WITH_NO_PASS = 1_000_000
 RUNNER_UP_EFFORT = 60_000
 LONG_LOAD = 3 * SAMPLE_REQUESTS  # a longer load is first searched on a sample
 TRIES_A_COST = 3  # before a higher one is tried, while nothing has passed
-FIRST_STRIDE = 0.05  # of the cost; it doubles with each step in the same direction
+FIRST_STRIDE, MAX_STRIDE = 0.05, 0.5  # of the cost; it doubles with each step in the same direction
 SLACK_STRIDE = 0.3  # of the share by which a pass is within its limits
 LEAN_STEP, LEAN_STEPS = 1.1, 24
 RUNNERS_UP = {"aggregated": 2, "disaggregated": 0}
@@ -69,7 +69,9 @@ class Search:
         self.space, self.mode = space, mode
         self.best: Point | None = None
         self._problem, self._platform, self._scale = problem, space.platform, scale_of(problem)
-        possible = (each for each in space.layouts[mode] if self._scale.within(Design(each, {}), math.inf))
+        possible = (
+            each for each in space.layouts.get(mode, ()) if self._scale.within(Design(each, {}), math.inf)
+        )
         self._layouts = sorted(possible, key=self._promise)
         self._is_sample = False
         self._points: defaultdict[Layout, list[Point]] = defaultdict(list)
@@ -115,11 +117,22 @@ class Search:
             for _ in range(TRIES_A_COST):
                 if self.best or not (yield from self._challenge(self._scale.above(cost))):
                     break
-            cost, stride = cost * (1 + stride), min(2 * stride, 1)
+            cost, stride = self._next_cost(cost, stride, top), min(2 * stride, MAX_STRIDE)
         while self._work - began < (effort if self.best else EFFORT_WITH_NO_PASS):
             if not (yield from self._challenge(self.best.cost if self.best else math.inf)):
                 return True
         return False
+
+    def _next_cost(self, cost: float, stride: float, top: float) -> float:
+        """Rises by the stride, and further if no layout has another size there."""
+
+        def sizes(at: float) -> list[Size | None]:
+            return [self._scale.within(Design(layout, {}), at) for layout in self._layouts]
+
+        tried, cost = sizes(cost), cost * (1 + stride)
+        while cost < top and sizes(cost) == tried:
+            cost *= 1 + FIRST_STRIDE
+        return cost
 
     def _challenge(self, ceiling: float) -> Steps[bool]:
         """Tries the most promising design below that cost. Returns whether there was any."""
@@ -144,7 +157,7 @@ class Search:
                 if point.result.refusal and self._most_work < math.inf:
                     return None
                 missed, stride = size, 2 * stride
-                cost *= 1 + min(stride, 1)
+                cost *= 1 + min(stride, MAX_STRIDE)
             else:
                 cost *= 1 + FIRST_STRIDE
         return None
@@ -155,7 +168,7 @@ class Search:
         stride = SLACK_STRIDE * (1 - point.result.worst_excess)
         while (size := scale.below(design, point.cost)) and not self._is_known_miss(design, size):
             misses = [each.cost for each in self._misses(design) if each.cost < point.cost]
-            cost = max(point.cost * (1 - min(stride, 0.5)), (point.cost + max(misses, default=0)) / 2)
+            cost = max(point.cost * (1 - min(stride, MAX_STRIDE)), (point.cost + max(misses, default=0)) / 2)
             further = cost < scale.cost(design.layout, size) and scale.within(design, cost)
             if further and not self._is_known_miss(design, further):
                 size = further

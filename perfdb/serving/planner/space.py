@@ -50,7 +50,7 @@ class Space:
     curves: list[Curve] = field(default_factory=list)  # with the engine's defaults
     layouts: dict[Mode, list[Layout]] = field(default_factory=dict)  # that may meet the limits
     warnings: list[str] = field(default_factory=list)
-    refusal: PerfDBError | None = None  # if every replica that fits lacks a table
+    refusal: PerfDBError | None = None  # if the engine runs no replica, or each that fits lacks a table
 
 
 class _Pool(NamedTuple):
@@ -65,8 +65,13 @@ class _Pool(NamedTuple):
 
 def space_of(problem: Problem, platform: Platform) -> Space:
     """A replica that lacks a table is passed over with a warning."""
-    splits, untried = _splits(problem, platform), 0
-    first = platform.deploy(splits[0] | _pairing(platform))
+    try:
+        splits, untried = splits_of(problem, platform), 0
+        first = platform.deploy(splits[0] | _pairing(platform))
+    except PerfDBError as error:
+        if error.code != "unsupported":
+            raise
+        return Space(platform, Demand(0, 0, 0, None, None, {}), warnings=[str(error)], refusal=error)
     space = Space(platform, demand_of(problem, first))
     pools: list[_Pool] = []
     missing: list[PerfDBError] = []
@@ -122,7 +127,7 @@ def _pairing(platform: Platform) -> Fields:
     return PAIRED if "prefill_device" in platform.query else {}
 
 
-def _splits(problem: Problem, platform: Platform) -> list[Fields]:
+def splits_of(problem: Problem, platform: Platform) -> list[Fields]:
     """Lists those that the engine runs, pipelines last. Given sizes are kept to, even if they are unusual."""
     checkpoint, architecture = platform.checkpoint, architecture_of(platform.checkpoint.config)
     names = [name for name in Parallelism._fields if architecture.experts or not name.startswith("moe")]

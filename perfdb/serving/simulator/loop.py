@@ -26,7 +26,7 @@ Progress = Callable[[int, int], None]  # told the requests done, and how many th
 
 HANDSHAKE_MS = 1.0  # the two sides agree on the blocks before any is sent; assumed, not measured
 PROGRESS_EVERY = 1024  # requests
-WATCHES, FEWEST_BETWEEN_WATCHES = 12, 64  # in a run; requests
+WATCHES, FEWEST_BETWEEN_WATCHES = 12, 24  # in a run; requests
 SEND, WAKE = 0, 1  # a request that is sent at the instant when a server wakes goes first
 
 

@@ -12,7 +12,7 @@ LIFETIMES = 8  # of a request, that a load must last for most requests to meet a
 FILLING_LIFETIMES = 3  # a load that ends sooner has spent most of its time filling the server
 
 
-def is_overloaded(workload: Workload, outcome: Latencies) -> bool:
+def is_overloaded(workload: Workload, outcome: Latencies, excess: float = LEAST_EXCESS) -> bool:
     """The median wait for a first token rises through the quarters of an open loop, to its end.
 
     It may begin to rise late: until the cache or the batch is full, extra load only slows decoding. It also
@@ -28,7 +28,7 @@ def is_overloaded(workload: Workload, outcome: Latencies) -> bool:
     first, second, third, last = (float(np.median(quarter)) for quarter in quarters)
     decoding_ms = float(np.mean(outcome.e2e_ms[counted] - ttft_ms))
     # Turns that wait for answers share their session's excess among them.
-    growth_ms = LEAST_EXCESS * max(span_ms * float(is_timed.mean()), LIFETIMES * decoding_ms)
+    growth_ms = excess * max(span_ms * float(is_timed.mean()), LIFETIMES * decoding_ms)
     return last > max(LEAST_GROWTH * first, first + growth_ms, second + growth_ms / 2, third)
 
 

@@ -24,6 +24,7 @@ from perfdb.serving.workloads.workload import Metric, Workload
 Limits = Mapping[Metric, float]  # in ms
 Resized = Callable[[int], Workload]  # gives so many requests of a load whose length was left open
 
+CLEAR_EXCESS = 0.2  # of arrivals over service; an overload by less is looked at again in a longer run
 FULL = 0.9  # of a rank's cache or of its max_num_seqs
 FULL_LIFETIMES = 20  # in place of LIFETIMES: a server that is nearly full takes longest to settle
 SESSION_LIFETIMES = 3  # the turns reach their full rate only once the first sessions have ended
@@ -48,6 +49,12 @@ class Run:
     @cached_property
     def is_overloaded(self) -> bool:
         return is_overloaded(self.workload, self.outcome)
+
+    @property
+    def may_only_peak(self) -> bool:
+        """A slight growth of the wait may be a peak at the load's end. That matters if all else passes."""
+        is_slight = self.is_overloaded and not is_overloaded(self.workload, self.outcome, CLEAR_EXCESS)
+        return is_slight and self.is_within_limits
 
     @property
     def is_within_limits(self) -> bool:
@@ -153,10 +160,11 @@ def judge(
     if resized and (count := min(most, foreseen_requests(deployment, workload, limits))) > len(workload):
         workload = resized(count)
     own = longest = played(workload, True)
-    while not longest.is_settled:
+    is_first = True
+    while not longest.is_settled or (is_first and own.may_only_peak):
         if may_give_up and not (resized or longest.is_within_limits):
             raise Missed(longest, 1)
-        length = len(longest.workload)
+        length, is_first = len(longest.workload), False
         wanted = min(max(MARGIN * longest.settling_requests, MIN_GROWTH * length), MAX_GROWTH * length)
         wanted = max(wanted, foreseen_requests(deployment, workload, {}))
         if resized and length < most:
