@@ -1,5 +1,6 @@
 """Deployments in words for those who have not read the manual. The report and the explorer share them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -87,7 +88,7 @@ def option_words(option: Option) -> dict[str, Any]:
     spares = f", {option.spare_replicas} of {'each' if option.pools[1:] else 'them'} spare"
     is_routed = any(pool.workers > 1 for pool in option.pools)
     return {
-        "hardware": option.hardware.replace(" x ", " \N{MULTIPLICATION SIGN} "),
+        "hardware": _with_times_sign(option.hardware),
         "replicas": " + ".join(map(_replicas, option.pools)) + spares * bool(option.spare_replicas),
         "router": f"{option.router} router" * is_routed,
         "engine": engine_of(option),
@@ -102,6 +103,20 @@ def deployment_words(deployment: Mapping[str, Any]) -> str:
     """Names the engine and the types of a result's `deployment`."""
     engine = " ".join(filter(None, (deployment["framework"], deployment.get("version"))))
     return f"{engine} · {types_of(deployment)}"
+
+
+def run_words(run: Simulation) -> str:
+    """Names a simulation's model and GPUs."""
+    fields: Mapping[str, Any] = run.deployment
+    hardware = f"{run.gpus} x {fields['device']}"
+    if "prefill_device" in fields:
+        decoding = math.prod(fields[name] for name in ("replicas", "tp_size", "attention_dp_size", "pp_size"))
+        hardware = f"{run.gpus - decoding} x {fields['prefill_device']} + {decoding} x {fields['device']}"
+    return f"{fields['model']} on {_with_times_sign(hardware)}"
+
+
+def _with_times_sign(hardware: str) -> str:
+    return hardware.replace(" x ", " \N{MULTIPLICATION SIGN} ")
 
 
 def margin_words(headroom: float, spare_replicas: int) -> str:

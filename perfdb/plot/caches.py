@@ -8,6 +8,7 @@ from pydantic import Field
 
 from perfdb.core.capacity import Simulation
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.plan_words import run_words
 from perfdb.core.plans import rounded
 from perfdb.core.values import REAL, Listed, parser_of
 from perfdb.plot import style
@@ -57,7 +58,7 @@ def cache_figure(simulate: Simulate, query: Mapping[str, Any]) -> Json:
     for size, run in runs:
         points.append(_point(size, run))
         warnings = dict.fromkeys(run.warnings)  # those of the largest
-    heading = f"{run.deployment['model']} on {run.gpus} x {run.deployment['device']}"
+    heading = run_words(run)
     notes = [str(run.deployment["framework"]), f"{len(run.requests):,} requests"]
     notes += [f"the GPUs of a replica cache {rounded(run.gpu_cache_gib)} GiB"] * (x == HOST)
     return _figure(x, points, Caption(heading, notes, _summary(x, points), list(warnings)))

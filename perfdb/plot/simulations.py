@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from perfdb.core.capacity import BenchResult, Simulation
+from perfdb.core.plan_words import run_words
 from perfdb.plot.style import ALARM, COLORS, Caption, Json, axis, figure
 
 WINDOWS = 60  # of time, over which percentiles are taken
@@ -52,7 +53,7 @@ def timeline_figure(run: Simulation | BenchResult) -> Json:
     if isinstance(run, Simulation):
         traces.append(_line("cache", state["time_s"], state["cache_use"], 4, COLORS[3]) | {"fill": "tozeroy"})
         layout["yaxis4"] |= {"tickformat": ".0%", "range": [0, 1]}
-        heading = f"{run.deployment['model']} on {run.gpus} x {run.deployment['device']}"
+        heading = run_words(run)
     else:
         heading = f"{run.model} at {run.url}"
     notes = [

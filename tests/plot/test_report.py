@@ -43,7 +43,7 @@ def test_it_has_the_answer_its_cost_the_alternatives_and_the_assumptions(plan):
         "Cost a month 1,825",
         "Time to first token for 99% of requests",
         "This deployment was simulated, not run",
-        "NVIDIA H200 1 replica of 1 GPU · vllm 1.0 2,336 28% more",
+        "NVIDIA H200 1 replica of 1 GPU 2,336 28% more",
         "a prompt of 200 tokens and an answer of 8. They arrive at random, 20 a second",
         "2.50 for H100, 3.20 for H200",
         "With more traffic than this, or with a GPU down, the limits may not hold",
@@ -64,6 +64,21 @@ def test_an_answer_that_could_miss_a_limit_is_not_green_and_a_safer_one_is_named
         assert "verdict warning" in perfdb.plot.report(replace(plan, options=[doubtful]))
     text = text_of(perfdb.plot.report(replace(plan, options=[risky, other])))
     assert "a real run could miss one" in text and "NVIDIA H200, at 2,336 a month" in text
+
+
+def test_host_memory_is_part_of_the_order(plan):
+    best = replace(plan.options[0], query={"host_cache_gib": 256})
+    assert "also needs 256 GiB of host memory" in text_of(perfdb.plot.report(replace(plan, options=[best])))
+    assert "host memory" not in perfdb.plot.report(plan)
+
+
+def test_a_run_s_plot_names_each_pool_s_gpus_and_a_short_plan_has_no_schedule(url, plan):
+    with open_database(url) as db:
+        pools = {"device": "H200", "replicas": 2, "prefill_device": "H100", "prefill_replicas": 1}
+        title = perfdb.plot.timeline(db.simulate(**plan.options[0].query | pools)).layout.title.text
+    assert re.search(r"on 1 . NVIDIA H100 80GB HBM3 \+ 2 . NVIDIA H200$", title)
+    with pytest.raises(perfdb.PerfDBError, match="no schedule"):
+        perfdb.plot.schedule(plan)
 
 
 def test_users_text_stays_text(plan):

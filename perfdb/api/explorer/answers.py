@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from perfdb.core.capacity import Estimate, Simulation
-from perfdb.core.plan_words import deployment_words, evidence_of, option_words
+from perfdb.core.plan_words import deployment_words, evidence_of, option_words, run_words
 from perfdb.core.plans import Plan
 from perfdb.formats.simulations import summary_json
 from perfdb.plot.reports import report_html
@@ -25,6 +25,7 @@ def simulation_view(simulation: Simulation) -> Json:
     """It has charts in place of the frames, which may have a million rows."""
     drawn = [latency for latency in LATENCIES if getattr(simulation, latency)]
     return summary_json(simulation) | {
+        "heading": run_words(simulation),
         "summary": deployment_words(simulation.deployment),
         "evidence": [each._asdict() for each in evidence_of(simulation)],
         "distributions": {latency: distribution_figure(simulation, latency) for latency in drawn},

@@ -24,7 +24,7 @@ export async function simulateAnswer(view, ask, signal, body, trace) {
   const share = `${percent(run.share_within_limits)} of requests meet them all`;
   return card(
     null,
-    el("p", { className: "eyebrow" }, `${run.deployment.model} on ${run.gpus} × ${run.deployment.device}`),
+    el("p", { className: "eyebrow" }, run.heading),
     el(
       "h2",
       { className: "headline" },
