@@ -156,7 +156,7 @@ class ServerClient:
             due_s,
             workload.osl,
             workload.next_turn,
-            sessions.delay_s if sessions else np.zeros(len(workload)),
+            workload.delays_s,
             # They are new in each run, so that a router remembers none.
             sessions.number + secrets.randbits(SESSION_KEY_BITS) if sessions else None,
             prompts,

@@ -101,6 +101,8 @@ class Sender:
     async def _converse(self, index: int, prompt: NDArray[Any], body: bytes) -> None:
         """Sends a request, and then its session's later turns. They go on after one that fails."""
         load = self._load
+        if load.delay_s[index]:
+            await asyncio.sleep(load.delay_s[index] - self._now_s())
         while True:
             output = await self._request(index, body)
             answer, index = self._answers[index], int(load.next_turn[index])

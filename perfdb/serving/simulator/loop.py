@@ -91,7 +91,7 @@ class _Loop:
         self._arrival_ms = (1000 * (workload.arrival_s - workload.arrival_s.min())).tolist()
         self._unsent = iter(workload.starts.tolist())
         self._is_first, self._next_turn = workload.is_first_turn.tolist(), workload.next_turn.tolist()
-        self._delay_ms = (1000 * workload.sessions.delay_s).tolist() if workload.sessions else []
+        self._delay_ms = (1000 * workload.delays_s).tolist()
         self._sent_ms, self._first_ms, self._last_ms = ([math.nan] * size for _ in range(3))
         self._cached_tokens, self._preemptions, self._replica = [0] * size, [0] * size, [-1] * size
         self._host_cached_tokens = [0] * size
@@ -125,8 +125,9 @@ class _Loop:
         if (index := next(self._unsent, None)) is not None:
             self._send_at(index, earliest_ms)
 
-    def _send_at(self, index: int, earliest_ms: float) -> None:
-        heapq.heappush(self._events, (max(earliest_ms, self._arrival_ms[index]), SEND, index, None, None))
+    def _send_at(self, index: int, free_ms: float) -> None:
+        due_ms = max(free_ms + self._delay_ms[index], self._arrival_ms[index])
+        heapq.heappush(self._events, (due_ms, SEND, index, None, None))
 
     def _send(self, index: int, now_ms: float) -> None:
         self._sent_ms[index] = now_ms
@@ -182,7 +183,7 @@ class _Loop:
     def _answer(self, index: int, now_ms: float) -> None:
         """A session goes on after a turn that was rejected, as if that had been answered at once."""
         if (turn := self._next_turn[index]) >= 0:
-            self._send_at(turn, now_ms + self._delay_ms[turn])
+            self._send_at(turn, now_ms)
         elif self._workload.concurrency:
             self._send_next(now_ms)
         self._done += 1

@@ -120,6 +120,21 @@ class Workload:
         return rows if self.concurrency else rows[np.argsort(self.arrival_s[rows], kind="stable")]
 
     @property
+    def delays_s(self) -> Floats:
+        """It has how long each request's client waits, once it is free, before it sends that.
+
+        Users join one by one, over the pauses of a mean session. All at once, they would open with a burst
+        of first turns and then stay in step, which no service sees.
+        """
+        if not self.sessions:
+            return np.zeros(len(self))
+        delays_s, starts = np.where(self.is_first_turn, 0, self.sessions.delay_s), self.starts
+        if self.concurrency and not np.ptp(self.arrival_s):
+            opening = starts[: self.concurrency]
+            delays_s[opening] = np.linspace(0, delays_s.sum() / len(starts), len(opening), endpoint=False)
+        return delays_s
+
+    @property
     def shares_tokens(self) -> bool:
         """Tells whether a prefix cache can be of any use."""
         return self.prefixes is not None or bool(self.kept_tokens.any())

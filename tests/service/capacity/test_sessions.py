@@ -90,11 +90,11 @@ def test_a_pool_that_only_prefills_has_the_earlier_prompts_but_not_the_outputs(s
     assert run.requests.cached_tokens.tolist() == [0, 320, 480]
 
 
-def test_users_have_one_session_at_a_time(simulate):
+def test_users_join_over_a_session_s_pauses_and_have_one_session_at_a_time(simulate):
     requests = simulate(**MADE_UP, concurrency=2).requests
     by_session = requests.assign(end_s=requests.arrival_s + requests.e2e_ms / 1000).groupby("session_id")
     starts_s, ends_s = by_session.arrival_s.min().to_numpy(), np.sort(by_session.end_s.max())
-    assert len(starts_s) == 6 and starts_s == pytest.approx([0, 0, *ends_s[:4]])
+    assert len(starts_s) == 6 and starts_s == pytest.approx([0, requests.delay_s.sum() / 6 / 2, *ends_s[:4]])
 
 
 def test_only_a_router_that_keeps_sessions_hits_as_one_replica_does(simulate):
@@ -192,6 +192,14 @@ def test_calibrate_replays_a_saved_bench_of_sessions(benched, tmp_path):
     assert replayed.workload.as_sent(replayed.sent_s).arrival_s == pytest.approx(
         run.requests.arrival_s[order]
     )
+
+
+def test_bench_s_users_join_and_take_turns_as_simulated_ones_do(tables):
+    trace = [row for name in "abc" for row in session((20, 2), (30, 2, {"delay_s": 0.1}), name=name)]
+    with InferenceServer(engine=None) as server:
+        requests = tables.bench(url=server.url, requests=trace, concurrency=2).requests
+    ends_s = requests.arrival_s + requests.e2e_ms / 1000
+    assert requests.arrival_s[2] >= 0.049 and requests.arrival_s[4] >= min(ends_s[1], ends_s[3])
 
 
 def test_without_its_answers_bench_repeats_the_prompts_and_goes_on_after_a_failure(tables):
