@@ -71,11 +71,16 @@ class Run:
 
     @cached_property
     def settling_requests(self) -> float:
-        """Returns how many requests it takes to tell a steady state. A closed loop or a burst needs none."""
+        """Returns how many requests it takes to tell a steady state.
+
+        A burst needs none, nor does a closed loop, unless its clients are users, who take whole sessions.
+        """
         workload, outcome = self.workload, self.outcome
         rate, is_served = workload.requests_per_s, ~np.isnan(outcome.e2e_ms)
-        if not rate or len(workload.starts) < FEWEST_REQUESTS or not is_served.any():
+        if (starts := len(workload.starts)) < FEWEST_REQUESTS or not is_served.any():
             return 0
+        if not rate:
+            return SESSION_LIFETIMES * workload.users * len(workload) / starts
         life_s = float(outcome.e2e_ms[is_served].mean()) / 1000
         # On average, a turn is sent halfway through its session.
         session_s = 2 * float(
@@ -121,7 +126,10 @@ class Verdict(NamedTuple):
         """Returns the rate of arrival if it is kept up with, and else the rate at which all were served."""
         if (rate := self.own.workload.requests_per_s) and not self.longest.is_overloaded:
             return float(f"{rate:.12g}")  # as it was asked, without the error of working it out from times
-        outcome = self.longest.outcome
+        workload, outcome = self.longest.workload, self.longest.outcome
+        if workload.sessions and workload.users:  # by Little's law, so that the run's two ends do not count
+            in_sessions_ms = float(np.nansum(outcome.e2e_ms) + 1000 * workload.sessions.delay_s.sum())
+            return 1000 * min(workload.users, len(workload.starts)) * len(workload) / in_sessions_ms
         return 1000 * len(outcome.osl) / float(np.nanmax(outcome.sent_ms + outcome.e2e_ms))
 
     @property

@@ -120,6 +120,11 @@ class Workload:
         return rows if self.concurrency else rows[np.argsort(self.arrival_s[rows], kind="stable")]
 
     @property
+    def users(self) -> int:
+        """It counts the clients of a closed loop of sessions that keeps to no times, and is otherwise 0."""
+        return self.concurrency if self.sessions and self.concurrency and not np.ptp(self.arrival_s) else 0
+
+    @property
     def delays_s(self) -> Floats:
         """It has how long each request's client waits, once it is free, before it sends that.
 
@@ -129,8 +134,7 @@ class Workload:
         if not self.sessions:
             return np.zeros(len(self))
         delays_s, starts = np.where(self.is_first_turn, 0, self.sessions.delay_s), self.starts
-        if self.concurrency and not np.ptp(self.arrival_s):
-            opening = starts[: self.concurrency]
+        if len(opening := starts[: self.users]):
             delays_s[opening] = np.linspace(0, delays_s.sum() / len(starts), len(opening), endpoint=False)
         return delays_s
 

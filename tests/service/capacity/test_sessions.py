@@ -97,6 +97,28 @@ def test_users_join_over_a_session_s_pauses_and_have_one_session_at_a_time(simul
     assert len(starts_s) == 6 and starts_s == pytest.approx([0, requests.delay_s.sum() / 6 / 2, *ends_s[:4]])
 
 
+def test_a_trace_with_too_few_sessions_for_its_users_is_repeated_for_the_steady_rate(simulate):
+    trace = [row for name in range(20) for row in session((20, 2), (30, 2, {"delay_s": 10}), name=name)]
+    run = simulate(requests=trace, concurrency=50)
+    assert run.settled and run.steady_requests_per_s == pytest.approx(50 * 2 / 10, rel=0.02)
+
+
+@pytest.mark.parametrize(("sessions_per_s", "is_overloaded"), [(2, False), (200, True)])
+def test_sessions_that_begin_faster_than_they_end_are_an_overload(simulate, sessions_per_s, is_overloaded):
+    run = simulate(
+        **MADE_UP | {"delay_s": 0.1}, sessions_per_s=sessions_per_s, num_requests=400, max_num_seqs=8
+    )
+    assert run.overloaded == is_overloaded
+
+
+def test_a_plan_s_answer_meets_its_limit_when_simulated_and_a_replica_fewer_does_not(tables):
+    query = MADE_UP | {"delay_s": 0.1, "sessions_per_s": 12, "num_requests": 600, "max_num_seqs": 4}
+    option = tables.plan(**DEPLOYMENT, **query, max_ttft_p90_ms=300, tp_size=1, mode="aggregated").options[0]
+    fewer = option.query | {"replicas": option.query["replicas"] - 1}
+    verdicts = [tables.simulate(**each, max_ttft_p90_ms=300).meets_limits for each in (option.query, fewer)]
+    assert verdicts == [True, False]
+
+
 def test_only_a_router_that_keeps_sessions_hits_as_one_replica_does(simulate):
     query = MADE_UP | {"prefix_len": 0, "sessions_per_s": 5, "num_requests": 80}
     dealt, kept = (simulate(**query, replicas=4, router=name) for name in ("round_robin", "session_affinity"))
