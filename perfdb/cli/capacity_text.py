@@ -9,6 +9,7 @@ from typing import Any
 from perfdb.cli.output import note, printable, show, show_rows
 from perfdb.core.capacity import BenchResult, Calibration, Estimate, Latency, Metrics, Part, Simulation
 from perfdb.core.plans import Option, Plan, cells_of, rounded
+from perfdb.core.schedules import Schedule
 
 WIDEST = 110  # columns; longer lines of prose are hard to read
 
@@ -112,10 +113,30 @@ def print_plan(found: Plan) -> None:
         if settings := cells.pop("settings"):
             print(_wrapped(f"{settings}. {option.gain}", "   "))
         print(_phrases([f"{name} {text}" for name, text in cells.items()], "   "))
+    if found.schedule:
+        _print_schedule(found.schedule)
     if len(found.front) > 1:
         print("\nPareto front:")
         show_rows([_front_row(each, len({d.device for d in found.front}) > 1) for each in found.front], False)
     _warn(found.warnings)
+
+
+def _print_schedule(schedule: Schedule) -> None:
+    print(f"\n{_wrapped(schedule.summary)}\n")
+    rows = [
+        {
+            "hour": each.hour,
+            "requests/s": rounded(each.requests_per_s),
+            **({"prefill replicas": each.prefill_replicas} if each.prefill_replicas else {}),
+            "replicas": each.replicas,
+            "GPUs": each.gpus,
+            "running a replica": rounded(each.running_requests),
+            "limits": "met" if each.meets_limits else "MISSED",
+        }
+        for each in schedule.hours
+    ]
+    show_rows(rows, as_json=False)
+    print(f"\n{_wrapped(schedule.method)}")
 
 
 def print_files(files: Mapping[str, str]) -> None:

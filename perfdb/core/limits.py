@@ -42,4 +42,6 @@ MAX_RANKS = 4096  # attention ranks in all the replicas of one pool; each has a 
 MAX_RECORDED_STEPS = 2_000_000  # with record_steps
 MAX_SEARCH_PROMPT_STEPS = 200_000  # in each simulation of a fit
 MAX_PLATFORMS = 64  # combinations of device, engine and listed values in one plan
+MAX_WHOLE_DAY_REQUESTS = 20_000  # a trace of hours that has more is planned on its peaks
+MAX_SCHEDULE_HOURS = 7 * 24
 MAX_PLAN_REQUESTS = 400_000  # of a trace, times the pairs of device and engine that a plan searches

@@ -248,7 +248,7 @@ def check_count(requests: int, name: str) -> None:
     if requests > MAX_REQUESTS:
         raise PerfDBError(
             f"{name} has over {MAX_REQUESTS:,} requests, the most in one workload; "
-            "keep its busiest part, or take its start with num_requests",
+            "choose a part with from_s and until_s, or take its start with num_requests",
             "too_large",
         )
 

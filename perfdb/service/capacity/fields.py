@@ -54,6 +54,7 @@ _RESULT = {"anyOf": [{"type": "object"}, _OBJECTS]}
 Limit = Annotated[Positive | None, Field(description="A limit on this percentile, in ms")]
 _parse_limit = parser_of(Positive)
 
+Seconds = Annotated[float, Field(ge=0, le=1e9), REAL]
 Price = Annotated[
     Prices | None,
     Field(title="Price a GPU-hour", description="One price, or one for each device: H100=2.5,H200=3.2"),
@@ -206,6 +207,8 @@ class LoadFields(Fields):
     rate_multiplier: Positive | None = _optional(
         "Speed, times the log's", "Requests arrive this many times as fast"
     )
+    from_s: Seconds | None = _optional("From, s", "Keeps a trace's requests from so long after its first")
+    until_s: Seconds | None = _optional("Until, s", "And those before this time")
     isl: Count | None = _optional("Prompt tokens", "Prompt tokens a request, for a synthetic load")
     osl: Count | None = _optional("Output tokens", "Output tokens a request, for a synthetic load")
     num_requests: Count | None = _optional(
@@ -379,6 +382,11 @@ class PlanFields(LoadFields):
         description="The limits also hold with so many replicas of each pool down",
     )
     gpus: Gpus | None = _optional("Fleet, GPUs", "A fleet of this size, whose highest rate is then searched")
+    startup_s: Seconds = Field(
+        default=300.0,
+        title="A replica's start-up, s",
+        description="For a long trace's schedule: the time from asking for a replica until it serves",
+    )
     target: Annotated[Target, CHOICE] | None = _optional(
         "Deploy on", "Adds each option's files, for kubernetes (aggregated only) or dynamo"
     )

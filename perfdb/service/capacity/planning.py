@@ -1,6 +1,6 @@
 """From the fields of `plan` to the problem that the planner searches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -8,7 +8,7 @@ from perfdb.core.capacity import Calibration
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.limits import MAX_PLAN_REQUESTS, MAX_PLATFORMS
 from perfdb.core.names import match_key
-from perfdb.core.plans import Plan
+from perfdb.core.plans import Option, Plan
 from perfdb.core.results import Progress
 from perfdb.service.capacity.assumptions import with_assumptions
 from perfdb.service.capacity.bench_command import with_bench_commands
@@ -16,6 +16,7 @@ from perfdb.service.capacity.checkpoints import checkpoint_of
 from perfdb.service.capacity.deployments import deployment_of
 from perfdb.service.capacity.fields import DeploymentFields, PlanFields, Query, SimulateFields
 from perfdb.service.capacity.lists import Variant, as_listed, variants_of
+from perfdb.service.capacity.long_traces import Searched, planned
 from perfdb.service.capacity.workloads import DEFAULT_REQUESTS, has_open_length, workload_of
 from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.devices import device_of
@@ -44,11 +45,22 @@ def plan(
     progress: Progress | None = None,
 ) -> Plan:
     variants = variants_of(query)
-    problem = problem_of(snapshot, models, variants, calibration)
-    found = plans.plan(problem, progress)
+    asked = variants[0].fields
+
+    def search(adapted: Callable[[PlanFields], PlanFields], other_loads: Sequence[Workload]) -> Searched:
+        own = [each._replace(fields=adapted(each.fields)) for each in variants]
+        problem = replace(problem_of(snapshot, models, own, calibration), other_loads=tuple(other_loads))
+        return Searched(plans.plan(problem, progress), problem, problem.workload)
+
+    def build(option: Option, workload: Workload) -> Deployment:
+        given = {name: value for name, value in option.query.items() if DeploymentFields.takes(name)}
+        fields = DeploymentFields.parse({"model": asked.model} | given)
+        return deployment_of(snapshot, models, fields, workload, calibration if fields.calibration else None)
+
+    found, problem, workload = planned(asked, search, build, progress)
     warnings = found.warnings + (found.options[0].file_warnings if found.options else [])
     found = replace(found, warnings=warnings)
-    found = with_assumptions(found, as_listed(variants), problem.platforms[0].checkpoint, problem.workload)
+    found = with_assumptions(found, as_listed(variants), problem.platforms[0].checkpoint, workload)
     return with_bench_commands(found, query)
 
 

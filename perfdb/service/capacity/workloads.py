@@ -13,16 +13,17 @@ from perfdb.core.limits import MAX_HASH_IDS, MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.formats.arrivals import MAX_ARRIVAL_S
 from perfdb.formats.hash_ids import check_hash_ids
 from perfdb.formats.traces import Trace, as_trace, check_count, settled
+from perfdb.model.arrays import Floats
 from perfdb.service.capacity.fields import LoadFields
 from perfdb.service.capacity.trace_workloads import workload_of_trace
 from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, synthetic, with_turns
-from perfdb.serving.workloads.workload import Workload
+from perfdb.serving.workloads.workload import Ints, Workload
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
 SESSIONS_PER_CLIENT = 3
 SESSION_LIVES = 8  # that a load at a rate lasts, so that most turns meet as many sessions as they would later
 OF_TURNS = {"turn_isl", "delay_s"}
-TRACE_ONLY = {"hash_block_size", "arrival_tick_s"}
+TRACE_ONLY = {"hash_block_size", "arrival_tick_s", "from_s", "until_s"}
 SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes", "turns", *OF_TURNS}
 
 
@@ -132,4 +133,28 @@ def trace_of(fields: LoadFields) -> Trace:
     times_s = trace.requests.get("arrival_s", pd.Series([0]))
     has_rate = fields.requests_per_s or fields.sessions_per_s
     is_unused = times_s.min() == times_s.max() if has_rate else fields.concurrency
-    return settled(trace, fields.hash_block_size, 0 if is_unused else fields.arrival_tick_s, fields.seed)
+    trace = settled(trace, fields.hash_block_size, 0 if is_unused else fields.arrival_tick_s, fields.seed)
+    if fields.from_s is None and fields.until_s is None:
+        return trace
+    rows = rows_within(times_of(trace), fields.from_s, fields.until_s)
+    return trace._replace(requests=trace.requests.iloc[rows].reset_index(drop=True))
+
+
+def times_of(trace: Trace) -> Floats:
+    """Returns the seconds from the first request. A turn with no time has that of the one before."""
+    table = trace.requests
+    if "arrival_s" not in table:
+        raise PerfDBError("from_s and until_s need the requests' times; add arrival_s")
+    time_s = table["arrival_s"]
+    if time_s.hasnans and "session_id" in table:
+        time_s = time_s.fillna(time_s.groupby(table["session_id"]).ffill())
+    return (time_s - float(time_s.min())).fillna(0).to_numpy(np.float64)
+
+
+def rows_within(time_s: Floats, from_s: float | None, until_s: float | None) -> Ints:
+    first_s, end_s = from_s or 0, math.inf if until_s is None else until_s
+    if not len(rows := np.flatnonzero((time_s >= first_s) & (time_s < end_s))):
+        raise PerfDBError(
+            f"no request lies between from_s and until_s; the trace's are from 0 to {time_s.max():,.0f} s"
+        )
+    return rows

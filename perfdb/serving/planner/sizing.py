@@ -1,56 +1,51 @@
-"""The fewest replicas of one deployment that meet the limits."""
+"""The fewest replicas of one deployment, and the share of them that it is enough to simulate."""
 
-from functools import cache
+import math
+from collections.abc import Callable
+
+import numpy as np
 
 from perfdb.serving.deployment import Deployment
-from perfdb.serving.simulator.verdict import Limits, Missed, judge
 from perfdb.serving.workloads.workload import Workload
 
 Counts = tuple[int, ...]  # of replicas, in each pool
 
-FIRST_GROWTH, MAX_GROWTH = 0.1, 0.5  # of pools that are too small; it doubles with each miss
+MAX_ROUNDING = 0.05  # of a pool's size, when a sample keeps a share of its replicas
 
 
-def fewest_replicas(
-    deployment: Deployment,
-    workload: Workload,
-    limits: Limits,
-    max_gpus: int,
-    headroom: float = 0,
-    spare_replicas: int = 0,
-) -> Deployment | None:
-    """Finds counts that meet the limits, and at which no pool can spare a replica.
-
-    It starts from the deployment's own counts. Those and the result's include the spares.
-    """
-    load, fewest = workload.heavier(1 + headroom) if headroom else workload, spare_replicas + 1
-
-    @cache
-    def passes(counts: Counts) -> bool:
-        working = deployment.with_counts(tuple(count - spare_replicas for count in counts))
-        try:
-            return judge(working, load, limits, may_give_up=True).passes
-        except Missed:
-            return False
-
-    counts, growth = tuple(max(fewest, count) for count in deployment.counts), FIRST_GROWTH
-    while deployment.with_counts(counts).gpus <= max_gpus and not passes(counts):
-        grown = tuple(count + max(1, round(growth * count)) for count in counts)
-        is_too_large = deployment.with_counts(grown).gpus > max_gpus
-        counts = tuple(count + 1 for count in counts) if is_too_large else grown
-        growth = min(2 * growth, MAX_GROWTH)
-    if deployment.with_counts(counts).gpus > max_gpus:
-        return None
+def fewest_replicas(passes: Callable[[Counts], bool], guess: Counts, most: Counts) -> Counts | None:
+    """Finds counts that pass, and at which no pool can spare a replica. Strides from the guess double."""
+    counts, stride = guess, 1
+    while not passes(counts):
+        if counts == most:
+            return None
+        counts, stride = tuple(map(min, (count + stride for count in counts), most)), 2 * stride
     for pool in range(len(counts)):
-        least, stride = fewest, 1
+        least, stride = 1, 1
         while counts[pool] > least:
-            fewer = _with(counts, pool, max(least, counts[pool] - stride))
+            fewer = (*counts[:pool], max(least, counts[pool] - stride), *counts[pool + 1 :])
             if passes(fewer):
                 counts, stride = fewer, 2 * stride
             else:
                 least, stride = fewer[pool] + 1, 1
-    return deployment.with_counts(counts)
+    return counts
 
 
-def _with(counts: Counts, pool: int, count: int) -> Counts:
-    return (*counts[:pool], count, *counts[pool + 1 :])
+def can_be_shared(deployment: Deployment, workload: Workload) -> bool:
+    """It cannot if fewer replicas would find another share of their prompts cached."""
+    is_hashed = any(prefix and prefix.is_hashed for prefix in workload.prefixes or ())
+    return not (is_hashed or (workload.sessions and deployment.router != "session_affinity"))
+
+
+def share_of(deployment: Deployment, workload: Workload, requests: int) -> tuple[Deployment, Workload]:
+    """Returns the smallest like share of the replicas and of the load that has so many requests."""
+    if not can_be_shared(deployment, workload):
+        return deployment, workload
+    counts = np.array(deployment.counts)
+    fewest = int(counts.min())
+    least = math.ceil(fewest * requests / len(workload))
+    for kept in range(max(least, 1 if deployment.router == "round_robin" else 2), fewest):
+        exact = counts * kept / fewest
+        if np.all(abs(exact.round() / exact - 1) <= MAX_ROUNDING):
+            return deployment.with_counts(tuple(map(round, exact.tolist()))), workload.share(kept, fewest)
+    return deployment, workload

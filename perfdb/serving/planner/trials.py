@@ -12,6 +12,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.planner.options import Offer, figures_of, offer_of
 from perfdb.serving.planner.problem import Problem
+from perfdb.serving.planner.sizing import share_of
 from perfdb.serving.simulator.overload import LIFETIMES
 from perfdb.serving.simulator.steady import requests_in_flight
 from perfdb.serving.simulator.verdict import (
@@ -27,7 +28,6 @@ from perfdb.serving.simulator.work import counted
 from perfdb.serving.workloads.workload import Metric, Workload
 
 SAMPLE_REQUESTS = 1500
-MAX_ROUNDING = 0.05  # of a pool's size, when a sample keeps a share of its replicas
 # A distance is about the logarithm of the factor by which a deployment is too slow.
 STEEP_LATENCIES, STEEP_WEIGHT = ("ttft_ms", "itl_ms"), 0.3  # a small change moves these much
 HASTE_WEIGHT = 0.12  # for each factor of e by which a run ended early
@@ -139,17 +139,7 @@ def _sample(deployment: Deployment, workload: Workload, count: int) -> tuple[Dep
     if workload.requests_per_s and not workload.sessions:
         in_flight = requests_in_flight(deployment.main, workload)
         workload = workload.busiest(max(SAMPLE_REQUESTS, math.ceil(LIFETIMES * in_flight)))
-    is_hashed = any(prefix and prefix.is_hashed for prefix in workload.prefixes or ())
-    if is_hashed or (workload.sessions and deployment.router != "session_affinity"):
-        return deployment, workload  # fewer replicas would find another share of their prompts cached
-    counts = np.array(deployment.counts)
-    fewest = int(counts.min())
-    least = math.ceil(fewest * SAMPLE_REQUESTS / len(workload))
-    for kept in range(max(least, 1 if deployment.router == "round_robin" else 2), fewest):
-        exact = counts * kept / fewest
-        if np.all(abs(exact.round() / exact - 1) <= MAX_ROUNDING):
-            return deployment.with_counts(tuple(map(round, exact.tolist()))), workload.share(kept, fewest)
-    return deployment, workload
+    return share_of(deployment, workload, SAMPLE_REQUESTS)
 
 
 def _of_verdict(verdict: Verdict) -> Result:

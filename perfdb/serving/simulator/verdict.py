@@ -190,9 +190,14 @@ def foreseen_requests(deployment: Deployment, workload: Workload, limits: Limits
     """Returns by formula how many requests of an open loop it will take to judge the deployment."""
     if not workload.requests_per_s:
         return 0
+    in_flight = requests_in_flight(deployment.main, workload)
+    return max(tail_requests(limits), _on_ladder(MARGIN * LIFETIMES * in_flight))
+
+
+def tail_requests(limits: Limits) -> int:
+    """Returns how many requests it takes to tell the highest percentile that is limited."""
     tail = min((1 - metric.percentile / 100 for metric in limits if metric.percentile), default=1)
-    for_tail = round(TAIL_REQUESTS / max(tail, TAIL_REQUESTS / MAX_TAIL_SAMPLE))
-    return max(for_tail, _on_ladder(MARGIN * LIFETIMES * requests_in_flight(deployment.main, workload)))
+    return round(TAIL_REQUESTS / max(tail, TAIL_REQUESTS / MAX_TAIL_SAMPLE))
 
 
 def peak_running(outcome: Outcome) -> float:

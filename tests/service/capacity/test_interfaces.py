@@ -62,7 +62,7 @@ def test_a_simulation_costs_what_its_option_does_and_a_plan_gives_a_frame(tables
     best, frame = plan.options[0], plan.to_frame()
     run = tables.simulate(**best.query, requests=PLAN["requests"])
     assert run.cost_per_hour == best.cost_per_hour == 3.5 * best.gpus
-    assert run.cost_per_million_tokens == pytest.approx(best.cost_per_million_tokens, rel=0.5)
+    assert run.cost_per_million_tokens == pytest.approx(best.cost_per_million_tokens)
     assert "price" not in best.bench_command and tables.simulate(**TRACE).cost_per_hour is None
     assert frame.gpus.tolist() == [each.gpus for each in plan.options]
     assert frame.ttft_p99_ms[0] == best.latencies[0].latency_ms < frame.ttft_p99_high_ms[0]
