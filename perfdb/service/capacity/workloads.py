@@ -20,7 +20,6 @@ from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, sy
 from perfdb.serving.workloads.workload import Ints, Workload
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
-SESSIONS_PER_CLIENT = 3
 SESSION_LIVES = 8  # that a load at a rate lasts, so that most turns meet as many sessions as they would later
 OF_TURNS = {"turn_isl", "delay_s"}
 TRACE_ONLY = {"hash_block_size", "arrival_tick_s", "from_s", "until_s"}
@@ -98,7 +97,7 @@ def _synthetic(fields: LoadFields) -> Workload:
 def _usual_count(fields: LoadFields, turns: int, sessions_per_s: float) -> int:
     """Returns the requests of a number of whole sessions."""
     if fields.concurrency:
-        return turns * fields.concurrency * max(math.ceil(REQUESTS_PER_CLIENT / turns), SESSIONS_PER_CLIENT)
+        return turns * fields.concurrency * REQUESTS_PER_CLIENT
     life_s = (turns - 1) * (fields.delay_s or 0)
     return turns * math.ceil(max(DEFAULT_REQUESTS / turns, SESSION_LIVES * life_s * sessions_per_s))
 

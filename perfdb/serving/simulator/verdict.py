@@ -80,7 +80,7 @@ class Run:
         if (starts := len(workload.starts)) < FEWEST_REQUESTS or not is_served.any():
             return 0
         if not rate:
-            return SESSION_LIFETIMES * workload.users * len(workload) / starts
+            return LIFETIMES * workload.users * len(workload) / starts
         life_s = float(outcome.e2e_ms[is_served].mean()) / 1000
         # On average, a turn is sent halfway through its session.
         session_s = 2 * float(

@@ -11,6 +11,7 @@ import pytest
 import perfdb
 from perfdb import PerfDBError
 from perfdb.cli.files import write_frame
+from perfdb.collect.server.client import ServerClient
 from perfdb.service.capacity.fields import CalibrateFields, SimulateFields
 from perfdb.service.capacity.files import with_files_read
 from perfdb.service.capacity.measured_runs import measured_runs
@@ -91,7 +92,7 @@ def test_a_pool_that_only_prefills_has_the_earlier_prompts_but_not_the_outputs(s
 
 
 def test_users_join_over_a_session_s_pauses_and_have_one_session_at_a_time(simulate):
-    requests = simulate(**MADE_UP, concurrency=2).requests
+    requests = simulate(**MADE_UP, concurrency=2, num_requests=24).requests
     by_session = requests.assign(end_s=requests.arrival_s + requests.e2e_ms / 1000).groupby("session_id")
     starts_s, ends_s = by_session.arrival_s.min().to_numpy(), np.sort(by_session.end_s.max())
     assert len(starts_s) == 6 and starts_s == pytest.approx([0, requests.delay_s.sum() / 6 / 2, *ends_s[:4]])
@@ -222,6 +223,15 @@ def test_bench_s_users_join_and_take_turns_as_simulated_ones_do(tables):
         requests = tables.bench(url=server.url, requests=trace, concurrency=2).requests
     ends_s = requests.arrival_s + requests.e2e_ms / 1000
     assert requests.arrival_s[2] >= 0.049 and requests.arrival_s[4] >= min(ends_s[1], ends_s[3])
+
+
+def test_a_run_that_is_stopped_sends_no_further_turn():
+    workload = load(
+        requests=session((20, 2), (30, 2, {"delay_s": 60})) + session((20, 9999), (20, 2), name="b")
+    )
+    with InferenceServer(engine=None) as server, ServerClient(server.url) as client:
+        answers = client.run(workload, limit_s=1).answers
+    assert [answer.cause for answer in answers[1:]] == ["not sent", "cut off", "not sent"]
 
 
 def test_without_its_answers_bench_repeats_the_prompts_and_goes_on_after_a_failure(tables):
