@@ -101,8 +101,8 @@ class _Tree:
             if prefix and (prefix.is_hashed or not kept):
                 tokens = min(prefix.tokens, isl - 1)
                 ids = prefix.segment_ids[: -(-tokens // prefix.segment_tokens)]
-                prompts.append((Prefix(ids, prefix.segment_tokens, tokens), row))
-        return sorted(prompts, key=lambda prompt: (prompt[0].segment_ids, prompt[0].tokens))
+                prompts.append((prefix._replace(segment_ids=ids, tokens=tokens), row))
+        return sorted(prompts, key=lambda prompt: (prompt[0].copy, prompt[0].segment_ids, prompt[0].tokens))
 
     def add_turns(self) -> None:
         """Gives each turn and the one before a node for what it keeps, below all that the two shared."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,9 +26,12 @@ class Prefix(NamedTuple):
     segment_tokens: int
     tokens: int  # at most the prompt's length
     is_hashed: bool = True  # the ids describe a logged prompt, and do not name one that is in lasting use
+    copy: int = 0  # of a repeated load; equal ids in different copies stand for different tokens
 
     def common_tokens(self, other: "Prefix") -> int:
         """Returns the tokens that both start with. It bisects, since slices compare far faster than ids."""
+        if self.copy != other.copy:
+            return 0
         ours, theirs = self.segment_ids, other.segment_ids
         low, high = 0, min(len(ours), len(theirs))
         while low < high:
@@ -265,7 +269,7 @@ class Workload:
         return replace(
             whole,
             arrival_s=whole.arrival_s + copy * (len(self) / rate if rate else 0),
-            prefixes=whole.prefixes and tuple(map(_of_copy, whole.prefixes, copy.tolist())),
+            prefixes=whole.prefixes and tuple(map(_of_copy, whole.prefixes, copy.tolist(), repeat(times))),
             sessions=sessions,
         )
 
@@ -278,11 +282,8 @@ def _differ(before: Prefix | None, after: Prefix | None) -> bool:
     return before.segment_ids[:whole] != after.segment_ids[:whole]
 
 
-def _of_copy(prefix: Prefix | None, copy: int) -> Prefix | None:
-    """Prompts that differ in their first id share nothing."""
-    if not (copy and prefix and prefix.is_hashed):
-        return prefix
-    return prefix._replace(segment_ids=(hash((prefix.segment_ids[0], copy)), *prefix.segment_ids[1:]))
+def _of_copy(prefix: Prefix | None, copy: int, times: int) -> Prefix | None:
+    return prefix._replace(copy=prefix.copy * times + copy) if prefix and prefix.is_hashed else prefix
 
 
 class Metric(NamedTuple):

@@ -87,3 +87,9 @@ def test_a_session_is_one_span_however_many_turns_it_has():
     )
     for workload in (plain, replace(plain, prefixes=prefixes)):
         assert {len(spans) for spans, _ in shared_spans(workload, BLOCK)} == {2}
+
+
+def test_each_copy_of_a_hashed_load_hits_what_the_first_does():
+    workload = conversations(np.random.default_rng(0), is_hashed=True)
+    hits = simulated_hits(workload.repeated(2).repeated(2), 10_000)
+    assert hits.tolist() == simulated_hits(workload, 10_000).tolist() * 4
