@@ -38,7 +38,7 @@ class Schedule(Readable):
     peak_gpu_hours: float
     saved_gpu_hours: float
     saved_cost: float | None
-    scale_at_running_requests: float  # a replica: an autoscaler's target for the mean
+    scale_at_running_requests: float | None  # an autoscaler's target for a replica; None if one always does
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

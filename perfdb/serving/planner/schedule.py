@@ -5,14 +5,14 @@ hour is inferred to need no more.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from perfdb.core.limits import MAX_REQUESTS
+from perfdb.core.limits import MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from perfdb.core.plans import Option, rounded
 from perfdb.core.results import Progress, tell
 from perfdb.core.schedules import Hour, Schedule
@@ -103,9 +103,13 @@ def _sized(day: Day, period: Stretch, known: Sized) -> Sized:
     option's replicas miss on one, they may yet meet the limits over the hour, so a far longer one decides.
     """
     traffic, rows = day.traffic, day.traffic.rows(period)
-    life_s = (day.option.ttft_ms + day.option.tpot_ms * traffic.osl[rows.start : rows.stop].mean()) / 1000
+    osl = float(traffic.osl[rows.start : rows.stop].mean())
+    life_s = (day.option.ttft_ms + day.option.tpot_ms * osl) / 1000
+    longest = int(min(MAX_REQUESTS, MAX_OUTPUT_TOKENS / osl)) // 2  # well within what one load may have
     seconds = day.rate_multiplier * max(SHORTEST_STRETCH_S, MARGIN * LIFETIMES * life_s)
-    stretches = traffic.busiest(period, traffic.requests_in(period, seconds, day.stretch_requests))
+    stretches = traffic.busiest(
+        period, min(traffic.requests_in(period, seconds, day.stretch_requests), longest)
+    )
     trials = Trials(day, stretches, day.stretch_requests)
     share = traffic.work_per_s(stretches[0]) / traffic.work_per_s(known.stretch)
     guess = (max(1, round(share * count)) for count in known.working or day.most)
@@ -114,7 +118,7 @@ def _sized(day: Day, period: Stretch, known: Sized) -> Sized:
         return trials.sized(working or day.most)
     simulated = SECOND_LOOK * day.stretch_requests
     shares = min(day.most) if can_be_shared(day.deployment, day.problem.workload) else 1
-    longer = traffic.busiest(period, min(shares * simulated, MAX_REQUESTS // 2))
+    longer = traffic.busiest(period, min(shares * simulated, longest))
     return Trials(day, longer, simulated).sized(day.most)
 
 
@@ -163,26 +167,36 @@ def schedule_of(day: Day, hours: list[Hour], startup_s: float) -> Schedule:
     span_hours = (periods[-1].until_s - periods[0].from_s) / HOUR_S
     gpu_hours = float(replica_hours @ [group.replica.parallelism.gpus for group in groups])
     peak_gpu_hours = day.deployment.gpus * span_hours
-    saved = max(0, peak_gpu_hours - gpu_hours)
+    saved = round(peak_gpu_hours - gpu_hours, 6)
     peak_price = cost_per_hour(day.deployment, day.problem.prices)
     prices = [
         cost_per_hour(day.deployment.with_counts(tuple(pool)), day.problem.prices) or 0
         for pool in np.eye(len(groups), dtype=int).tolist()
     ]
-    saved_cost = peak_price and max(0, peak_price * span_hours - float(replica_hours @ prices))
+    saved_cost = peak_price and round(peak_price * span_hours - float(replica_hours @ prices), 6)
     target = _scaling_target(hours, day.problem.spare_replicas, startup_s)
-    fewest, most = min(each.gpus for each in hours), max(each.gpus for each in hours)
-    summary = (
-        f"Scaling by the hour, from {fewest} to {most} GPUs, takes {rounded(gpu_hours)} GPU-hours in place "
-        f"of {rounded(peak_gpu_hours)}, and saves {saved / peak_gpu_hours:.0%}"
-        + (f", which is worth {rounded(saved_cost)}" if saved_cost else "")
-        + f". Start replicas {startup_s:g} s before their hour, or scale at {rounded(target)} running "
-        "requests a replica."
-    )
-    if (busiest := max(each.running_requests for each in hours)) > UNEVEN_RUNNING * target:
-        summary += f" That target saves less, as in other hours a replica carries up to {rounded(busiest)}."
     method = _method(day.traffic, hours)
-    return Schedule(summary, method, hours, startup_s, gpu_hours, peak_gpu_hours, saved, saved_cost, target)
+    found = Schedule("", method, hours, startup_s, gpu_hours, peak_gpu_hours, saved, saved_cost, target)
+    return replace(found, summary=_summary(found))
+
+
+def _summary(found: Schedule) -> str:
+    fewest, most = min(each.gpus for each in found.hours), max(each.gpus for each in found.hours)
+    if fewest == most and not found.saved_gpu_hours:
+        return "Every hour needs all of the answer's GPUs, so scaling saves nothing."
+    share = found.saved_gpu_hours / found.peak_gpu_hours
+    worth = f", which is worth {rounded(found.saved_cost)}" if found.saved_cost else ""
+    text = (
+        f"Scaling by the hour, from {fewest} to {most} GPUs, takes {rounded(found.gpu_hours)} GPU-hours in "
+        f"place of {rounded(found.peak_gpu_hours)}, and saves {share:.0%}{worth}."
+        f" Start replicas {found.startup_s:g} s before their hour"
+    )
+    if not (target := found.scale_at_running_requests):
+        return f"{text}."
+    text += f", or scale at {rounded(target)} running requests a replica."
+    if (busiest := max(each.running_requests for each in found.hours)) > UNEVEN_RUNNING * target:
+        text += f" That target saves less, as in other hours a replica carries up to {rounded(busiest)}."
+    return text
 
 
 def replica_seconds(periods: list[Stretch], needs: np.ndarray, startup_s: float) -> np.ndarray:
@@ -195,13 +209,16 @@ def replica_seconds(periods: list[Stretch], needs: np.ndarray, startup_s: float)
     return total
 
 
-def _scaling_target(hours: list[Hour], spare_replicas: int, startup_s: float) -> float:
+def _scaling_target(hours: list[Hour], spare_replicas: int, startup_s: float) -> float | None:
     """Returns a mean of running requests at which an autoscaler asks for the replicas of every hour.
 
     One replica fewer must exceed it, and it is no more than was seen to meet the limits. It leaves room for
     the steepest rise from one hour to the next, while a replica starts.
+    There is none if one replica always does.
     """
     scaled = [each for each in hours if each.meets_limits and each.replicas > spare_replicas + 1]
+    if not scaled:
+        return None
     too_many = [each.running_requests * each.replicas / (each.replicas - 1) for each in scaled]
     rises = [after.requests_per_s / each.requests_per_s for each, after in pairwise(hours) if each in scaled]
     seen = max(each.running_requests for each in hours)

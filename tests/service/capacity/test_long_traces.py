@@ -99,6 +99,7 @@ def test_a_server_and_the_command_line_give_the_schedule_with_spares(tables, tab
     assert [each.replicas for each in plan.schedule.hours] == [2] * 4 and "from_s" not in plan.options[
         0
     ].query
+    assert plan.schedule.scale_at_running_requests is None and "saves nothing" in plan.schedule.summary
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in query.items()]
     assert "running a replica" in cli("--db", tables_url, "plan", *flags, "--requests", trace)[1]
 

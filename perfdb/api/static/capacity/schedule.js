@@ -29,7 +29,8 @@ export function scheduleCard({ schedule, schedule_figure: figure }) {
         `of ${number(peak)} GPU-hours`,
         savedCost !== null && `which would cost ${money(savedCost)}`,
       ),
-      tile("Scale at", number(schedule.scale_at_running_requests), "running requests", "on the mean replica"),
+      schedule.scale_at_running_requests !== null &&
+        tile("Scale at", number(schedule.scale_at_running_requests), "running requests", "on the mean replica"),
     ),
     chart(figure, TITLE),
     hint(schedule.method),
