@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from perfdb.core.errors import listing
+from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.plans import Option, Plan
 from perfdb.core.results import Progress, tell
 from perfdb.serving.planner import wording
@@ -92,12 +92,18 @@ def _under_load(problem: Problem, spaces: Sequence[Space], found: dict[Search, F
         smallest.setdefault((each.device, each.mode), each)
     front = front_among(offers + [offer for each in found.values() for offer in each.for_front])
 
+    misses = [each.nearest_miss[1] for each in found.values() if each.nearest_miss]
+    if not offers and (refusal := next(filter(None, (each.refusal for each in misses)), None)):
+        raise PerfDBError(*refusal)
     reasons = []
     for space in spaces:
         own = {search.mode: each for search, each in found.items() if search.space is space}
         if not any(each.offers for each in own.values()):
-            misses = filter(None, (each.nearest_miss for each in own.values()))
-            nearest = min(misses, key=lambda miss: miss[1].distance, default=None)
+            nearest = min(
+                filter(None, (each.nearest_miss for each in own.values())),
+                key=lambda miss: miss[1].distance,
+                default=None,
+            )
             reasons.append(wording.shortfall(problem, space, problem.mode, nearest))
         elif "aggregated" in own and not own["aggregated"].offers:
             reasons.append(wording.shortfall(problem, space, "aggregated", own["aggregated"].nearest_miss))

@@ -71,6 +71,12 @@ class Result:
         return max(self.excess.values(), default=0)
 
     @property
+    def could_trade(self) -> bool:
+        """Tells whether only decoding is too slow, so that some time to a first token can be given for it."""
+        waits = (ratio for metric, ratio in self.excess.items() if metric.latency in ("ttft_ms", "e2e_ms"))
+        return self.is_slow_to_decode and max(waits, default=0) <= 1
+
+    @property
     def is_slow_to_decode(self) -> bool:
         return any(ratio > 1 and metric.latency != "ttft_ms" for metric, ratio in self.excess.items())
 

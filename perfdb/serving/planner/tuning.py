@@ -1,6 +1,6 @@
 """The settings that a plan searches: where it starts, and which changes a missed limit suggests.
 
-A change has a penalty, which is 0 if the miss points at it and grows as it gets less likely to help.
+A change has a penalty, which is 0 or less if the miss points at it, and grows as it gets less likely to help.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +30,7 @@ START_BUDGETS = (
 LIKELY, POSSIBLE, UNLIKELY = 0.05, 0.15, 0.3
 MORE_CACHE = 1.01  # a smaller gain in its size is no reason for a change
 FEW_PREFIXES = 24
+TRADED = 0.7  # the share of its distance that a smaller budget is expected to take from a miss that can trade
 A_FURTHER_VALUE = 0.1
 SELDOM_FILLED = 0.3  # a budget of which a mean step with a prompt uses less than this
 
@@ -105,6 +106,8 @@ def _changed(tuning: Fields, name: str, value: Any) -> Fields:
 def _budgets(deployment: Deployment, miss: Result) -> Iterator[tuple[float, int | None]]:
     """A smaller budget holds up decodes less, and leaves more cache. A larger one prefills faster."""
     smaller = 0 if miss.is_slow_to_decode else LIKELY if miss.is_cache_full else POSSIBLE
+    if miss.could_trade and not deployment.prefill:
+        smaller = -TRADED * miss.distance
     budget = deployment.groups[0].settings.max_num_batched_tokens
     if miss.prompt_tokens < SELDOM_FILLED * budget:
         smaller, larger = min(smaller, LIKELY), UNLIKELY + LIKELY

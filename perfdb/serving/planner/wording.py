@@ -113,6 +113,8 @@ def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[
     if min(needs, default=0) > max_gpus:
         limit = "gpus" if problem.fills_fleet else "max_gpus"
         causes.append(f"the load needs about {min(needs):,} GPUs, over {limit}")
+    if nearest and nearest[1].refusal:
+        return f"{where} was not searched: {nearest[1].refusal[0]}"
     if nearest:
         gpus, miss = nearest
         missed = [_metric(m, ratio * problem.limits[m]) for m, ratio in miss.excess.items() if ratio > 1]
