@@ -40,10 +40,10 @@ PEAK_ERROR = 2  # of a rank's running requests, as the run's samples tell them
 
 
 def query_of(db: Database, seed: int) -> dict[str, Any]:
-    """Limits and rates are multiples of what a lightly loaded replica does, so that a few GPUs are needed."""
+    """Limits and rates are multiples of what an idle replica does, so that a few GPUs are needed."""
     random = np.random.default_rng(seed)
     query: dict[str, Any] = {"model": MODELS[seed % 5], "device": "H200", "framework": ENGINES[seed % 3]}
-    isl, osl = int(random.choice([600, 1500, 4000])), int(random.choice([20, 50, 100]))
+    isl, osl = int(random.choice([600, 1500, 4000])), int(random.choice([20, 40, 80]))
     load: dict[str, Any] = {"isl": isl, "osl": osl, "range_ratio": 0.3, "seed": seed}
     if seed % 2:
         rows = db.simulate(**query, requests=TRACE, num_requests=REQUESTS).requests
@@ -51,15 +51,15 @@ def query_of(db: Database, seed: int) -> dict[str, Any]:
         load, isl = {"requests": rows}, int(rows.isl.mean())
     elif random.random() < 0.5:
         load |= {"prefix_len": isl * 3 // 4, "num_prefixes": int(random.choice([2, 30]))}
-    light = db.estimate(**query, isl=isl, osl=osl, batch_size=6, range_ratio=0.5)
+    idle = db.estimate(**query, isl=isl, osl=osl, batch_size=1)
     ttft, tpot = (str(random.choice(["", "_p90", "_p99"])) for _ in range(2))
-    limits = {f"max_ttft{ttft}_ms": round(light.ttft_ms * random.uniform(1.5, 4) * (2 if ttft else 1))}
+    limits = {f"max_ttft{ttft}_ms": round(idle.ttft_ms * random.uniform(1.3, 2.5) * (2.5 if ttft else 1))}
     if random.random() < 0.25:
-        limits["max_itl_p99_ms"] = round(light.tpot_ms * random.uniform(2, 6))
+        limits["max_itl_p99_ms"] = round(idle.tpot_ms * random.uniform(3, 8))
     else:
-        limits[f"max_tpot{tpot}_ms"] = round(light.tpot_ms * random.uniform(1, 2) * (1.5 if tpot else 1))
-    rate = round(light.requests_per_s * random.uniform(3, 5 if seed % 5 in (1, 4) else 9), 1)
-    rate *= 3 if "prefix_len" in load else 1
+        limits[f"max_tpot{tpot}_ms"] = round(idle.tpot_ms * random.uniform(1.4, 2.5) * (1.7 if tpot else 1))
+    prefills = random.uniform(1, 2 if seed % 5 in (1, 4) else 3) * (2 if "prefix_len" in load else 1)
+    rate = round(1000 * prefills / idle.ttft_ms, 1)
     mode = "disaggregated" if seed % 5 == 4 else "aggregated"
     search = {"mode": mode, "max_gpus": MAX_GPUS_WITH_EXPERTS if seed % 5 == 1 else MAX_GPUS}
     return query | load | limits | search | {"requests_per_s": rate, "num_requests": REQUESTS}

@@ -54,9 +54,9 @@ class Settings(BaseModel, Generic[Unset]):
         "Longest request, tokens",
         "A request with more prompt and output is rejected; by default the model's context",
     )
-    max_num_batched_tokens: Annotated[Count | Unset, Tried((256, 512, 1024, 2048, 4096, 8192, 16384))] = (
-        _setting("Most tokens a step", "The most tokens in a step")
-    )
+    max_num_batched_tokens: Annotated[
+        Count | Unset, Tried((256, 512, 768, 1024, 1536, 2048, 4096, 8192, 16384))
+    ] = _setting("Most tokens a step", "The most tokens in a step")
     max_num_seqs: Annotated[Count | Unset, Tried((8, 16, 32, 64, 128, 256, 512, 1024, 2048))] = _setting(
         "Most running requests", "The most running requests"
     )

@@ -71,7 +71,7 @@ class Search:
         if self._is_long(self._layouts[0], cost):
             yield from self._find_best(self._sampled, cost, effort)
             if self.best:
-                yield from _simplified(self._sampled, self.best)
+                yield from _simplified(self._sampled, self.best, one_by_one=True)
             start = self.best or self._sampled.nearest()
             cost, effort, self.best = start.cost if start else cost, WHOLE_LOAD_SHARE * effort, None
         is_exhausted = yield from self._find_best(self._whole, cost, effort)
@@ -126,7 +126,7 @@ class Search:
     def _offer(self, point: Point, with_fallback: bool) -> Steps[Offer]:
         """Keeps only the changes that the point needs. A fallback is the size that the defaults need."""
         ledger, plain = self._whole, point.design._replace(tuning={})
-        point, usual = yield from _simplified(ledger, point)
+        point, usual = yield from _simplified(ledger, point, one_by_one=not self._sampled.work)
         if usual.passes:
             return _offer_of((yield from ledger.shrunk(usual)))
         fallback = (yield from ledger.sized(plain, point.cost, math.inf)) if with_fallback else None
@@ -187,13 +187,13 @@ class Search:
         return self._scale.guess(layout), parts
 
 
-def _simplified(ledger: Ledger, point: Point) -> Steps[tuple[Point, Point]]:
+def _simplified(ledger: Ledger, point: Point, one_by_one: bool) -> Steps[tuple[Point, Point]]:
     """Returns the point without the changes that it passes without, and the defaults' at its size."""
 
     def without(name: str) -> tuple[Design, Size]:
         return point.design._replace(tuning=tuning.dropped(point.design.tuning, name)), point.size
 
-    names = list(reversed(ledger.settings(point.design, point.size) or {}))
+    names = list(reversed(ledger.settings(point.design, point.size) or {})) if one_by_one else []
     usual = yield from ledger.tried(point.design._replace(tuning={}), point.size, map(without, names))
     if usual.passes:
         return usual, usual

@@ -3,6 +3,7 @@
 A change has a penalty, which is 0 or less if the miss points at it, and grows as it gets less likely to help.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -31,7 +32,8 @@ LIKELY, POSSIBLE, UNLIKELY = 0.05, 0.15, 0.3
 MORE_CACHE = 1.01  # a smaller gain in its size is no reason for a change
 FEW_PREFIXES = 24
 TRADED = 0.7  # the share of its distance that a smaller budget is expected to take from a miss that can trade
-A_FURTHER_VALUE = 0.1
+LEAST_FACTOR, MOST_FACTOR = 1.5, 4  # by which a budget is changed at once; further for a worse miss
+AN_OCTAVE = 0.12  # the penalty of a budget that is twice or half of that
 SELDOM_FILLED = 0.3  # a budget of which a mean step with a prompt uses less than this
 
 
@@ -105,15 +107,17 @@ def _changed(tuning: Fields, name: str, value: Any) -> Fields:
 
 def _budgets(deployment: Deployment, miss: Result) -> Iterator[tuple[float, int | None]]:
     """A smaller budget holds up decodes less, and leaves more cache. A larger one prefills faster."""
-    smaller = 0 if miss.is_slow_to_decode else LIKELY if miss.is_cache_full else POSSIBLE
-    if miss.could_trade and not deployment.prefill:
-        smaller = -TRADED * miss.distance
     budget = deployment.groups[0].settings.max_num_batched_tokens
-    if miss.prompt_tokens < SELDOM_FILLED * budget:
-        smaller, larger = min(smaller, LIKELY), UNLIKELY + LIKELY
+    is_ample = miss.prompt_tokens < SELDOM_FILLED * budget
+    if miss.is_slow_to_decode:
+        smaller = -TRADED * miss.distance if miss.could_trade and not deployment.prefill else 0
     else:
-        larger = POSSIBLE if miss.is_slow_to_decode else 0
-    yield from _around(BUDGET, budget, smaller, larger)
+        smaller = LIKELY if miss.is_cache_full or is_ample else POSSIBLE
+    larger = UNLIKELY + LIKELY if is_ample else POSSIBLE if miss.is_slow_to_decode else 0
+    factor = min(max(miss.worst_excess**2, LEAST_FACTOR), MOST_FACTOR)
+    for value in TRIED_VALUES[BUDGET]:
+        penalty, aim = (smaller, budget / factor) if value < budget else (larger, budget * min(factor, 2))
+        yield penalty + AN_OCTAVE * abs(math.log2(value / aim)), value
     yield UNLIKELY, None
 
 
@@ -162,13 +166,6 @@ def _routers(workload: Workload) -> list[Router]:
     if workload.sessions or prefixes > 1:
         routers.insert(0 if workload.sessions or prefixes > FEW_PREFIXES else 1, "cache_aware")
     return ["session_affinity", *routers] if workload.sessions else routers
-
-
-def _around(name: str, value: int, smaller: float, larger: float) -> Iterator[tuple[float, int]]:
-    below = [each for each in reversed(TRIED_VALUES[name]) if each < value]
-    above = [each for each in TRIED_VALUES[name] if each > value]
-    for penalty, values in ((smaller, below), (larger, above)):
-        yield from ((penalty + A_FURTHER_VALUE * step, each) for step, each in enumerate(values))
 
 
 def _open(platform: Platform, by_name: Mapping[str, Any]) -> Fields:
