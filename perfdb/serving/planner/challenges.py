@@ -13,9 +13,8 @@ from perfdb.serving.planner.scales import Design
 from perfdb.serving.planner.space import Layout
 from perfdb.serving.planner.trials import Result, Size
 
-REACH = (
-    0.55  # a change that is expected to end further away is not tried; twice this while nothing has passed
-)
+REACH = 0.55  # a change that is expected to end further away is not tried
+CHEAP_WORK = 12_000  # batches; until then, or while nothing has passed, the reach is twice that
 FIRST_LOOK = 0.15  # a layout that may be near is tried once before any change that ranks behind this
 A_FRUITLESS_TRIAL = 0.02  # adds this for the other changes of its layout
 LEAN_STEP, LEAN_STEPS = 1.1, 24
@@ -50,7 +49,7 @@ class Challenges(NamedTuple):
         distance = base.result.distance + A_FRUITLESS_TRIAL * (len(level) - 1)
         for penalty, design in (*self._leanings(base.design, base.result), *self._tunings(base)):
             expected = distance + max(penalty, self._regret(design, base.design))
-            if expected <= REACH * (1 if self.best else 2):
+            if expected <= self._reach:
                 yield expected, design
 
     def _first(self, layout: Layout, size: Size) -> Iterator[tuple[float, Design]]:
@@ -59,7 +58,7 @@ class Challenges(NamedTuple):
         cost, points = scale.cost(layout, size), self.ledger.points[layout] or self.sampled.points[layout]
         if known := nearest([each for each in points if each.cost >= cost] or points):
             distance = _tuned_distance(known.result) + math.log(known.cost / cost)
-            if distance <= REACH or known.cost < cost or not best:
+            if distance <= self._reach or known.cost < cost or not best:
                 yield min(distance, FIRST_LOOK + distance / 10), known.design
         else:
             carried = scale.load(best.design.layout, best.size) if best else 1
@@ -97,6 +96,10 @@ class Challenges(NamedTuple):
             alike = (each for each in points if each.design.tuning == design.tuning and each.size in bases)
             regrets += (each.result.distance - bases[each.size] for each in alike)
         return tuning.POSSIBLE + min(regrets) if regrets and min(regrets) >= 0 else -math.inf
+
+    @property
+    def _reach(self) -> float:
+        return REACH if self.best and self.ledger.work > CHEAP_WORK else 2 * REACH
 
     def _size(self, design: Design) -> Size | None:
         return self.ledger.scale.below(design, self.ceiling)

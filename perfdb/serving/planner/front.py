@@ -140,7 +140,7 @@ def _closed_loop(
     if excess > 1 or (excess > NEAR_LIMIT and not _passing(deployment, whole, problem)):
         return None
     figures = Figures(
-        deployment, whole, found.outcome, latencies_ms, rate, rate * found.mean_osl, [found.clients]
+        deployment, whole, found.outcome, latencies_ms, rate, rate * found.mean_osl, [found.clients], {}
     )
     return figures, {"concurrency": found.clients}
 

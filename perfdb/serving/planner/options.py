@@ -39,6 +39,7 @@ class Figures(NamedTuple):
     requests_per_s: float
     tokens_per_s: float
     in_flight: list[float]  # requests in each pool
+    sustained: Mapping[Metric, float]  # each limited latency over its limit, at worst if the load is repeated
 
 
 class Offer(NamedTuple):
@@ -61,7 +62,16 @@ def figures_of(deployment: Deployment, verdict: Verdict) -> Figures:
     ttft_ms, e2e_ms = latencies_ms[MEAN_TTFT], latencies_ms[MEAN_E2E]
     stays_ms = [ttft_ms, e2e_ms - ttft_ms] if deployment.prefill else [e2e_ms]
     in_flight = [rate * stay_ms / 1000 for stay_ms in stays_ms]  # by Little's law
-    return Figures(deployment, run.workload, run.outcome, latencies_ms, rate, verdict.tokens_per_s, in_flight)
+    return Figures(
+        deployment,
+        run.workload,
+        run.outcome,
+        latencies_ms,
+        rate,
+        verdict.tokens_per_s,
+        in_flight,
+        verdict.excess,
+    )
 
 
 def offer_of(found: Figures, searched: Fields, platform: Platform, problem: Problem) -> Offer:
@@ -151,7 +161,8 @@ def _statistics(found: Figures, accuracy: Accuracy, limits: Limits) -> list[Stat
 
     def statistic(metric: Metric) -> Statistic:
         value_ms, (low, high) = found.latencies_ms[metric], ranges[metric.latency]
-        return Statistic(metric.name, value_ms, value_ms * low, value_ms * high, limits.get(metric))
+        worst_ms = max(value_ms, found.sustained.get(metric, 0) * limits.get(metric, 0))
+        return Statistic(metric.name, value_ms, value_ms * low, worst_ms * high, limits.get(metric))
 
     limited = {metric.latency for metric in limits}
     metrics = [*limits, *(mean for mean in means if mean.latency not in limited)]

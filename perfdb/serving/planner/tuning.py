@@ -42,7 +42,7 @@ def starts(platform: Platform, layout: Fields, workload: Workload) -> list[Field
     common: Fields = {ROUTER: _routers(workload)[0]} | ({PREFIXES: True} if workload.shares_tokens else {})
     usual, graphed = (platform.built(layout | _open(platform, each)) for each in ({}, _largest_graphs()))
     graphs = _largest_graphs() if usual and graphed and _prompt_graph(graphed) > _prompt_graph(usual) else {}
-    budgets = [] if "prefill_replicas" in layout else [{BUDGET: budget} | graphs for budget in START_BUDGETS]
+    budgets = [{BUDGET: budget} | graphs for budget in START_BUDGETS] if usual and _mixes(usual) else []
     return [_open(platform, common | each) for each in (*budgets, {})]
 
 
@@ -110,10 +110,12 @@ def _budgets(deployment: Deployment, miss: Result) -> Iterator[tuple[float, int 
     budget = deployment.groups[0].settings.max_num_batched_tokens
     is_ample = miss.prompt_tokens < SELDOM_FILLED * budget
     if miss.is_slow_to_decode:
-        smaller = -TRADED * miss.distance if miss.could_trade and not deployment.prefill else 0
+        smaller = -TRADED * miss.distance if miss.could_trade and _mixes(deployment) else 0
     else:
         smaller = LIKELY if miss.is_cache_full or is_ample else POSSIBLE
-    larger = UNLIKELY + LIKELY if is_ample else POSSIBLE if miss.is_slow_to_decode else 0
+    larger = (
+        UNLIKELY + LIKELY if is_ample else POSSIBLE if miss.is_slow_to_decode and _mixes(deployment) else 0
+    )
     factor = min(max(miss.worst_excess**2, LEAST_FACTOR), MOST_FACTOR)
     for value in TRIED_VALUES[BUDGET]:
         penalty, aim = (smaller, budget / factor) if value < budget else (larger, budget * min(factor, 2))
@@ -171,6 +173,11 @@ def _routers(workload: Workload) -> list[Router]:
 def _open(platform: Platform, by_name: Mapping[str, Any]) -> Fields:
     """Leaves out the settings that the query gives."""
     return {name: value for name, value in by_name.items() if name not in platform.query}
+
+
+def _mixes(deployment: Deployment) -> bool:
+    """Tells whether decodes run in the steps of prompts. Only then does a smaller budget speed them up."""
+    return deployment.main.settings.mixed_chunk and not deployment.prefill
 
 
 def _largest_graphs() -> Fields:
