@@ -29,6 +29,7 @@ EFFORT: dict[Mode, float] = {"aggregated": 100_000, "disaggregated": 50_000}  # 
 WHOLE_LOAD_SHARE = 0.4  # of that, once a sample has been searched
 EFFORT_WITH_NO_PASS = 1_000_000
 RUNNER_UP_EFFORT = 50_000
+LONG_PASS = 20_000  # if a pass takes more, only the sample tells which single changes are needed
 LONG_LOAD = 3 * SAMPLE_REQUESTS  # a longer load is first searched on a sample
 TRIES_A_COST = 3  # before a higher one is tried, while nothing has passed
 RUNNERS_UP: dict[Mode, int] = {"aggregated": 2, "disaggregated": 0}
@@ -126,7 +127,9 @@ class Search:
     def _offer(self, point: Point, with_fallback: bool) -> Steps[Offer]:
         """Keeps only the changes that the point needs. A fallback is the size that the defaults need."""
         ledger, plain = self._whole, point.design._replace(tuning={})
-        point, usual = yield from _simplified(ledger, point, one_by_one=not self._sampled.work)
+        point, usual = yield from _simplified(
+            ledger, point, one_by_one=point.result.work < LONG_PASS or not self._sampled.work
+        )
         if usual.passes:
             return _offer_of((yield from ledger.shrunk(usual)))
         fallback = (yield from ledger.sized(plain, point.cost, math.inf)) if with_fallback else None

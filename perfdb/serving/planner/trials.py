@@ -114,6 +114,10 @@ def _result(problem: Problem, trial: Trial) -> Result:
     if trial.is_sample:
         count = expected_requests(problem, working, rate)
         load = stressed(count) if problem.has_open_length else stressed(None)
+        if not problem.has_open_length and len(load) <= SAMPLE_REQUESTS:  # its one pass, on cold caches
+            once = check(working, load, most_requests=0).own
+            if not once.is_within_limits:
+                return _summary(once, once.excess)
         run = check(*_sample(working, load, count), most_requests=0).own
         return _summary(run, run.excess, keeps_up=not run.is_overloaded)
 

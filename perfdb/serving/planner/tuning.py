@@ -130,7 +130,7 @@ def _sequences(
     most, peak = deployment.main.settings.max_num_seqs, miss.peak_running
     values = TRIED_VALUES[SEQUENCES]
     if peak > FULL * most:
-        yield from ((LIKELY * step, value) for step, value in enumerate(v for v in values if v > most))
+        yield from ((LIKELY * step, value) for step, value in enumerate([v for v in values if v > most][:2]))
     else:  # each sequence that is allowed takes some memory
         ample = [value for value in values if peak < FULL * value < FULL * most]
         yield from ((LIKELY, value) for value in filter(frees_cache, ample[:2]))
@@ -149,7 +149,7 @@ def _graphs(
     if lacks_graphs:
         yield LIKELY, max(TRIED_VALUES[GRAPHS])
     yield LIKELY if frees_cache(None) else UNLIKELY, None
-    yield from ((POSSIBLE, value) for value in filter(frees_cache, TRIED_VALUES[GRAPHS]))
+    yield from ((POSSIBLE if frees_cache(value) else 2 * UNLIKELY, value) for value in TRIED_VALUES[GRAPHS])
 
 
 def _prefix_switches(deployment: Deployment, shares_tokens: bool) -> Iterator[tuple[float, bool]]:
