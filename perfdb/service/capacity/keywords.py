@@ -54,6 +54,19 @@ class Plan(WithProgress, PercentileLimits, PlanFields):
     model: Source
     device: Source | Sequence[Source]
     framework: str | Sequence[str]
+    prefill_device: Source | Sequence[Source] | None = None
+    # Any setting may be a list. These are the ones that often are.
+    gemm_dtype: str | Sequence[str] | None = None
+    moe_dtype: str | Sequence[str] | None = None
+    kv_cache_dtype: str | Sequence[str] | None = None
+    router: str | Sequence[str] | None = None
+    tp_size: int | Sequence[int] | None = None
+    max_num_batched_tokens: int | Sequence[int] | None = None
+    max_num_seqs: int | Sequence[int] | None = None
+    max_graph_tokens: int | Sequence[int] | None = None
+    speculative_tokens: int | Sequence[int] | None = None
+    acceptance_length: float | Sequence[float] | None = None
+    host_cache_gib: float | Sequence[float] | None = None
     price_per_gpu_hour: float | str | Mapping[str, float] | None = None
 
 

@@ -20,7 +20,7 @@ from perfdb.serving.workloads.synthetic import REQUESTS_PER_CLIENT, arrivals, sy
 from perfdb.serving.workloads.workload import Ints, Workload
 
 DEFAULT_REQUESTS = 1000  # as `vllm bench serve` sends
-SESSION_LIVES = 8  # that a load at a rate lasts, so that most turns meet as many sessions as they would later
+SESSION_LIVES = 5  # that a load at a rate lasts, so that most turns meet as many sessions as they would later
 OF_TURNS = {"turn_isl", "delay_s"}
 TRACE_ONLY = {"hash_block_size", "arrival_tick_s", "from_s", "until_s"}
 SYNTHETIC_ONLY = {"isl", "osl", "range_ratio", "prefix_len", "num_prefixes", "turns", *OF_TURNS}

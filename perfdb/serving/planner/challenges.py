@@ -16,6 +16,7 @@ from perfdb.serving.planner.trials import Result, Size
 REACH = 0.55  # a change that is expected to end further away is not tried
 CHEAP_WORK = 12_000  # batches; until then, or while nothing has passed, the reach is twice that
 FIRST_LOOK = 0.15  # a layout that may be near is tried once before any change that ranks behind this
+NEAR_ON_SAMPLE = 0.1
 A_FRUITLESS_TRIAL = 0.02  # adds this for the other changes of its layout
 LEAN_STEP, LEAN_STEPS = 1.1, 24
 
@@ -39,7 +40,9 @@ class Challenges(NamedTuple):
         """A layout is changed from its nearest miss at this size, once it has one."""
         if not (size := self._size(Design(layout, {}))):
             return
-        level = [each for each in self.ledger.points[layout] if each.size == self._size(each.design)]
+        level = self._level(self.ledger, layout)
+        if self.ledger is not self.sampled:
+            yield from self._from_sample(layout)
         if not (base := nearest(level)):
             yield from self._first(layout, size)
             return
@@ -51,6 +54,15 @@ class Challenges(NamedTuple):
             expected = distance + max(penalty, self._regret(design, base.design))
             if expected <= self._reach:
                 yield expected, design
+
+    def _level(self, ledger: Ledger, layout: Layout) -> list[Point]:
+        return [each for each in ledger.points[layout] if each.size == self._size(each.design)]
+
+    def _from_sample(self, layout: Layout) -> Iterator[tuple[float, Design]]:
+        """What passed on the sample at this size, or nearly did, goes before all that is only expected to."""
+        for each in self._level(self.sampled, layout):
+            if each.result.distance < NEAR_ON_SAMPLE:
+                yield each.result.distance - 1 + len(each.design.tuning) / 1000, each.design
 
     def _first(self, layout: Layout, size: Size) -> Iterator[tuple[float, Design]]:
         """A layout starts from its nearest miss at another size, or else from what the formulas say."""

@@ -144,12 +144,18 @@ class Search:
         """One is dropped if any of its trials took too much work to end."""
         ledger, scale, offers = self._whole, self._scale, list[Offer]()
         over_guess = best.cost / scale.guess(best.design.layout)
-        for layout in (each for each in self._layouts if each is not best.design.layout):
+
+        def start(layout: Layout) -> tuple[float, Design]:
+            """Returns the cost at which the layout is expected to pass, and the design to try there."""
+            if known := nearest(ledger.points[layout] or self._sampled.points[layout]):
+                return known.cost * math.exp(min(known.result.distance, 1)), known.design
+            return over_guess * scale.guess(layout), Design(layout, layout.start)
+
+        others = (start(each) for each in self._layouts if each is not best.design.layout)
+        for cost, design in sorted(others, key=lambda each: each[0]):
             if len(offers) == RUNNERS_UP[self.mode] or ledger.work > until:
                 break
-            known = nearest(ledger.points[layout] or self._sampled.points[layout])
-            design = known.design if known else Design(layout, layout.start)
-            cost = max(best.cost, over_guess * scale.guess(layout))
+            layout, cost = design.layout, max(cost, best.cost)
             if point := (yield from ledger.sized(design, cost, RUNNER_UP_COST * best.cost)):
                 offer = yield from self._offer(point, with_fallback=False)
                 offers += [] if any(each.result.refusal for each in ledger.points[layout]) else [offer]

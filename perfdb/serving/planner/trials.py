@@ -24,7 +24,7 @@ from perfdb.serving.simulator.verdict import (
     judge,
     peak_running,
 )
-from perfdb.serving.simulator.work import counted
+from perfdb.serving.simulator.work import metered
 from perfdb.serving.workloads.workload import Metric, Workload
 
 SAMPLE_REQUESTS = 1500
@@ -82,7 +82,7 @@ class Result:
 
 
 def result_of(problem: Problem, trial: Trial) -> Result:
-    with counted(trial.most_work) as work:
+    with metered(trial.most_work) as work:
         try:
             result = _result(problem, trial)
         except Missed as missed:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from perfdb.core.errors import listing
+from perfdb.core.errors import counted, listing
 from perfdb.core.plan_words import margin_words
 from perfdb.core.plans import Mode, Option, engine_of, rounded, setting_text
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
@@ -69,7 +69,7 @@ def gain_of(option: Option, usual: Result, fallback: Option | None, was_sought: 
     )
     instead = ", as it does at any size that is allowed" * was_sought
     if fallback and fallback.gpus != option.gpus:
-        instead = f", and it takes {fallback.gpus} GPUs in place of {option.gpus}"
+        instead = f", and this layout then takes {fallback.gpus} GPUs in place of {option.gpus}"
     elif fallback:
         instead = f", and carries only {rounded(fallback.requests_per_s)} requests a second"
     return f"With the engine's defaults it {fault}{instead}."
@@ -89,7 +89,7 @@ def _savings(problem: Problem, options: Sequence[Option]) -> Iterator[str]:
         elif problem.fills_fleet:
             yield f"With {other} it is {rounded(others[0].requests_per_s)} requests a second."
         elif (saved := others[0].gpus - best.gpus) > 0:
-            yield f"Against {other}, {own} saves {saved} GPU{'s' * (saved > 1)}."
+            yield f"Against {other}, {own} saves {counted(saved, 'GPU')}."
 
 
 def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[int, Result] | None) -> str:
@@ -101,7 +101,8 @@ def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[
     qualities = [platform.framework] * has_several_engines
     qualities += [setting_text(name, value) for name, value in platform.listed.items()]
     where = platform.device.name + (f" with {_in_words(qualities)}" if qualities else "")
-    unmet = f"no {f'{mode} ' * bool(mode)}deployment on at most {max_gpus} GPUs of {where} meets the limits"
+    kind, size = f"{mode} " if mode else "", counted(max_gpus, "GPU")
+    unmet = f"no {kind}deployment on at most {size} of {where} meets the limits"
     curves = [each for each in space.curves if not mode or (each.role == "both") == (mode == "aggregated")]
     if least := out_of_reach(curves, demand):
         return (
@@ -111,15 +112,17 @@ def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[
     needs = [layout.gpus_for(problem.spare_replicas, problem.fills_fleet) for layout in layouts]
     causes = []
     if min(needs, default=0) > max_gpus:
-        limit = "gpus" if problem.fills_fleet else "max_gpus"
-        causes.append(f"the load needs about {min(needs):,} GPUs, over {limit}")
+        what = "the smallest, with any spares, has" if problem.fills_fleet else "the load needs about"
+        causes.append(f"{what} {min(needs):,} GPUs" + ", over max_gpus" * (not problem.fills_fleet))
     if nearest and nearest[1].refusal:
         return f"{where} was not searched: {nearest[1].refusal[0]}"
     if nearest:
         gpus, miss = nearest
         missed = [_metric(m, ratio * problem.limits[m]) for m, ratio in miss.excess.items() if ratio > 1]
         faults = ["a queue that does not settle"] * (not miss.keeps_up) + missed
-        causes.append(f"the nearest, on {gpus} GPUs, has {_in_words(faults or ['too small a cache'])}")
+        causes.append(
+            f"the nearest, on {counted(gpus, 'GPU')}, has {_in_words(faults or ['too small a cache'])}"
+        )
     return f"{unmet}: {', and '.join(causes)}" if causes else unmet
 
 

@@ -10,6 +10,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Generic, NoReturn, Self, TypeVar
 
@@ -109,6 +110,7 @@ class Workers(Generic[Item, Result]):
 
     def _end(self, pipe: Connection) -> None:
         pid = self._pids.pop(pipe)
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        with suppress(ProcessLookupError, ChildProcessError):  # the program may reap its children itself
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
         pipe.close()

@@ -55,7 +55,7 @@ _work: ContextVar[Work | None] = ContextVar("work", default=None)
 
 
 @contextmanager
-def counted(most: float = math.inf) -> Iterator[Work]:
+def metered(most: float = math.inf) -> Iterator[Work]:
     """Adds up the work of the simulations that run within it, and refuses them once that is over `most`."""
     token = _work.set(work := Work(most))
     try:

@@ -20,6 +20,7 @@ SERVER = {"model": "Qwen/Qwen3-32B", "device": "H200", "framework": "vllm"}
 ESTIMATE = SERVER | {"isl": 2000, "osl": 500, "batch_size": 16, "tp_size": 2}
 TRACE = SERVER | {"requests": ROOT / "examples" / "chat_trace.csv", "num_requests": 60}
 PLAN = TRACE | {"max_ttft_p99_ms": 1500, "max_gpus": 4, "price_per_gpu_hour": 3.5}
+PLAN |= {"max_num_batched_tokens": 8192, "max_graph_tokens": 512, "router": "round_robin"}
 
 
 def flags(query):
@@ -42,7 +43,9 @@ def test_a_server_answers_alike(tables, address, tmp_path):
         assert client.estimate(**ESTIMATE | {"model": config}) == tables.estimate(
             **ESTIMATE | {"model": config}
         )
-        assert client.plan(**PLAN | {"device": ("H200",)}) == tables.plan(**PLAN)
+        told = []
+        plan = client.plan(**PLAN | {"device": ("H200",)}, progress=lambda *_, best="": told.append(best))
+        assert plan == tables.plan(**PLAN) and told[-1] and told[-1] in plan.answer
         for query in (TRACE | {"record_steps": True}, SERVER | {"requests": trace}):
             remote, local = client.simulate(**query), tables.simulate(**query)
             assert simulation_json(remote) == simulation_json(local)
@@ -181,3 +184,8 @@ def test_the_manual_names_every_field(call):
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     names = getattr(fields, f"{call.title()}Fields").model_fields
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_a_plan_with_no_deployment_says_why_and_exits_with_3(tables_url, cli):
+    status, out, _ = cli("--db", tables_url, "plan", *flags(PLAN | {"max_ttft_ms": 0.1}))
+    assert status == 3 and out.startswith("No deployment") and "nearly idle" in " ".join(out.split())
