@@ -1,9 +1,13 @@
 """A plan's schedule: the traffic of each hour, and the GPUs that it needs."""
 
+import math
+
 from perfdb.core.errors import PerfDBError, counted
 from perfdb.core.plan_words import option_words
 from perfdb.core.plans import Plan
 from perfdb.plot.style import ALARM, COLORS, MUTED, Caption, Json, axis, figure
+
+MOST_TICKS = 8  # which are at whole numbers of GPUs
 
 
 def schedule_figure(plan: Plan) -> Json:
@@ -45,7 +49,7 @@ def schedule_figure(plan: Plan) -> Json:
         traces,
         Caption("GPUs by the hour", [words["hardware"], words["replicas"]], plan.schedule.summary),
         xaxis=axis("hours from the first request", anchor="y2"),
-        yaxis=axis("GPUs", domain=[0.42, 1], rangemode="tozero"),
+        yaxis=axis("GPUs", domain=[0.42, 1], dtick=math.ceil(best.gpus / MOST_TICKS)),
         yaxis2=axis("requests / s", domain=[0, 0.34], rangemode="tozero"),
         barmode="overlay",
         height=480,

@@ -56,12 +56,15 @@ def test_it_has_the_answer_its_cost_the_alternatives_and_the_assumptions(plan):
 
 
 def test_an_answer_that_could_miss_a_limit_is_not_green_and_a_safer_one_is_named(plan):
+    plan = replace(plan, warnings=[])
     best, other = plan.options[:2]
     sure = replace(best, validated=True, unchecked=[])
     risky = replace(sure, latencies=[replace(each, high_ms=501) for each in best.latencies])
     assert "verdict good" in perfdb.plot.report(replace(plan, options=[sure]))
     for doubtful in (risky, replace(sure, validated=False)):
         assert "verdict warning" in perfdb.plot.report(replace(plan, options=[doubtful]))
+    warned = replace(plan, options=[sure], warnings=["6 of 100 requests are rejected"])
+    assert "verdict warning" in perfdb.plot.report(warned)
     text = text_of(perfdb.plot.report(replace(plan, options=[risky, other])))
     assert "a real run could miss one" in text and "NVIDIA H200, at 2,336 a month" in text
 

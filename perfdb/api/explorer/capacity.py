@@ -102,7 +102,11 @@ def _field(name: str, schema: Json) -> Json:
         "takes_list": any(kind.get("type") == "array" for kind in kinds[1:]),
         "group": group,
         "blank": "automatic" if is_automatic else "none",
-        "only_for": "trace" if name in TRACE_ONLY else "synthetic" if name in SYNTHETIC_ONLY else None,
+        "only_for": "trace"
+        if name in (*TRACE_ONLY, "startup_s")
+        else "synthetic"
+        if name in SYNTHETIC_ONLY
+        else None,
     }
 
 

@@ -155,7 +155,8 @@ def test_a_plan_shows_its_progress_gain_guess_front_and_schedule(explorer, page,
     for text in ("25% of 4 GPU-hours", "12 running requests", "with no scaling", "misses the limits"):
         expect(page.locator(".card", has_text="GPUs by the hour")).to_contain_text(text)
     expect(page.get_by_role("group", name="Speed against throughput")).to_contain_text("the answer")
-    assert "It saves a quarter." in text_of_download(page, "Download the report")
+    report = text_of_download(page, "Download the report")
+    assert "It saves a quarter." in report and "missed the limits within 1 of" in report
 
 
 def test_an_overloaded_or_short_run_is_never_green_and_no_warning_is_folded_away(explorer, page, stored):

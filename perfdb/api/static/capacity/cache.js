@@ -29,7 +29,10 @@ export function cacheSizes(run, signal, askCache) {
   const draw = (x) => () =>
     task.start(async (ask) => {
       const figure = await askCache(ask, x);
-      return [el("p", {}, figure.layout.meta.caption.summary), chart({ ...figure, layout: { ...figure.layout, height: 520 } }, TITLE)];
+      return [
+        el("p", {}, figure.layout.meta.caption.summary),
+        chart({ ...figure, layout: { ...figure.layout, height: 520 } }, TITLE),
+      ];
     });
   return [
     el("h3", {}, TITLE),

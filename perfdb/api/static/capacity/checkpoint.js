@@ -8,7 +8,8 @@ export const PASTED = "pasted"; // in the menu of models
 export const PASTED_FIELDS = ["config", "quant_config", "quant_file"];
 // Python writes Infinity into configs, as into Mamba's time_step_limit, though JSON has no such number.
 const STRING_OR_NON_FINITE = /("(?:\\.|[^"\\])*")|-?Infinity|NaN/g;
-const SIDE_HINT = "NVIDIA's FP8 and FP4 checkpoints state their types only there, and are sized as 16 bits without it.";
+const SIDE_HINT =
+  "Many of NVIDIA's FP8 and FP4 checkpoints state their types only there, and count as 16 bits without it.";
 
 const sideFileOf = (state, catalog) => state.quant_file || catalog.capacity.side_files[0];
 
@@ -20,7 +21,11 @@ export function pastedControls(state, catalog) {
   return [
     textArea({ name: "config", apiName: "", title: "The checkpoint's config.json" }, state.config),
     textArea({ ...side, hint: file === files[0] && SIDE_HINT }, state.quant_config ?? "", { rows: 2 }),
-    bareMenu("quant_file", options, file, { key: "quant_file", className: "quiet", ariaLabel: "The file of its types" }),
+    bareMenu("quant_file", options, file, {
+      key: "quant_file",
+      className: "quiet",
+      ariaLabel: "The file of its types",
+    }),
   ];
 }
 

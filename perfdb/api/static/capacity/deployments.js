@@ -9,7 +9,10 @@ const LATENCIES = { TTFT: "first token", TPOT: "next token", ITL: "gap" };
 /** How far to trust a deployment or a simulation. */
 export const badgesOf = (evidence) => evidence.map(({ label, kind, meaning }) => badge(label, kind, meaning));
 
-export const trustOf = ({ doubt, words }) => [doubt && badge("a guess", "warning", words.doubt), badgesOf(words.evidence)];
+export const trustOf = ({ doubt, words }) => [
+  doubt && badge("a guess", "warning", words.doubt),
+  badgesOf(words.evidence),
+];
 
 export function latencyTile({ name, latency_ms: value, low_ms: low, high_ms: high, limit_ms: limit }) {
   const words = LATENCIES[name.split(" ").at(-1)];

@@ -178,7 +178,9 @@ function onePlatform(state, catalog, fields) {
   const priced = "price_per_gpu_hour" in fields ? pricedOf(state, catalog) : [];
   const price = (device) => {
     const title = fields.price_per_gpu_hour.title + (priced.length > 1 ? `, ${device}` : "");
-    return box({ name: PRICE + device, apiName: "price_per_gpu_hour", title }, state[PRICE + device], { placeholder: "none" });
+    return box({ name: PRICE + device, apiName: "price_per_gpu_hour", title }, state[PRICE + device], {
+      placeholder: "none",
+    });
   };
   const options = (some, group) => some.map(({ value, lacks }) => ({ value, group: lacks ? group : null }));
   return [
@@ -203,7 +205,8 @@ function severalPlatforms(state, catalog, fields) {
       "div",
       { key: device.value, className: "priced" },
       tick("device", chosen, device),
-      pricedOf(state, catalog).includes(device.value) && bareBox(PRICE + device.value, state[PRICE + device.value], props),
+      pricedOf(state, catalog).includes(device.value) &&
+        bareBox(PRICE + device.value, state[PRICE + device.value], props),
     );
   };
   return [

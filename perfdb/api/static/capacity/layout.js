@@ -7,7 +7,11 @@ export const PRICE = "price."; // before a GPU's name
 export const CLIENTS = "clients."; // before a result's number
 
 export const VIEWS = {
-  plan: { text: "What should I deploy?", deployment: [], search: ["max_gpus", "mode", "headroom", "spare_replicas", "gpus", "target"] },
+  plan: {
+    text: "What should I deploy?",
+    deployment: [],
+    search: ["max_gpus", "mode", "headroom", "spare_replicas", "gpus", "target"],
+  },
   simulate: { text: "How would my deployment do?", deployment: ["replicas", "tp_size"], search: [] },
   estimate: { text: "Where does a replica's time go?", deployment: ["batch_size", "tp_size"], search: [] },
   calibrate: { text: "Calibrate it to my benchmarks", deployment: ["replicas", "tp_size"], search: [] },

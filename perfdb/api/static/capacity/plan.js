@@ -3,7 +3,19 @@
 import { el } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { only } from "../lib/links.js";
-import { button, buttons, card, command, definitions, download, fold, hint, notes, sentence, tiles } from "../lib/parts.js";
+import {
+  button,
+  buttons,
+  card,
+  command,
+  definitions,
+  download,
+  fold,
+  hint,
+  notes,
+  sentence,
+  tiles,
+} from "../lib/parts.js";
 import { Refusal } from "../lib/server.js";
 import { subtask } from "../lib/task.js";
 import { costTile, deploymentTable, latencyTile, servesTile, trustOf } from "./deployments.js";
@@ -44,7 +56,7 @@ export async function planAnswer(view, ask, signal, body, trace) {
 
   return [
     best ? answerCard(view, plan, best) : noAnswerCard(plan),
-    guessCard(options, inspect),
+    guessCard(options, view.state.load, inspect),
     scheduleCard(plan),
     options.length > 1 &&
       card(
@@ -96,7 +108,12 @@ const simulateButton = (view, deployment) =>
 /** Its first sentence repeats the tiles. The others tell what the choices gain, and what else to know. */
 function answerText(answer) {
   const [first, ...others] = answer.split(/(?<=\. )(?=[A-Z\d])/);
-  return el("p", { className: "sentence" }, el("small", {}, first), others.map((each) => el("span", {}, each)));
+  return el(
+    "p",
+    { className: "sentence" },
+    el("small", {}, first),
+    others.map((each) => el("span", {}, each)),
+  );
 }
 
 function answerCard(view, plan, best) {
@@ -117,13 +134,13 @@ function answerCard(view, plan, best) {
 }
 
 /** A plan does not lead with a saving that lies within its own error. This shows the best such one beside the answer. */
-function guessCard([best, ...others], inspect) {
-  const cost = (each) => each.cost_per_hour ?? each.gpus;
-  const guess = others.find((each) => each.doubt && (cost(each) < cost(best) || each.requests_per_s > best.requests_per_s));
-  if (!guess || best.doubt) return null;
+function guessCard([best, ...others], load, inspect) {
+  const cost = (each) => (each.cost_per_hour ?? each.gpus) / (load === "full" ? each.requests_per_s : 1);
+  const guess = others.find((each) => each.doubt && cost(each) < cost(best));
+  if (!guess) return null;
   return card(
     null,
-    el("p", { className: "eyebrow" }, "Perhaps better, but not sure enough to lead"),
+    el("p", { className: "eyebrow" }, "Perhaps cheaper, but not sure enough to lead"),
     summaryOf(guess),
     tilesOf(guess),
     notes([guess.words.doubt]),
@@ -154,7 +171,11 @@ function detailCard(view, deployment, isBest, parts) {
     null,
     el("p", { className: "eyebrow" }, `${isBest ? "The answer" : "An alternative"}, simulated ${under}`),
     summaryOf(deployment),
-    !isBest && [deployment.gain && el("p", {}, deployment.gain), buttons(simulateButton(view, deployment)), launchOf(deployment)],
+    !isBest && [
+      deployment.gain && el("p", {}, deployment.gain),
+      buttons(simulateButton(view, deployment)),
+      launchOf(deployment),
+    ],
     parts,
   );
 }

@@ -29,7 +29,9 @@ export const devicesOf = (state, catalog) =>
   Object.hasOwn(catalog.capacity.platforms, state.device) ? [state.device] : listOf(state.device);
 
 /** Returns the GPUs that a cost counts. */
-export const pricedOf = (state, catalog) => [...new Set([...devicesOf(state, catalog), ...listOf(state.prefill_device)])];
+export const pricedOf = (state, catalog) => [
+  ...new Set([...devicesOf(state, catalog), ...listOf(state.prefill_device)]),
+];
 
 /** The link's state in the usual spellings, and with all that it left to defaults. */
 export async function readQuestion(view, ask) {

@@ -27,10 +27,10 @@ export function scheduleCard({ schedule, schedule_figure: figure }) {
         "Saved",
         percent(saved / peak),
         `of ${number(peak)} GPU-hours`,
-        savedCost !== null && `which would cost ${money(savedCost)}`,
+        savedCost !== null && `The saving is worth ${money(savedCost)}.`,
       ),
       schedule.scale_at_running_requests !== null &&
-        tile("Scale at", number(schedule.scale_at_running_requests), "running requests", "on the mean replica"),
+        tile("Scale at", number(schedule.scale_at_running_requests), "running requests", "a replica, on average"),
     ),
     chart(figure, TITLE),
     hint(schedule.method),

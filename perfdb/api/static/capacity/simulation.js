@@ -52,7 +52,9 @@ function limitTile({ name, measured_ms, sustained_ms, limit_ms, is_met }, { over
   if (measured_ms === null) return tile(name, "–", "", "No request has a second token.");
   const isOpen = !settled && !overloaded && Math.max(measured_ms, sustained_ms ?? 0) <= limit_ms;
   const verdict = is_met ? badge("met", "good") : isOpen ? badge("not known", "warning") : badge("missed", "bad");
-  const later = overloaded ? "It grows as the load goes on." : sustained_ms && `${number(sustained_ms)} ms if the load goes on`;
+  const later = overloaded
+    ? "It grows as the load goes on."
+    : sustained_ms && `${number(sustained_ms)} ms if the load goes on`;
   return tile(name, number(measured_ms), "ms", [verdict, ` limit ${number(limit_ms, 6)}`], later);
 }
 
@@ -81,7 +83,8 @@ function loadTiles(run) {
 }
 
 function latencyTable(run, catalog) {
-  const rows = (titles, figures) => Object.entries(titles).map(([name, title]) => figures?.[name] && { title, ...figures[name] });
+  const rows = (titles, figures) =>
+    Object.entries(titles).map(([name, title]) => figures?.[name] && { title, ...figures[name] });
   const columns = [
     ["Latency, ms", (row) => row.title, "name"],
     ...["p50", "p90", "p99", "mean"].map((statistic) => [statistic, (row) => number(row[`${statistic}_ms`]), "figure"]),

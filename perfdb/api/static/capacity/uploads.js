@@ -59,7 +59,8 @@ async function upload(route, file, ask) {
 
 export function traceHint(name) {
   const read = uploads.get(keyOf(TRACE, name))?.read?.[0];
-  if (!read) return "CSV, JSONL or Parquet, with arrival_s, isl and osl, and perhaps session_id; or a public log, such as Mooncake's";
+  if (!read)
+    return "CSV, JSONL or Parquet, with arrival_s, isl and osl, and perhaps session_id; or a public log, such as Mooncake's";
   const rate = read.duration_s ? `, ${number((read.count - 1) / read.duration_s)} a second` : "";
   return `${name}: ${counted(read.count, "request")}${rate}, with a mean of ${number(read.isl)} prompt and ${number(read.osl)} output tokens`;
 }
