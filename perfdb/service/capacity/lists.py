@@ -42,7 +42,7 @@ def variants_of(query: Query) -> list[Variant]:
     variants: dict[str, Variant] = {}
     for values in _combinations(lists):
         fields = PlanFields.parse(given | values)
-        listed = {name: getattr(fields, name) for name in several}
+        listed = {name: "auto" if (value := getattr(fields, name)) is None else value for name in several}
         variants.setdefault(repr(listed), Variant(listed, fields))
     return sorted(variants.values(), key=lambda each: each.fields.host_cache_gib or 0)
 

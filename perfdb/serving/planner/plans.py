@@ -127,7 +127,7 @@ def _at_full_load(problem: Problem, spaces: Sequence[Space]) -> Plan:
 def _ranked(offers: Sequence[Offer], problem: Problem) -> list[Offer]:
     """Puts the cheapest first, unless it is a guess whose saving over a surer one is within its error.
 
-    Of equals it prefers the surer, a checked layout, a value listed earlier, the defaults, and then slack.
+    Of equals it prefers the surer, a value listed earlier, a checked layout, the defaults, and then slack.
     """
     ranked = sorted(
         offers,
@@ -135,8 +135,8 @@ def _ranked(offers: Sequence[Offer], problem: Problem) -> list[Offer]:
             problem.cost_of(each.option),
             each.doubts,
             each.option.mode,
-            not each.has_checked_layout,
             [platform.listed for platform in problem.platforms].index(each.option.listed),
+            not each.has_checked_layout,
             bool(each.option.changes),
             each.option.worst_excess,
         ),
@@ -158,9 +158,8 @@ def _plan_of(
     warnings = [*reasons, *(warning for space in spaces for warning in space.warnings)]
     if ranked:
         answer = wording.answer_of(problem, problem.platforms[ranked[0].platform], options)
-        if (
-            problem.fills_fleet
-        ):  # these are strictly in order of rate, so a guess that lost the lead has no place
+        # A fleet's options are strictly in order of rate, so a guess that lost the lead has no place.
+        if problem.fills_fleet:
             options = [each for each in options if each.requests_per_s <= options[0].requests_per_s]
         warnings += [*wording.risks(problem, options[0]), *problem.workload.warnings, *ranked[0].warnings]
     else:

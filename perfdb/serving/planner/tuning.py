@@ -17,20 +17,12 @@ from perfdb.serving.planner.trials import Result
 from perfdb.serving.simulator.verdict import FULL
 from perfdb.serving.workloads.workload import Workload
 
-BUDGET, SEQUENCES, GRAPHS, PREFIXES = (
-    "max_num_batched_tokens",
-    "max_num_seqs",
-    "max_graph_tokens",
-    "prefix_caching",
-)
-ROUTER = "router"
-START_BUDGETS = (
-    2048,
-    512,
-)  # besides the engine's own: one that large graphs cover, and one that saves memory
+BUDGET, SEQUENCES, GRAPHS = "max_num_batched_tokens", "max_num_seqs", "max_graph_tokens"
+PREFIXES, ROUTER = "prefix_caching", "router"
+START_BUDGETS = (2048, 512)  # besides the engine's own: large graphs cover the first; the second saves memory
 LIKELY, POSSIBLE, UNLIKELY = 0.05, 0.15, 0.3
 MORE_CACHE = 1.01  # a smaller gain in its size is no reason for a change
-FEW_PREFIXES = 24
+FEW_PREFIXES = 24  # different ones, which every replica can hold
 TRADED = 0.7  # the share of its distance that a smaller budget is expected to take from a miss that can trade
 LEAST_FACTOR, MOST_FACTOR = 1.5, 4  # by which a budget is changed at once; further for a worse miss
 AN_OCTAVE = 0.12  # the penalty of a budget that is twice or half of that
@@ -113,9 +105,9 @@ def _budgets(deployment: Deployment, miss: Result) -> Iterator[tuple[float, int 
         smaller = -TRADED * miss.distance if miss.could_trade and _mixes(deployment) else 0
     else:
         smaller = LIKELY if miss.is_cache_full or is_ample else POSSIBLE
-    larger = (
-        UNLIKELY + LIKELY if is_ample else POSSIBLE if miss.is_slow_to_decode and _mixes(deployment) else 0
-    )
+    larger = POSSIBLE if miss.is_slow_to_decode and _mixes(deployment) else 0
+    if is_ample:
+        larger = UNLIKELY + LIKELY
     factor = min(max(miss.worst_excess**2, LEAST_FACTOR), MOST_FACTOR)
     for value in TRIED_VALUES[BUDGET]:
         penalty, aim = (smaller, budget / factor) if value < budget else (larger, budget * min(factor, 2))
@@ -162,7 +154,7 @@ def _prefix_switches(deployment: Deployment, shares_tokens: bool) -> Iterator[tu
 
 
 def _routers(workload: Workload) -> list[Router]:
-    """Lists those that differ under this load, the likeliest first. A few prefixes fit on every replica."""
+    """Lists those that differ under this load, the likeliest first."""
     prefixes = len({prefix.segment_ids for prefix in (workload.prefixes or ())[: 4 * FEW_PREFIXES] if prefix})
     routers: list[Router] = ["least_loaded", "round_robin"]
     if workload.sessions or prefixes > 1:

@@ -81,6 +81,7 @@ def _savings(problem: Problem, options: Sequence[Option]) -> Iterator[str]:
     for name, value in best.listed.items():
         first = problem.platforms[0].listed[name]
         others = [each for each in options if each.listed[name] == first]
+        others.sort(key=lambda each: each.doubt != best.doubt)
         own, other = setting_text(name, value), setting_text(name, first)
         if value == first:
             yield f"No other {name} of those listed does better."

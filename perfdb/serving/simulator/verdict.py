@@ -175,11 +175,10 @@ def judge(
         length, is_first = len(longest.workload), False
         wanted = min(max(MARGIN * longest.settling_requests, MIN_GROWTH * length), MAX_GROWTH * length)
         wanted = max(wanted, foreseen_requests(deployment, workload, {}))
+        times = min(math.ceil(wanted / len(workload)), most // len(workload))
         if resized and length < most:
             own = longest = played(resized(min(most, _on_ladder(wanted))), True)
-        elif (times := min(math.ceil(wanted / len(workload)), most // len(workload))) * len(
-            workload
-        ) > length:
+        elif times * len(workload) > length:
             longest = played(workload.repeated(times), False)
         else:
             break
