@@ -24,11 +24,13 @@ from perfdb.serving.planner.trials import SAMPLE_REQUESTS, Result, Size, expecte
 from perfdb.serving.planner.wording import gain_of
 from perfdb.serving.planner.workers import MAX_WORKERS
 
-# Work is counted in batches, of which a core simulates some 30,000 a second.
+# Work is counted in batches, of which a core simulates some 20,000 a second.
 EFFORT: dict[Mode, float] = {"aggregated": 100_000, "disaggregated": 50_000}  # after the first pass
-WHOLE_LOAD_SHARE = 0.4  # of that, once a sample has been searched
+LEAST_SHARE = 0.5  # of that, for the sample of a very long load
+WHOLE_LOAD_SHARE = 0.4  # of the effort on the sample
 EFFORT_WITH_NO_PASS = 1_000_000
-RUNNER_UP_EFFORT = 50_000
+RUNNER_UP_EFFORT = 45_000
+RUNNER_UP_PASSES = 4  # about the work of sizing one, and of trying it under the defaults
 LONG_PASS = 20_000  # if a pass takes more, only the sample tells which single changes are needed
 LONG_LOAD = 3 * SAMPLE_REQUESTS  # a longer load is first searched on a sample
 TRIES_A_COST = 3  # before a higher one is tried, while nothing has passed
@@ -69,7 +71,8 @@ class Search:
         if not self._layouts:
             return Found([], [])
         cost, effort = self._scale.guess(self._layouts[0]), EFFORT[self.mode]
-        if self._is_long(self._layouts[0], cost):
+        if (requests := self._expected_requests(self._layouts[0], cost)) > LONG_LOAD:
+            effort *= max(LEAST_SHARE, LONG_LOAD / requests)  # the runs of the whole load will take the rest
             yield from self._find_best(self._sampled, cost, effort)
             if self.best:
                 yield from _simplified(self._sampled, self.best, one_by_one=True)
@@ -80,8 +83,7 @@ class Search:
             return Found([], [], (yield from self._nearest_miss()), is_exhausted)
         may_lead = self.mode == self._problem.modes[0]
         offers = [(yield from self._offer(best, with_fallback=may_lead))]
-        # A runner-up takes at least a pass, and a trial of the defaults.
-        until = self._whole.work + RUNNER_UP_EFFORT - 2 * best.result.work
+        until = self._whole.work + RUNNER_UP_EFFORT - RUNNER_UP_PASSES * best.result.work
         self._whole.most_work = RUNNER_UP_EFFORT / 2
         offers += yield from self._runners_up(best, until)
         return Found(offers, (yield from self._for_front(best, until)), None, is_exhausted)
@@ -183,12 +185,10 @@ class Search:
         )
         return gpus, point.result if point.result.refusal else (yield [trial._replace(may_give_up=False)])
 
-    def _is_long(self, layout: Layout, cost: float) -> bool:
+    def _expected_requests(self, layout: Layout, cost: float) -> int:
         counts, rate = self._scale.within(Design(layout, {}), cost) or self._largest[layout]
         deployment = self.space.platform.built(layout.fields)
-        return bool(
-            deployment and expected_requests(self._problem, deployment.with_counts(counts), rate) > LONG_LOAD
-        )
+        return expected_requests(self._problem, deployment.with_counts(counts), rate) if deployment else 0
 
     def _promise(self, layout: Layout) -> tuple[float, float]:
         """Counts the cost in whole replicas, and to break ties, in parts of them."""

@@ -18,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 8
+OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a simulation makes many, and few cycles
 
 
 def usable_cores() -> int:
@@ -100,6 +101,7 @@ class Workers(Generic[Item, Result]):
         """It ends when its pipe closes, as when the parent is killed."""
         try:
             gc.freeze()  # so that nothing of the parent's is finalised here
+            gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
             for each in parents_ends:
                 each.close()
             self._after_fork()
