@@ -13,8 +13,6 @@ from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.models.replica import Replica
 from perfdb.serving.workloads.workload import Metric, Workload
 
-MAX_PERCENTILE = 90  # beyond it, real runs are set by rare stalls that no scheduler explains
-
 
 class CheckedReplica(NamedTuple):
     """Real runs of one model on a GPU and an engine, with up to `max_gpus` in a replica."""
@@ -30,6 +28,7 @@ class CheckedEngine(NamedTuple):
 
     first_unchecked_release: str
     longest_prompt: int
+    highest_percentiles: dict[str, float]  # of each latency that real runs gave
     features: list[str]
 
 
@@ -41,10 +40,11 @@ def unchecked(deployment: Deployment, workload: Workload, limits: Iterable[Metri
             found += _unchecked_scheduling(group, workload, checked)
     if deployment.main.count > 1 and not deployment.prefill:
         found.append(f"several replicas behind a {deployment.router} router")
+    highest = checked.highest_percentiles if checked else {}
     found += [
         f"a limit on {metric.name}"
         for metric in limits
-        if metric.latency == "itl_ms" or (metric.percentile or 0) > MAX_PERCENTILE
+        if metric.latency not in highest or (metric.percentile or 0) > highest[metric.latency]
     ]
     return list(dict.fromkeys(found))
 

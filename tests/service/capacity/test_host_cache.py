@@ -43,7 +43,7 @@ def test_host_memory_recovers_the_hits_that_an_overflowing_gpu_loses(tables):
     assert 0 < endless.cache_hit_rate - large.cache_hit_rate < 0.02  # outputs are not written to the host
     assert endless.ttft.p50_ms < large.ttft.p50_ms < none.ttft.p50_ms
     assert small.host_cache_hit_rate < 0.01 and any("4.9 GiB adds few hits" in w for w in small.warnings)
-    assert "vllm with a host cache" in large.unchecked
+    assert large.unchecked == none.unchecked
     assert tables.simulate(**large.deployment | LOAD).ttft == large.ttft
 
 
@@ -80,7 +80,7 @@ def test_sglang_keeps_outputs_too_and_hides_a_load_behind_the_layers(sglang):
         return sglang.simulate(**query, requests=returning(1, new_tokens)).requests.iloc[-1]
 
     run = sglang.simulate(**SERVER | LOAD | {"framework": "sglang"}, host_cache_gib=64)
-    assert run.cache_hit_rate == run.best_cache_hit_rate > 2 * run.gpu_cache_hit_rate
+    assert run.cache_hit_rate == run.best_cache_hit_rate > run.gpu_cache_hit_rate + 0.25
     load_ms = 8000 * TOKEN_BYTES / 20e6
     assert last(16, 10).ttft_ms - last(16, 20).ttft_ms == pytest.approx(load_ms, rel=0.02)
     assert last(8000, 10).ttft_ms - last(8000, 20).ttft_ms == pytest.approx(load_ms / 64, rel=0.02)
