@@ -20,11 +20,13 @@ YEAR_S = 365 * 86_400
 NAMED_UNITS_S = {"arrival_s": 1, "arrival_ms": 0.001, "arrived_at": 1}
 ARRIVAL_NAMES = (*NAMED_UNITS_S, "timestamp", "arrival_time")
 ISO_DATE = "a date and time like 2026-01-31 18:15:46.68"
+CELL_FORMAT = "yyyy-mm-dd hh:mm:ss.000"
 
 # Logs in seconds borrow Mooncake's names too. Its own times are whole ms, so others must be plainly too far
 # apart to be seconds. Whole seconds show as a log that is both too dense and too short to be in ms.
 MIN_FRACTIONAL_GAP_MS = 100
 MIN_GAP_MS, MIN_DURATION_MS = 5, 100_000  # a day has fewer seconds than that
+MIN_MISNAMED_GAP_S = 0.001  # between times that could be dates in another unit than their column's
 FEW_REQUESTS = 20  # fewer can share an instant by chance, so their times tell nothing of their clock
 
 
@@ -42,7 +44,9 @@ def read_arrivals(column: pd.Series, format_unit_s: float | None, is_certain: bo
     if _holds_dates(column):
         times = _between_dates(column, source)
     elif column.name in NAMED_UNITS_S or _holds_durations(column):
-        times = Times(read_durations(column, NAMED_UNITS_S.get(str(column.name), 1), source))
+        unit_s = NAMED_UNITS_S.get(str(column.name), 1)
+        times = Times(read_durations(column, unit_s, source))
+        _refuse_misnamed(column, times.seconds, unit_s, source)
     else:
         times = _in_unit_of_format(column, format_unit_s, is_certain, source)
     _refuse_strays(column, times, source)
@@ -96,7 +100,7 @@ def _unknown_unit(
     cure = "name the column arrival_s if it is in seconds, or arrival_ms if it is in milliseconds"
     if _are_days(numbers):
         cause = "which could be a spreadsheet's days"
-        cure = f"save it with the cell format yyyy-mm-dd hh:mm:ss.000, or {cure}"
+        cure = f"save it with the cell format {CELL_FORMAT}, or {cure}"
     elif unit_s:
         cause = f"which for {len(numbers):,} requests looks more like seconds than Mooncake's milliseconds"
     else:
@@ -104,6 +108,23 @@ def _unknown_unit(
     return PerfDBError(
         f"{source.name}: {column.name} runs from {numbers.min():.10g} to {numbers.max():.10g}, "
         f"{cause}; {cure}"
+    )
+
+
+def _refuse_misnamed(column: pd.Series, seconds: NDArray[np.float64], unit_s: float, source: Source) -> None:
+    """Renaming a column leaves its dates in a larger unit, so that all the requests seem to come at once."""
+    numbers, gaps = seconds / unit_s, len(seconds) - 1
+    if len(seconds) < FEW_REQUESTS or not 0 < np.ptp(seconds) < MIN_MISNAMED_GAP_S * gaps:
+        return
+    if _are_days(numbers) and np.ptp(numbers) < MIN_MISNAMED_GAP_S * gaps:
+        cause, cure = "a spreadsheet's days", f"save it with the cell format {CELL_FORMAT}"
+    elif unit_s < 1 and UNIX_TIME_S[0] <= numbers.min() < UNIX_TIME_S[1]:
+        cause, cure = "Unix times in seconds", "name the column arrival_s"
+    else:
+        return
+    raise PerfDBError(
+        f"{source.name}: {column.name} runs from {numbers.min():.12g} to {numbers.max():.12g}, which for "
+        f"{len(numbers):,} requests looks like {cause}; {cure}, or else count it from 0"
     )
 
 

@@ -38,10 +38,11 @@ def is_blank(value: Any) -> bool:
 
 
 def is_filled(column: pd.Series) -> NDArray[np.bool_]:
-    if pd.api.types.is_object_dtype(column):
-        return ~column.map(is_blank).to_numpy(bool)
-    is_text = pd.api.types.is_string_dtype(column)
-    return (column.fillna("").str.strip() != "" if is_text else column.notna()).to_numpy(bool)
+    """R, spreadsheets and databases save a blank as a word, such as NA or NULL."""
+    filled = column.notna().to_numpy(bool)
+    if column.dtype.kind not in "OU":
+        return filled
+    return filled & ~column.astype(str).str.strip().str.lower().isin(_MISSING).to_numpy(bool)
 
 
 def joined(value: Any) -> Any:

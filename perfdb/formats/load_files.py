@@ -7,7 +7,7 @@ import os
 import re
 import zlib
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -31,12 +31,15 @@ from perfdb.formats.sections import HEADER_SEARCH_LINES
 from perfdb.formats.traces import (
     Trace,
     as_log,
+    check_count,
     check_log_count,
     frame_of_objects,
     load_of,
     log_of,
 )
 from perfdb.formats.unpacking import check_bytes, check_json, ending_of, unpacked
+
+Check = Callable[[int, str], None]  # refuses a named log that has so many requests
 
 LONG_BYTES = 2**18  # a shorter log takes no time to read line by line
 BLOCK_BYTES = 2**22  # read at once
@@ -51,15 +54,17 @@ def read_trace(data: bytes, name: str) -> Trace:
     return load_of(_read_log(io.BytesIO(data), name), name)
 
 
-def open_trace(path: Path, wanted: int | None = None) -> Trace:
+def open_trace(path: Path, wanted: int | None = None, is_whole: bool = False) -> Trace:
     """Reads a log, or a folder of agents' sessions, on the caller's machine.
 
-    A file of too many requests is refused before it is parsed, unless only the first are `wanted`.
+    A file of too many requests is refused before it is parsed, unless only the first are `wanted`. One that
+    `is_whole` is to be one workload, which holds fewer.
     """
     if os.path.isdir(path):  # noqa: PTH112, since Path's raises on a name that is too long
         return load_of(_log_of_folder(path), str(path))
+    check = check_count if is_whole else check_log_count
     with opened(path) as file:
-        return load_of(_read_log(file, str(path), wanted, limits.TRACE_SCALE), str(path))
+        return load_of(_read_log(file, str(path), wanted, limits.TRACE_SCALE, check), str(path))
 
 
 def read_results(data: bytes, name: str) -> list[Result]:
@@ -75,17 +80,21 @@ def read_results(data: bytes, name: str) -> list[Result]:
     return [run for place, document in objects.items() for run in results_in(document, names[place])]
 
 
-def _read_log(file: BinaryIO, name: str, wanted: int | None = None, scale: int = 1) -> Trace:
+def _read_log(
+    file: BinaryIO, name: str, wanted: int | None = None, scale: int = 1, check: Check = check_log_count
+) -> Trace:
     """`scale` multiplies the limits of a file."""
     if ending_of(name) == ".parquet":
         first_rows = min(limits.MAX_TRACE_REQUESTS, scale * limits.MAX_FILE_ROWS) if wanted else None
-        return as_log(read_parquet(_contents(file, name, None, scale), name, first_rows, scale), name)
+        frame = read_parquet(_contents(file, name, None, scale, check), name, first_rows, scale)
+        check(len(frame), name)
+        return as_log(frame, name)
     notices: list[str] = []
-    log = log_of(*_frame(_contents(file, name, wanted, scale), name, notices))
+    log = log_of(*_frame(_contents(file, name, wanted, scale, check), name, notices))
     return Trace(log.requests, notices + log.warnings)
 
 
-def _contents(file: BinaryIO, name: str, wanted: int | None, scale: int) -> bytes:
+def _contents(file: BinaryIO, name: str, wanted: int | None, scale: int, check: Check) -> bytes:
     """Unpacks a file. One that has a request a line and is past a limit is cut to those `wanted`."""
     stream = gzip.GzipFile(fileobj=file) if name.casefold().endswith(".gz") else file
     data, most_bytes = io.BytesIO(), scale * limits.MAX_FILE_BYTES
@@ -98,7 +107,7 @@ def _contents(file: BinaryIO, name: str, wanted: int | None, scale: int) -> byte
             if wanted and is_by_line and (lines > limits.MAX_TRACE_REQUESTS or data.tell() > most_bytes):
                 data.seek(0)  # some of the first may have failed, so twice as many are kept
                 return b"".join(islice(data, min(lines, 2 * wanted + HEADER_SEARCH_LINES)))
-            check_log_count(lines, name)
+            check(lines, name)
             check_bytes(data.tell(), name, most_bytes)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise PerfDBError(f"{name} is not a readable gzip file: {error}") from None

@@ -36,7 +36,9 @@ def tick_of(times_s: NDArray[np.float64]) -> float:
         return tick_s
     are_waves = (np.diff(counts) >= 0).all() or np.ptp(counts[:-1]) == 0
     are_lone_bursts = (counts > 1).sum() < max(3, len(counts) / 4)
-    return 0 if are_waves or are_lone_bursts else tick_s
+    # Only a log's first and last ticks are partly filled, and traffic changes little within a few of them.
+    are_few_bursts = len(counts) < MIN_LONG_TICKS and (counts[1:-1] <= counts.max() / 2).any()
+    return 0 if are_waves or are_lone_bursts or (are_few_bursts and tick_s != MINUTE_S) else tick_s
 
 
 def check_ticks(times_s: NDArray[np.float64], tick_s: float) -> None:

@@ -33,6 +33,7 @@ from perfdb.formats.sections import column_name
 from perfdb.formats.ticks import check_ticks, spread_over_ticks, tick_of
 
 MIN_SUMMED_ROWS = 4  # fewer may add up to the next by chance
+IN_AN_INDEX = (*ARRIVAL_NAMES, "session_id")
 NO_ERROR = ("nan", "none", "null", "<na>", "na", "n/a", "#n/a", "-", "false", "0", "0.0")
 
 
@@ -122,8 +123,8 @@ def as_log(requests: object, name: str) -> Trace:
             f"{name} is {shown(requests)}; it must be a list of objects, each with arrival_s, isl and osl "
             "(a server reads no path)"
         )
-    if column_name(requests.index.name) in ARRIVAL_NAMES and requests.index.name not in requests:
-        requests = requests.reset_index()
+    levels = [level for level in requests.index.names if column_name(level) in IN_AN_INDEX]
+    requests = requests.reset_index([level for level in levels if level not in requests])
     trace = log_of(requests.set_axis(pd.RangeIndex(1, len(requests) + 1)), Source(name, "request"))
     return Trace(trace.requests, warnings + trace.warnings)
 

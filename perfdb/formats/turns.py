@@ -55,6 +55,7 @@ def read_delays(
 def _labels(column: pd.Series, source: Source) -> NDArray[np.object_]:
     """Returns ids that are all whole numbers or all texts, and None for a blank."""
     labels = map_cells(column, _label, source, object)
+    labels[~is_filled(column)] = None
     if pd.api.types.infer_dtype(labels) == "mixed-integer":
         return np.array([None if label is None else str(label) for label in labels], object)
     return labels

@@ -69,6 +69,8 @@ CLOCKS = {
     "a date in 1970": (lambda s: log(dates(np.where(s == s[7], -UNIX_S, s)).astype(str)), "1970.*53.9 years"),
     "days": (lambda s: log(45246.76 + s / 86400, lengths=AZURE), "spreadsheet's days"),
     "days as BurstGPT's": (lambda s: log(45246.76 + s / 86400, lengths=BURSTGPT), "spreadsheet's days"),
+    "days as arrival_s": (lambda s: log(45246.76 + s / 86400, "arrival_s"), "spreadsheet's days"),
+    "Unix seconds as arrival_ms": (lambda s: log(UNIX_S + s, "arrival_ms"), "Unix times in seconds"),
     "rounded days": (lambda s: log(0 * s + 45246.76, lengths=MOONCAKE), "spreadsheet's days"),
 }
 CARRIERS = {
@@ -115,6 +117,8 @@ BURSTS = {
     "all at once": np.zeros(200),
     "equal waves": np.repeat([0, 10, 20, 30, 40], [50, 50, 50, 50, 20]),
     "growing waves": np.repeat([0, 30, 60, 90], [8, 16, 32, 64]),
+    "shrinking waves": np.repeat([0, 30, 60, 90], [64, 32, 16, 8]),
+    "a few bursts at even times": np.repeat([0, 300, 600], [50, 20, 40]),
     "uneven bursts": np.repeat([0, 7, 8, 30, 55.5, 91], [40, 9, 25, 70, 12, 31]),
     "a burst in a trickle": np.append(np.zeros(200), np.arange(1, 50)),
     "pairs at exact times": np.repeat(TRUE_S, 2),
@@ -138,6 +142,11 @@ def test_a_stated_tick_settles_the_clock():
     with pytest.raises(PerfDBError, match="only 2 times, 3,600 s apart"):
         read(hourly)
     assert read(hourly, arrival_tick_s=3600).requests["arrival_s"].max() == pytest.approx(7200, rel=0.02)
+
+
+def test_seconds_since_midnight_and_ms_since_boot_are_not_taken_for_dates():
+    for frame in (log(45246.76 + TRUE_S / 50, "arrival_s"), log(UNIX_S + 20 * TRUE_S, "arrival_ms")):
+        assert np.ptp(read(frame).requests["arrival_s"]) == pytest.approx(TRUE_S[-1] / 50)
 
 
 def test_fractions_of_a_ms_and_a_month_in_ms_are_mooncake_s():

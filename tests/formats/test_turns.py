@@ -53,6 +53,22 @@ AIPERF = [
 ]
 
 
+TURNS = pd.DataFrame(
+    {"session_id": ["a", None, "a", None], "arrival_s": [0, 1, None, 2], "delay_s": [None, None, 3, None]}
+).assign(isl=[10, 10, 30, 40], osl=5)
+
+
+@pytest.mark.parametrize("blank", ["NA", "NULL", "#N/A"])
+def test_a_word_for_a_blank_is_no_session_and_no_time(blank):
+    saved = TURNS.to_csv(index=False, na_rep=blank).encode()
+    assert columns(read_trace(saved, "a.csv")) == columns(as_trace(TURNS, "a"))
+
+
+@pytest.mark.parametrize("index", [["session_id"], ["session_id", "arrival_s"]])
+def test_a_frame_s_index_may_hold_its_sessions(index):
+    assert columns(as_trace(TURNS.set_index(index), "a")) == columns(as_trace(TURNS, "a"))
+
+
 def test_aiperf_s_turns_add_to_their_conversation_after_a_delay_in_ms():
     assert read(AIPERF) == {
         "isl": [2048, 1000, 2648, 1610, 2728],

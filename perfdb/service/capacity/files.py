@@ -20,8 +20,11 @@ from perfdb.service.query.frames import stated
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, SIDE_FILES
 
 
-def with_files_read(query: Query) -> dict[str, Any]:
-    """The query with what its paths name in their place, as values that `to_json` can send to a server."""
+def with_files_read(query: Query, finds_peaks: bool = False) -> dict[str, Any]:
+    """The query with what its paths name in their place, as values that `to_json` can send to a server.
+
+    A call that `finds_peaks` takes a trace of more requests than a workload holds.
+    """
     read = stated(query)
     read |= {
         name: reader(read[name])
@@ -30,7 +33,8 @@ def with_files_read(query: Query) -> dict[str, Any]:
     }
     if "requests" in read:
         wanted = Size("num_requests").parse(read["num_requests"]) if "num_requests" in read else None
-        read["requests"] = _trace(read["requests"], wanted)
+        is_cut = finds_peaks or wanted or read.keys() & {"from_s", "until_s"}
+        read["requests"] = _trace(read["requests"], wanted, not is_cut)
     if "results" in read:
         results = read["results"] if isinstance(read["results"], list | tuple) else [read["results"]]
         runs = [run for number, result in enumerate(results, 1) for run in _runs(result, number)]
@@ -42,7 +46,7 @@ def with_files_read(query: Query) -> dict[str, Any]:
 
 def with_model_path(query: Query) -> dict[str, Any]:
     """A plan launches a model from the folder that it was read from, unless its config has another name."""
-    read, model = with_files_read(query), query.get("model")
+    read, model = with_files_read(query, finds_peaks=True), query.get("model")
     if isinstance(model, str | os.PathLike) and isinstance(read.get("model"), dict):
         path = Path(os.path.expanduser(model))  # noqa: PTH111
         folder = path if path.is_dir() else path.parent if path.name == CONFIG_FILE else None
@@ -69,9 +73,9 @@ def to_json(value: Any) -> Any:
     return list(map(to_json, value)) if isinstance(value, list) else value
 
 
-def _trace(requests: object, wanted: int | None) -> Trace:
+def _trace(requests: object, wanted: int | None, is_whole: bool) -> Trace:
     if isinstance(requests, str | os.PathLike):
-        return open_trace(_path(requests), wanted)
+        return open_trace(_path(requests), wanted, is_whole)
     if wanted and isinstance(requests, pd.DataFrame | list):
         requests = requests[:MAX_TRACE_REQUESTS]
     return as_trace(requests, "requests")

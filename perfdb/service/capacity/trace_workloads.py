@@ -45,12 +45,20 @@ def _in_sessions(workload: Workload, table: pd.DataFrame) -> Workload:
     is_short = ~is_first & (workload.isl < (workload.isl + workload.osl)[sessions.previous])
     if workload.prefixes:
         is_short &= [not (prefix and prefix.is_hashed) for prefix in workload.prefixes]
-    warning = (
-        f"{is_short.sum():,} of {(~is_first).sum():,} later turns have an isl below the prompt and output "
-        "before them, although isl is a turn's whole prompt: one that is longer than that prompt continues "
-        "it without the output, and any other starts anew"
-    )
-    return replace(workload, warnings=workload.warnings + (warning,) * bool(is_short.any()))
+    warnings = list(workload.warnings)
+    if is_short.any():
+        warnings.append(
+            f"{is_short.sum():,} of {(~is_first).sum():,} later turns have an isl below the prompt and "
+            "output before them, although isl is a turn's whole prompt: one that is longer than that prompt "
+            "continues it without the output, and any other starts anew"
+        )
+    is_load = "arrival_s" in table and "ttft_ms" not in table  # a measured run is replayed at its times
+    if is_load and (both := (table["arrival_s"].notna() & ~np.isnan(delay_s)).sum()):
+        warnings.append(
+            f"{both:,} later turns have both a time and a delay, and are sent after the delay; "
+            "to send them at their times, leave delay_s blank"
+        )
+    return replace(workload, warnings=tuple(warnings))
 
 
 def _lasting(

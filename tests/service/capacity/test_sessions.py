@@ -67,6 +67,11 @@ def test_a_turn_with_a_time_is_sent_then_but_not_before_the_last_answer_ends(sim
     assert pauses_s(requests)[0] == pytest.approx(0) and requests.arrival_s[2] == 60
 
 
+def test_a_turn_with_a_delay_too_keeps_to_that_with_a_warning():
+    workload = load(requests=session((10, 5), (20, 5, {"arrival_s": 60, "delay_s": 0})))
+    assert workload.arrival_s.tolist() == [0, 0] and "both a time and a delay" in workload.warnings[0]
+
+
 def test_a_warning_counts_the_turns_that_slow_answers_kept_from_their_times(simulate):
     run = simulate(requests=session((100, 2000), (2200, 9, {"arrival_s": 0.5})))
     assert any("1 turns were sent up to" in warning for warning in run.warnings)

@@ -14,7 +14,7 @@ from perfdb.core import limits
 from perfdb.formats import traces, wire
 from perfdb.service.capacity import workloads
 from perfdb.service.capacity.fields import SimulateFields
-from perfdb.service.capacity.files import to_json, with_files_read
+from perfdb.service.capacity.files import to_json, with_files_read, with_model_path
 from perfdb.service.capacity.workloads import workload_of
 from perfdb.serving.workloads.workload import Prefix, shared_start
 from tests.support.samples import ROOT
@@ -182,6 +182,15 @@ def test_too_many_requests_are_refused_unless_only_the_first_are_wanted(saved, m
         with pytest.raises(PerfDBError, match="num_requests") as refusal:
             load(**query)
         assert refusal.value.code == "too_large"
+
+
+def test_a_file_of_more_than_a_workload_is_refused_unread_unless_it_is_cut(saved, monkeypatch):
+    monkeypatch.setattr(traces, "MAX_REQUESTS", 200)
+    text = "arrival_s,isl,osl\n" + "".join(f"{second},5,5\n" for second in range(1000))
+    with pytest.raises(PerfDBError, match="over 200 requests"):
+        load(requests=saved("unread.csv", text + "not,a,request"))
+    assert len(load(requests=(path := saved("long.csv", text)), until_s=50)) == 50
+    assert len(with_model_path({"requests": path})["requests"].requests) == 1000
 
 
 @given(st.integers(0, 2**31 - 1), st.sampled_from([0.25, 1, 50]), st.sampled_from([0.1, 0.8, 1]))
