@@ -67,7 +67,7 @@ def test_every_field_is_a_typed_keyword_and_a_flag(call, db, cli):
     for name, field in getattr(fields, f"{call.title()}Fields").model_fields.items():
         assert f"{name}: {field.description}" in method.__doc__ and f"--{name.replace('_', '-')} " in flags
         assert field.is_required() or keywords[name].default == field.default
-    assert str(keywords["tp_size"]) == "tp_size: Optional[int] = None"
+    assert str(keywords["pp_size"]) == "pp_size: Optional[int] = None"
     assert ("progress" in keywords) == (call != "estimate")
 
 
