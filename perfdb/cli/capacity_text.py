@@ -70,9 +70,8 @@ def print_bench(run: BenchResult) -> None:
         "host copies": run.host_copy_gbps and f"{rounded(run.host_copy_gbps)} GB/s",
         "preemptions": None if run.preemptions is None else f"{run.preemptions:,}",
         **_verdicts(run),
+        "limits": "missed: requests failed" if run.limits and run.failed else _steady_verdict(run),
     }
-    if run.limits:
-        lines["limits"] = "met" if run.meets_limits else "missed" + ": requests failed" * bool(run.failed)
     show(lines, as_json=False)
     _warn(run.warnings)
 
@@ -205,7 +204,7 @@ def _verdicts(run: Metrics) -> dict[str, str]:
     return lines
 
 
-def _steady_verdict(run: Simulation) -> str | None:
+def _steady_verdict(run: Metrics) -> str | None:
     if run.overloaded:
         return "OVERLOADED: the queue only grows"
     if run.meets_limits is None:

@@ -111,6 +111,8 @@ class Metrics(Readable):
     requests: "pd.DataFrame" = field(repr=False)
     timeline: "pd.DataFrame" = field(repr=False)
     sessions: SessionMetrics | None = None  # None if the load has none
+    meets_limits: bool | None = None  # each, in a steady state and with no request failed; None with none
+    settled: bool = True  # the load lasted, or could be repeated, long enough to tell
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,8 +134,6 @@ class Simulation(Metrics):
     validated: bool
     extrapolated_share: float  # of the GPU's time, that priced beyond the tables' shapes
     deployment: dict[str, str | int | float | bool]
-    meets_limits: bool | None = None  # each of them, in a steady state; None with no limits
-    settled: bool = True  # the load lasted, or could be repeated, long enough to tell
     steady_requests_per_s: float = 0  # as a plan gives it: the rate of arrival, if that is kept up with
     steady_tokens_per_s_per_gpu: float = 0
     cost_per_hour: float | None = None  # with price_per_gpu_hour
@@ -155,7 +155,6 @@ class BenchResult(Metrics):
     failures: dict[str, int]  # how many failed for each cause
     rejected: int  # of the failed, those that the server refused as they were, as beyond its context
     interrupted: bool  # by Ctrl-C; the requests that it cut off have an error, but have not failed
-    meets_limits: bool | None  # each of them, with no request failed; None with no limits
     cache_hit_rate: float | None
     gpu_cache_hit_rate: float | None
     host_cache_hit_rate: float | None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from perfdb.service.capacity.files import with_files_read
 from perfdb.service.capacity.metrics import Ranges, late_turn_warnings, metrics_of, overload_warnings
 from perfdb.service.capacity.workloads import has_open_length, workload_of
 from perfdb.service.query.frames import stated
+from perfdb.serving.simulator.overload import is_unsettled
 from perfdb.serving.workloads.workload import Metric
 
 # With these alone there is nothing to simulate. `model` then names a served model, as in other clients.
@@ -82,6 +84,9 @@ def _result(
     if traffic_warnings or (counted and counted.prompt_tokens < COUNTED_SHARE * served_tokens):
         counted = None
     is_whole = not (failures or recording.interrupted)
+    is_settled = metrics["overloaded"] or not is_unsettled(workload, recording)
+    if metrics["overloaded"] or not is_settled:
+        metrics["limits"] = [replace(check, is_met=False) for check in metrics["limits"]]
     return BenchResult(
         **metrics,
         url=client.url,
@@ -94,6 +99,7 @@ def _result(
         rejected=sum(failures.get(cause, 0) for cause in REFUSED),
         interrupted=recording.interrupted,
         meets_limits=is_whole and all(check.is_met for check in metrics["limits"]) if limits else None,
+        settled=is_settled,
         **_hit_rates(recording, counted),
         host_copy_gbps=counted.host_copy_gbps if counted else None,
         preemptions=counted.preemptions if counted else None,
