@@ -45,22 +45,9 @@ def uncalibrated_accuracy(deployment: Deployment) -> Accuracy:
 
 
 def accuracy_of(deployment: Deployment, steps: list[MeanStep]) -> Accuracy:
-    """Widens the error on real runs by that of the tables, of what was not measured, and of queueing.
-
-    A calibration has measured the tables' error, but for the shapes that lie beyond them.
-    """
-    measured = deployment.measured if deployment.is_calibrated else None
-    ttft, tpot = measured.accuracy if measured else uncalibrated_accuracy(deployment)
-    margins, prefill_share = {"prefill": 0.0, "decode": 0.0}, 0.0
+    """Widens the error on real runs by that of the tables, of what was not measured, and of queueing."""
+    (ttft, tpot), margins, prefill_share = _on_real_runs(deployment), _margins(deployment, steps), 0.0
     for step in steps:
-        margin = math.log1p(step.costs.margin_ms[0] / step.costs.gpu_ms[0])
-        if step.pool.group.borrowed:
-            margin = math.asinh(step.costs.borrowed_margin_ms[0] / step.costs.gpu_ms[0])
-        if measured:
-            beyond = [MARGIN_AN_OCTAVE * each.octaves for each in unmeasured(deployment, step)]
-            launch = 0 if measured.launches_alike else OTHER_LAUNCH_MARGIN
-            margin = math.hypot(margin * float(step.costs.extrapolated_share[0]), launch, *beyond)
-        margins[step.phase] = max(margins[step.phase], margin)
         if step.phase == "prefill" and step.pool.is_open_loop:
             share = step.totals.latency_ms / step.pool.log.end_ms / len(step.pool.servers)
             prefill_share = max(prefill_share, min(share, MAX_PREFILL_SHARE))
@@ -70,6 +57,36 @@ def accuracy_of(deployment: Deployment, steps: list[MeanStep]) -> Accuracy:
         _widened(ttft, math.hypot(margins["prefill"], queueing)),
         _widened(tpot, math.hypot(margins["decode"], prefill_share * margins["prefill"], queueing / 2)),
     )
+
+
+def size_error(deployment: Deployment, steps: list[MeanStep]) -> float:
+    """Returns the factor by which a deployment that just meets its limits may be too small.
+
+    The steps' error counts twice: slower steps need more replicas for the same batches and queues, and those
+    must then shrink to give the same latencies.
+    """
+    return _widened(_on_real_runs(deployment).tpot, max(_margins(deployment, steps).values())).high ** 2
+
+
+def _on_real_runs(deployment: Deployment) -> Accuracy:
+    measured = deployment.measured if deployment.is_calibrated else None
+    return measured.accuracy if measured else uncalibrated_accuracy(deployment)
+
+
+def _margins(deployment: Deployment, steps: list[MeanStep]) -> dict[str, float]:
+    """Returns the tables' error in each phase. A calibration has measured it, but for shapes beyond them."""
+    measured = deployment.measured if deployment.is_calibrated else None
+    margins = {"prefill": 0.0, "decode": 0.0}
+    for step in steps:
+        margin = math.log1p(step.costs.margin_ms[0] / step.costs.gpu_ms[0])
+        if step.pool.group.borrowed:
+            margin = math.asinh(step.costs.borrowed_margin_ms[0] / step.costs.gpu_ms[0])
+        if measured:
+            beyond = [MARGIN_AN_OCTAVE * each.octaves for each in unmeasured(deployment, step)]
+            launch = 0 if measured.launches_alike else OTHER_LAUNCH_MARGIN
+            margin = math.hypot(margin * float(step.costs.extrapolated_share[0]), launch, *beyond)
+        margins[step.phase] = max(margins[step.phase], margin)
+    return margins
 
 
 def unmeasured(deployment: Deployment, step: MeanStep) -> Iterator[Unmeasured]:

@@ -128,7 +128,9 @@ def out_of_reach(curves: Iterable[Curve], demand: Demand) -> dict[Metric, float]
             if curve.role == "both" or metric.latency in LATENCIES_OF[curve.role]:
                 latency_ms = _latency_ms(metric, curve, curve.points[0], demand)
                 least[metric] = min(least.get(metric, math.inf), latency_ms)
-    return {metric: latency_ms for metric, latency_ms in least.items() if latency_ms > demand.limits[metric]}
+    return {
+        metric: ms for metric, ms in least.items() if demand.lightness[metric] * ms > demand.limits[metric]
+    }
 
 
 def _replicas(curve: Curve, points: Sequence[Point], demand: Demand) -> float:
@@ -138,12 +140,16 @@ def _replicas(curve: Curve, points: Sequence[Point], demand: Demand) -> float:
 
 
 def _least_ms(metric: Metric, curve: Curve, point: Point, demand: Demand) -> float:
-    is_skewed = metric.percentile is not None and metric.percentile < SKEWED_BELOW
+    """A few long requests may raise the means far above the request at a percentile."""
+    lightness = demand.lightness[metric]
+    is_skewed = metric.percentile is not None and (
+        metric.percentile < SKEWED_BELOW or lightness * FORMULA_ERROR < 1
+    )
     latencies_ms = {
-        "ttft_ms": point.prefill_ms,
+        "ttft_ms": lightness * point.prefill_ms,
         "tpot_ms": point.decode_ms if is_skewed else point.tpot_ms,
         "itl_ms": _gap_ms(metric.percentile, curve, point),
-        "e2e_ms": point.prefill_ms + (demand.osl - 1) * point.tpot_ms,
+        "e2e_ms": lightness * (point.prefill_ms + (demand.osl - 1) * point.tpot_ms),
     }
     has_skew = is_skewed and metric.latency in ("ttft_ms", "e2e_ms")
     return latencies_ms[metric.latency] / (SKEW if has_skew else FORMULA_ERROR)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perfdb.core.plans import Option, Pool, Statistic
-from perfdb.serving.accuracy import accuracy_of
+from perfdb.serving.accuracy import accuracy_of, size_error
 from perfdb.serving.commands import command_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
@@ -48,9 +48,7 @@ class Offer(NamedTuple):
     option: Option
     platform: int  # its place among the problem's
     doubts: int  # how many things make its size a guess
-    error: (
-        float  # the factor by which its steps may be slower, and so about that by which it may be too small
-    )
+    error: float  # the factor by which it may be too small
     has_checked_layout: bool
     warnings: list[str]
 
@@ -113,7 +111,7 @@ def offer_of(found: Figures, searched: Fields, platform: Platform, problem: Prob
     )
     warnings = [*deployment.warnings, *pricing_warnings(deployment, steps)]
     place, is_checked = problem.platforms.index(platform), not unchecked_replicas(deployment)
-    return Offer(option, place, len(doubts), accuracy.tpot.high, is_checked, warnings)
+    return Offer(option, place, len(doubts), size_error(deployment, steps), is_checked, warnings)
 
 
 def _doubts(deployment: Deployment) -> list[str]:

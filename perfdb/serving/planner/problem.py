@@ -14,7 +14,7 @@ from perfdb.serving.models.checkpoints.checkpoint import Checkpoint
 from perfdb.serving.models.checkpoints.quantization import Quantization
 from perfdb.serving.prices import Prices
 from perfdb.serving.simulator.verdict import Limits
-from perfdb.serving.workloads.workload import Workload
+from perfdb.serving.workloads.workload import Metric, Workload
 
 Fields = dict[str, Any]  # some of those of `simulate`
 
@@ -54,6 +54,7 @@ class Demand(NamedTuple):
     requests_per_s: float | None
     concurrency: int | None
     limits: Limits
+    lightness: Mapping[Metric, float]  # the lengths at a limit's percentile over their means, up to 1
 
 
 class Lengths(NamedTuple):
@@ -105,12 +106,18 @@ def demand_of(problem: Problem, deployment: Deployment) -> Demand:
     whole = problem.stressed(problem.workload)
     workload = whole.take(np.flatnonzero(deployment.main.settings.accepts(whole.isl + whole.osl)))
     isl, osl = float(workload.isl.mean()), round(float(workload.osl.mean()))
-    new_tokens = max(1, round(isl - np.maximum(_shared_tokens(workload), workload.kept_tokens).mean()))
+    new_tokens = np.maximum(1, workload.isl - np.maximum(_shared_tokens(workload), workload.kept_tokens))
     rate = whole.requests_per_s and whole.requests_per_s * len(workload) / len(whole)
     # Clients that pause, or keep to a rate, may be idle for most of the time.
     has_pauses = np.ptp(whole.arrival_s) or (whole.sessions and whole.sessions.delay_s.any())
     clients = 1 if whole.concurrency and has_pauses else whole.concurrency
-    return Demand(round(isl), new_tokens, osl, rate, clients, problem.limits)
+
+    def lightness(metric: Metric) -> float:
+        lengths = (new_tokens, workload.osl) if metric.latency == "e2e_ms" else (new_tokens,)
+        return min(1, *(metric.of(each / each.mean()) for each in lengths))
+
+    lighter = {metric: lightness(metric) for metric in problem.limits}
+    return Demand(round(isl), round(float(new_tokens.mean())), osl, rate, clients, problem.limits, lighter)
 
 
 def _shared_tokens(workload: Workload) -> list[int]:

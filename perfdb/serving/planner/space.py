@@ -21,6 +21,7 @@ from perfdb.serving.workloads.workload import Workload
 
 MAX_REPLICA_GPUS = 64
 PAIRED = {"prefill_replicas": 1}
+ROLES: dict[Mode, tuple[Role, ...]] = {"aggregated": ("both",), "disaggregated": ("prefill", "decode")}
 CLEARLY_BETTER = 1.1  # by formula; for less, the tuning that suits most loads is the one to start from
 
 
@@ -47,7 +48,8 @@ class Space:
 
     platform: Platform
     demand: Demand
-    curves: list[Curve] = field(default_factory=list)  # with the engine's defaults
+    curves: list[Curve] = field(default_factory=list)  # with the engine's defaults, where those fit
+    cramped: list[Curve] = field(default_factory=list)  # those of them that fit only when they are tuned
     layouts: dict[Mode, list[Layout]] = field(default_factory=dict)  # that may meet the limits
     warnings: list[str] = field(default_factory=list)
     refusal: PerfDBError | None = None  # if the engine runs no replica, or each that fits lacks a table
@@ -71,12 +73,12 @@ def space_of(problem: Problem, platform: Platform) -> Space:
     except PerfDBError as error:
         if error.code != "unsupported":
             raise
-        return Space(platform, Demand(0, 0, 0, None, None, {}), warnings=[str(error)], refusal=error)
+        return Space(platform, Demand(0, 0, 0, None, None, {}, {}), warnings=[str(error)], refusal=error)
     space = Space(platform, demand_of(problem, first))
     pools: list[_Pool] = []
     missing: list[PerfDBError] = []
     for split in splits:
-        if split.get("pp_size", 1) > 1 and _has_linked_replica(space.curves, platform):
+        if split.get("pp_size", 1) > 1 and _has_linked_replica(space):
             untried += 1  # a pipeline is for a model that outgrows the fast links
             continue
         try:
@@ -150,25 +152,30 @@ def splits_of(problem: Problem, platform: Platform) -> list[Fields]:
     return [split for split in splits if platform.built(split | _pairing(platform))] or splits[:1]
 
 
-def _has_linked_replica(curves: Sequence[Curve], platform: Platform) -> bool:
-    splits = (each.deployment.main.replica.parallelism for each in curves)
-    return any(split.pp_size == 1 and split.gpus <= platform.device.link_domain_gpus for split in splits)
+def _has_linked_replica(space: Space) -> bool:
+    splits = (each.deployment.main.replica.parallelism for each in space.curves if each not in space.cramped)
+    linked_gpus = space.platform.device.link_domain_gpus
+    return any(split.pp_size == 1 and split.gpus <= linked_gpus for split in splits)
 
 
 def _pools(problem: Problem, space: Space, split: Fields) -> list[_Pool]:
-    """Prices the replica in each role, where it has other settings, kernels and memory.
-
-    It must fit under the engine's defaults. If only a tuning made room, that would be less than its error.
-    """
+    """Prices the replica in each role, where it has other settings, kernels and memory."""
     platform, demand, pools = space.platform, space.demand, []
+
+    def curves(layout: Fields, role: Role, starts: Sequence[Fields]) -> list[tuple[Fields, Curve]]:
+        tuned = ((start, _fitting(platform.built(layout | start), problem.workload)) for start in starts)
+        return [(start, curve_of(each[role], demand)) for start, each in tuned if role in each]
+
     for mode in problem.modes:
         layout = split | (PAIRED if mode == "disaggregated" else {})
         starts = tuning.starts(platform, layout, problem.workload) if problem.has_load else []
-        for role, usual in _fitting(platform.built(layout), problem.workload).items():
-            space.curves.append(usual_curve := curve_of(usual, demand))
-            tuned = [(start, _fitting(platform.built(layout | start), problem.workload)) for start in starts]
-            tried = [(start, curve_of(each[role], demand)) for start, each in tuned if role in each]
-            tried = tried or [({}, usual_curve)]
+        frugal = tuning.frugal(platform, starts[-1]) if starts and mode == problem.modes[0] else []
+        for role in ROLES[mode]:
+            usual = curves(layout, role, [{}])
+            if not (tried := curves(layout, role, starts if usual else frugal) or usual):
+                continue
+            space.curves.append((usual or tried)[0][1])
+            space.cramped += [] if usual else space.curves[-1:]
             needs = [needed_replicas(curve, demand) for _, curve in tried]
             best = next(place for place, need in enumerate(needs) if need <= CLEARLY_BETTER * min(needs))
             bounds = [least for _, curve in tried if (least := least_replicas(curve, demand)) is not None]
@@ -207,7 +214,8 @@ def _layout(problem: Problem, space: Space, *pools: _Pool) -> Layout:
         n * (price_of(problem.prices, device) or 1) for n, device in zip(gpus, devices, strict=True)
     )
     least = tuple(min(each.least, need) for each, need in zip(pools, needs, strict=True))
-    return Layout(fields, gpus, prices, tuple(needs), least, main.start)
+    most_frugal = min(reversed(pools), key=lambda each: each.start.get(tuning.SEQUENCES, math.inf))
+    return Layout(fields, gpus, prices, tuple(needs), least, most_frugal.start)
 
 
 def _why_none_fits(problem: Problem, platform: Platform, splits: Sequence[Fields], first: Deployment) -> str:

@@ -127,16 +127,17 @@ def _result(problem: Problem, trial: Trial) -> Result:
             break
         verdict = check(working, problem.stressed(load))
     deployment, as_asked = deployment.with_counts(counts), hardest
+    # The query keeps the length that was hardest, so that its margins can be checked on the same requests.
+    length = len(hardest.own.workload) if problem.has_open_length else None
     if verdict.passes and (problem.headroom or problem.spare_replicas):
-        resized = partial(problem.workload_at, rate) if problem.has_open_length else None
-        verdict = as_asked = check(deployment, problem.workload_at(rate, None), resized=resized)
+        verdict = as_asked = check(deployment, problem.workload_at(rate, length))
     if not verdict.passes:
         return _of_verdict(verdict)
     fields = dict(trial.fields)
     if rate:
         fields |= {"requests_per_s": rate, "rate_multiplier": None, "sessions_per_s": None}
-    if problem.has_open_length:
-        fields["num_requests"] = len(as_asked.own.workload)
+    if length:
+        fields["num_requests"] = length
     return replace(
         _of_verdict(hardest), offer=offer_of(figures_of(deployment, as_asked), fields, platform, problem)
     )

@@ -20,6 +20,7 @@ from perfdb.serving.workloads.workload import Workload
 BUDGET, SEQUENCES, GRAPHS = "max_num_batched_tokens", "max_num_seqs", "max_graph_tokens"
 PREFIXES, ROUTER = "prefix_caching", "router"
 START_BUDGETS = (2048, 512)  # besides the engine's own: large graphs cover the first; the second saves memory
+FRUGAL = ((2048, 128), (512, 32), (256, 8))  # budgets and sequences that leave ever more memory to the cache
 LIKELY, POSSIBLE, UNLIKELY = 0.05, 0.15, 0.3
 MORE_CACHE = 1.01  # a smaller gain in its size is no reason for a change
 FEW_PREFIXES = 24  # different ones, which every replica can hold
@@ -36,6 +37,12 @@ def starts(platform: Platform, layout: Fields, workload: Workload) -> list[Field
     graphs = _largest_graphs() if usual and graphed and _prompt_graph(graphed) > _prompt_graph(usual) else {}
     budgets = [{BUDGET: budget} | graphs for budget in START_BUDGETS] if usual and _mixes(usual) else []
     return [_open(platform, common | each) for each in (*budgets, {})]
+
+
+def frugal(platform: Platform, start: Fields) -> list[Fields]:
+    """Returns the starts for a layout that does not fit in memory under the engine's defaults."""
+    least = {GRAPHS: min(TRIED_VALUES[GRAPHS])}
+    return [start | _open(platform, least | {BUDGET: budget, SEQUENCES: most}) for budget, most in FRUGAL]
 
 
 def stated(platform: Platform, layout: Fields, tuning: Fields) -> Fields | None:

@@ -65,7 +65,7 @@ def gain_of(option: Option, usual: Result, fallback: Option | None, was_sought: 
         if missed
         else "does not keep up"
         if usual.excess
-        else "cannot serve the load"
+        else "lacks the memory for the load"
     )
     instead = ", as it does at any size that is allowed" * was_sought
     if fallback and fallback.gpus != option.gpus:

@@ -1,5 +1,6 @@
 """What a plan searches, and what it may be asked besides limits."""
 
+import pandas as pd
 import pytest
 
 import perfdb
@@ -53,6 +54,20 @@ def test_a_limit_that_only_the_widest_layout_meets_is_met(tables):
     assert tables.plan(**query).options[0] == tables.plan(**query, tp_size=8).options[0]
 
 
+def test_a_layout_that_fits_only_when_it_is_tuned_is_offered(tables):
+    query = ONE_LAYOUT | {"memory_fraction": 0.14, "requests_per_s": 1, "num_requests": 20, "range_ratio": 1}
+    query |= {"isl": tables.simulate(**query | {"mode": None}).kv_cache_tokens + 100}
+    best = tables.plan(**query, max_gpus=1).options[0]
+    assert "lacks the memory" in best.gain and tables.simulate(**best.query).rejected == 0
+
+
+@pytest.mark.parametrize("limit", [{"max_ttft_p90_ms": 25}, {"max_e2e_p90_ms": 100}])
+def test_a_few_long_requests_do_not_rule_out_a_limit_that_the_others_meet(tables, limit):
+    trace = pd.DataFrame({"arrival_s": range(0, 600, 20), "isl": 50, "osl": 5})
+    trace.loc[7, ["isl", "osl"]] = 100_000, 2000
+    assert tables.plan(**SERVER | TUNED, requests=trace, max_gpus=1, **limit).options
+
+
 def test_a_device_gets_the_same_answer_among_others_and_on_any_number_of_cores(devices, monkeypatch):
     monkeypatch.setattr(workers, "usable_cores", lambda: 1)
     alone = devices.plan(**FIXED | {"device": "A100", "max_ttft_p99_ms": 500}).options[0]
@@ -77,11 +92,24 @@ def test_separate_prefill_is_a_guess_too(devices):
     assert (sure.mode, guess.doubt) == ("aggregated", "separate prefill") and guess.gpus < sure.gpus
 
 
+def test_a_busy_prefill_pool_does_not_keep_a_large_saving_from_leading(devices):
+    query = FIXED | {"mode": None, "max_itl_p99_ms": 12, "max_ttft_p99_ms": 600}
+    guess, sure = devices.plan(**query).options
+    assert (guess.doubt, sure.mode) == ("separate prefill", "aggregated") and sure.gpus > 2 * guess.gpus
+
+
 def test_headroom_and_spares_hold_together_and_are_in_the_query(tables):
     busier = tables.plan(**FIXED | {"requests_per_s": 60}).options[0]
     best = tables.plan(**FIXED, headroom=1, spare_replicas=2, price_per_gpu_hour=1).options[0]
     assert best.gpus == best.query["replicas"] == best.cost_per_hour == busier.gpus + 2
     assert best.requests_per_s == 30 and tables.simulate(**best.query).ttft.mean_ms == best.ttft_ms
+
+
+def test_the_query_of_an_open_length_has_the_requests_on_which_its_headroom_held(tables):
+    query = FIXED | {"isl": 100, "osl": 600, "requests_per_s": 12, "num_requests": None, "max_gpus": 1}
+    best = tables.plan(**query, headroom=2).options[0]
+    busier = best.query | {"requests_per_s": 36, "max_ttft_p99_ms": 250}
+    assert tables.simulate(**busier | {"num_requests": None}).completed == best.query["num_requests"] > 1000
 
 
 def test_headroom_in_a_closed_loop_is_more_clients(tables):
