@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from perfdb.core.errors import PerfDBError, shown
@@ -64,7 +65,9 @@ def to_number(name: str, value: object) -> float:
                 "write the whole number with digits alone"
             )
         return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-    return float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
+        return float(value)
+    return math.nan
 
 
 def parse_text(name: str, value: object) -> str:

@@ -15,10 +15,10 @@ ROWS_A_BATCH = 65_536
 
 
 def read_parquet(data: bytes, name: str, first_rows: int | None = None, scale: int = 1) -> pd.DataFrame:
-    """`scale` multiplies the limits of a file."""
+    """`scale` multiplies the limits of a file. Long ids beside blanks would lose digits as floats."""
     try:
         table = _read_table(pyarrow.BufferReader(data), name, first_rows, scale)
-        frame: pd.DataFrame = table.to_pandas(use_threads=False)
+        frame: pd.DataFrame = table.to_pandas(use_threads=False, integer_object_nulls=True)
     except MemoryError:  # Arrow's is an ArrowException too
         raise
     except (pyarrow.ArrowException, OSError) as error:

@@ -268,7 +268,7 @@ def _prefixes(frame: pd.DataFrame, isl: NDArray[np.int64], source: Source) -> di
     if ("prefix_id" in frame) != ("prefix_len" in frame):
         raise PerfDBError(f"{source.name} needs both prefix_id and prefix_len, or neither")
     if "prefix_id" in frame:
-        lengths = sizes(frame["prefix_len"], Size("prefix_len", default=0, minimum=0), source)
+        lengths = _counts(frame["prefix_len"].where(is_filled(frame["prefix_len"])), source)
         names = map_cells(
             frame["prefix_id"], lambda cell: cell if cell is None else str(cell).strip(), source, object
         )

@@ -1,9 +1,12 @@
 """Sessions in perfdb's columns, AIPerf's files, Bailian's logs and agents' recordings, and their hashes."""
 
+import io
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 from perfdb import PerfDBError
@@ -55,7 +58,7 @@ AIPERF = [
 
 TURNS = pd.DataFrame(
     {"session_id": ["a", None, "a", None], "arrival_s": [0, 1, None, 2], "delay_s": [None, None, 3, None]}
-).assign(isl=[10, 10, 30, 40], osl=5)
+).assign(isl=[10, 10, 30, 40], osl=5, prefix_id="p", prefix_len=[8, None, 8, 8])
 
 
 @pytest.mark.parametrize("blank", ["NA", "NULL", "#N/A"])
@@ -67,6 +70,13 @@ def test_a_word_for_a_blank_is_no_session_and_no_time(blank):
 @pytest.mark.parametrize("index", [["session_id"], ["session_id", "arrival_s"]])
 def test_a_frame_s_index_may_hold_its_sessions(index):
     assert columns(as_trace(TURNS.set_index(index), "a")) == columns(as_trace(TURNS, "a"))
+
+
+def test_a_warehouse_s_parquet_keeps_long_ids_apart_and_may_count_in_decimals():
+    ids, saved = [2**60, None, 2**60 + 1], io.BytesIO()
+    table = {"session_id": ids, "arrival_s": [0, 1, 2], "isl": [Decimal(10)] * 3, "osl": [5] * 3}
+    pyarrow.parquet.write_table(pyarrow.table(table), saved)
+    assert columns(read_trace(saved.getvalue(), "a.parquet")) == table | {"warnings": []}
 
 
 def test_aiperf_s_turns_add_to_their_conversation_after_a_delay_in_ms():

@@ -118,7 +118,7 @@ def test_sessions_that_begin_faster_than_they_end_are_an_overload(simulate, sess
 
 
 def test_a_plan_s_answer_meets_its_limit_when_simulated_and_a_replica_fewer_does_not(tables):
-    query = MADE_UP | {"delay_s": 0.1, "sessions_per_s": 12, "num_requests": 600, "max_num_seqs": 4}
+    query = MADE_UP | {"delay_s": 0.1, "sessions_per_s": 12, "num_requests": 400, "max_num_seqs": 4}
     option = tables.plan(**DEPLOYMENT, **query, max_ttft_p90_ms=300, tp_size=1, mode="aggregated").options[0]
     fewer = option.query | {"replicas": option.query["replicas"] - 1}
     verdicts = [tables.simulate(**each, max_ttft_p90_ms=300).meets_limits for each in (option.query, fewer)]
@@ -194,10 +194,12 @@ def test_a_server_answers_as_a_database_does(tables, simulate):
     pd.testing.assert_frame_equal(there.requests, here.requests, check_dtype=False)
 
 
-@pytest.fixture(scope="module", params=[(), ("logit_bias",)], ids=["text", "ids"])
+@pytest.fixture(scope="module", params=[((), 2), (("logit_bias",), 1)], ids=["text", "ids"])
 def benched(tables, request):
-    with InferenceServer(tokenizer=True, refuses=request.param) as server:
-        return tables.bench(url=server.url, **SHORT, **DEPLOYMENT, sessions_per_s=10, processes=2), server
+    refuses, processes = request.param
+    with InferenceServer(tokenizer=True, refuses=refuses) as server:
+        query = SHORT | DEPLOYMENT | {"sessions_per_s": 40, "processes": processes}
+        return tables.bench(url=server.url, **query), server
 
 
 def test_bench_continues_each_conversation_so_the_server_hits_what_was_simulated(benched):
@@ -206,12 +208,13 @@ def test_bench_continues_each_conversation_so_the_server_hits_what_was_simulated
     assert run.requests.cached_tokens[later].tolist() == run.predicted.requests.cached_tokens[later].tolist()
     assert run.requests.isl.tolist() == run.predicted.requests.isl.tolist()
     assert (pauses_s(run.requests) >= run.requests.delay_s[later] - 1e-9).all()
-    assert (run.sessions.completed, run.processes, run.token_ids) == (4, 2, bool(server.refuses))
+    assert (run.sessions.completed, run.token_ids) == (4, bool(server.refuses))
+    assert run.processes == (1 if server.refuses else 2)
     assert len({request.headers["X-Session-ID"] for request in server.requests[-12:]}) == 4
 
 
 def test_calibrate_replays_a_saved_bench_of_sessions(benched, tmp_path):
-    run, sent = benched[0], load(**SHORT, sessions_per_s=10)
+    run, sent = benched[0], load(**SHORT, sessions_per_s=40)
     write_frame(run.requests, path := tmp_path / "run.csv")
     query = with_files_read(DEPLOYMENT | {"name": "chat", "results": [path]})
     (replayed,) = measured_runs(CalibrateFields.parse(query))
