@@ -7,6 +7,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.formats.arrivals import FEW_REQUESTS, UNIX_TIME_S
 
 MINUTE_S = 60
+USUAL_TICKS_S = (0.1, 1, 3, MINUTE_S)  # of logs' clocks; Mooncake's is 3 s
 MIN_TICK_S = 0.01  # a finer one is shorter than an engine's step
 JITTER = 0.02  # of a tick; Mooncake's ticks of 3 s are up to 3 ms off
 MIN_LONG_TICKS = 10  # of over a minute; with fewer, those that a log only partly fills would thin its load
@@ -38,7 +39,7 @@ def tick_of(times_s: NDArray[np.float64]) -> float:
     are_lone_bursts = (counts > 1).sum() < max(3, len(counts) / 4)
     # Only a log's first and last ticks are partly filled, and traffic changes little within a few of them.
     are_few_bursts = len(counts) < MIN_LONG_TICKS and (counts[1:-1] <= counts.max() / 2).any()
-    return 0 if are_waves or are_lone_bursts or (are_few_bursts and tick_s != MINUTE_S) else tick_s
+    return 0 if are_waves or are_lone_bursts or (are_few_bursts and tick_s not in USUAL_TICKS_S) else tick_s
 
 
 def check_ticks(times_s: NDArray[np.float64], tick_s: float) -> None:

@@ -134,6 +134,11 @@ def test_a_real_burst_is_not_spread(name):
         assert (trace.requests["arrival_s"].tolist(), trace.warnings) == (pytest.approx(sent_s.tolist()), [])
 
 
+def test_a_few_unequal_ticks_of_a_usual_clock_are_spread():
+    trace = read(log(np.repeat([0, 3000, 6000, 9000], [10, 16, 3, 9]), lengths=MOONCAKE))
+    assert "ticks every 3 s" in trace.warnings[0]
+
+
 def test_a_stated_tick_settles_the_clock():
     coarse = log(TRUE_S.astype(int), "arrival_s")
     for trace in (read(coarse, arrival_tick_s=0), read(coarse.assign(arrival_tick_s=0))):
