@@ -67,21 +67,23 @@ class StepModel:
         decodes = sequences = prompt_tokens = 0
         attention_ms, slope, length = 0.0, 0.0, math.inf
         for batch in batches:
-            sequences = max(sequences, batch.decodes + len(batch.chunks))
+            if (count := batch.decodes + len(batch.chunks)) > sequences:
+                sequences = count
             prompt_tokens += batch.prompt_tokens
             if batch.decodes:
-                microbatch = -(-batch.decodes // self._stages)
-                decodes = max(decodes, microbatch)
+                if (microbatch := -(-batch.decodes // self._stages)) > decodes:
+                    decodes = microbatch
                 context = batch.context_tokens
                 if batch.shared_tokens:  # these are read from L2 in good part
                     context -= (1 - overheads.shared_scale) * min(
                         batch.shared_tokens, context - batch.decodes
                     )
-                line = self._cost.decodes.line(microbatch, context / batch.decodes)
+                value, growth, reach = self._cost.decodes.line(microbatch, context / batch.decodes)
                 scale = overheads.attention_scale * self._curves.attention.at(context)
-                length = min(length, line.length)
-                if scale * line.value >= attention_ms:
-                    attention_ms, slope = scale * line.value, scale * line.slope
+                if reach < length:
+                    length = reach
+                if scale * value >= attention_ms:
+                    attention_ms, slope = scale * value, scale * growth
         host_ms = overheads.step_ms + sequences * overheads.sequence_us / 1000
         send_ms = sequences * overheads.send_us / 1000
         if prompt_tokens:

@@ -105,8 +105,11 @@ class OffloadingServer(Server):
             _, _, rank, request = heapq.heappop(loads)
             rank.finish_load(request)
         batches = self._batches = [rank.schedule() for rank in self._busy]
-        is_empty = not any(batch.decodes or batch.chunks for batch in batches)
-        time = None if is_empty else self._step_model.time(batches)
+        time = None
+        for batch in batches:
+            if batch.decodes or batch.chunks:
+                time = self._step_model.time(batches)
+                break
         submitted_ms, free_ms = self._submit_copies(now_ms, time)
         if time is None:
             has_preempted = any(batch.has_preempted for batch in batches)

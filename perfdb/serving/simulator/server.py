@@ -82,8 +82,8 @@ class Server:
             self.wake_ms = self._idle_until()
         if last:
             self._send_tokens(last, read_ms, last_busy, last_batches)
-        for rank, batch in zip(self._busy, self._batches, strict=False):
-            if batch.has_preempted:
+        for place, rank in enumerate(self._busy):
+            if self._batches[place].has_preempted:
                 self.token_logs[rank].note_preempted(rank.waiting)
         return Delivery(self._delivered_ms, started, finished)
 
@@ -129,8 +129,8 @@ class Server:
             second_last_ms = max(run.end_ms(steps - 1) + send_ms, first_ms + (steps - 2) * send_ms)
             last_ms = max(last_ms, second_last_ms + send_ms)
         self._delivered_ms, self._backlog_ms = last_ms, last_ms - read_ms - send_ms
-        for rank, batch in zip(ranks, batches, strict=True):
-            self.token_logs[rank].add(batch, run.steps, first_ms, second_last_ms, last_ms)
+        for place, rank in enumerate(ranks):
+            self.token_logs[rank].add(batches[place], steps, first_ms, second_last_ms, last_ms)
 
     def _next_rank(self) -> Scheduler:
         if len(self.ranks) == 1 or self.ranks[0].DEALS_IN_TURN:

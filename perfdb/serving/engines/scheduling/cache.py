@@ -111,12 +111,13 @@ class BlockCache:
     def _evict(self, blocks: int) -> None:
         while blocks > 0:
             oldest = next(iter(self._idle))
-            evicted = min(blocks, oldest.blocks)
-            oldest.blocks -= evicted
-            self.idle -= evicted
-            blocks -= evicted
-            if not oldest.blocks:
-                del self._idle[oldest], self._segments[oldest.key]
+            if oldest.blocks > blocks:
+                oldest.blocks -= blocks
+                self.idle -= blocks
+                return
+            self.idle -= oldest.blocks
+            blocks -= oldest.blocks
+            del self._idle[oldest], self._segments[oldest.key]
 
     def share(self, request: Request) -> None:
         self._share_blocks(request)
@@ -130,11 +131,11 @@ class BlockCache:
         for span in request.shared:
             if span.end <= before or span.start >= after:
                 continue
-            segment = self._segments.setdefault(span, Segment(span))
+            segment = self._segments.get(span) or self._segments.setdefault(span, Segment(span))
             if span.start >= before:
                 self._hold(segment)
-            computed = min(span.end, after) - max(span.start, before)
-            new = max(0, min(span.end, after) - span.start - segment.blocks)
+            end = min(span.end, after)
+            computed, new = end - max(span.start, before), max(0, end - span.start - segment.blocks)
             segment.blocks += new
             self.free += computed - new  # another request has computed these meanwhile
             self.reused += computed - new
