@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
 
-from perfdb.core.errors import PerfDBError, listing
+from perfdb.core.errors import PerfDBError, counted, listing
 from perfdb.core.plans import Mode, Role
 from perfdb.serving.deployment import Deployment, ReplicaGroup
 from perfdb.serving.engines.registry import engine_of
@@ -226,6 +226,6 @@ def _why_none_fits(problem: Problem, platform: Platform, splits: Sequence[Fields
     tokens = first.main.settings.kv_cache_tokens
     cache = f", in a cache of {tokens} tokens," if tokens else ""
     return (
-        f"the model and one request of {length} tokens{cache} do not fit in the memory of {gpus} GPUs of "
-        f"{platform.device.name}"
+        f"the model and one request of {length} tokens{cache} do not fit in the memory of "
+        f"{counted(gpus, 'GPU')} of {platform.device.name}"
     )

@@ -12,17 +12,26 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
 from typing import Generic, NoReturn, Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 8
+STUCK_S = 1.0  # with no use of the CPU
 OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a simulation makes many, and few cycles
 
 
 def usable_cores() -> int:
     return min(MAX_WORKERS, len(os.sched_getaffinity(0))) if sys.platform == "linux" else 1
+
+
+def _cpu_ticks(pid: int) -> list[bytes]:
+    """Returns the user and the system time of a process, or nothing if it is gone."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+    return []
 
 
 class Workers(Generic[Item, Result]):
@@ -67,7 +76,8 @@ class Workers(Generic[Item, Result]):
     def start(self, item: Item) -> Connection:
         """Gives the item to an idle worker, or else to a new one."""
         pipe = next((each for each in self._pids if each not in self.busy), None) or self._fork()
-        pipe.send(item)
+        with suppress(ConnectionError):  # it was killed, which reading its result will show
+            pipe.send(item)
         self.busy[pipe] = item
         return pipe
 
@@ -77,17 +87,22 @@ class Workers(Generic[Item, Result]):
         return self.busy[pipe], self._result(pipe)
 
     def _first_done(self) -> Connection:
-        ready = wait(list(self.busy))
+        """One that stands still is done too: it waits for a lock that another thread held at the fork."""
+        ticks: dict[Connection, list[bytes]] = {}
+        while not (ready := wait(list(self.busy), STUCK_S)):
+            before, ticks = ticks, {pipe: _cpu_ticks(self._pids[pipe]) for pipe in self.busy}
+            if stuck := [pipe for pipe in ticks if ticks[pipe] == before.get(pipe)]:
+                return stuck[0]
         return next(pipe for pipe in self.busy if pipe in ready)
 
     def _result(self, pipe: Connection) -> Result:
         item = self.busy.pop(pipe)
-        try:
-            result: Result = pipe.recv()
-        except (EOFError, OSError):
-            self._end(pipe)
-            return self._function(item)
-        return result
+        with suppress(EOFError, OSError):
+            if pipe.poll():
+                result: Result = pipe.recv()
+                return result
+        self._end(pipe)
+        return self._function(item)
 
     def _fork(self) -> Connection:
         ours, theirs = Pipe()

@@ -1,4 +1,6 @@
 import os
+import signal
+import threading
 
 import pytest
 
@@ -32,3 +34,20 @@ def test_a_call_that_needs_the_database_is_made_by_the_parent(db):
 def test_an_error_is_raised_as_if_there_were_no_workers():
     with pytest.raises(ZeroDivisionError), Workers(lambda number: 1 / number) as pool:
         pool.map([1, 0, 2])
+
+
+def test_a_call_that_waits_for_a_lock_held_at_the_fork_is_made_by_the_parent(monkeypatch):
+    monkeypatch.setattr(workers, "STUCK_S", 0.05)
+    lock = threading.Lock()
+    with Workers(lambda _: lock.acquire() and os.getpid()) as pool:
+        with lock:
+            pool.start(0)
+        assert pool.next_done() == (0, os.getpid())
+
+
+def test_the_call_of_a_worker_that_was_killed_while_idle_is_made_by_the_parent():
+    with Workers(lambda _: os.getpid()) as pool:
+        (pid,) = pool.map([0])
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        assert pool.map([1]) == [os.getpid()]
