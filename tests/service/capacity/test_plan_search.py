@@ -93,7 +93,7 @@ def test_separate_prefill_is_a_guess_too(devices):
 
 
 def test_a_busy_prefill_pool_does_not_keep_a_large_saving_from_leading(devices):
-    query = FIXED | {"mode": None, "max_itl_p99_ms": 12, "max_ttft_p99_ms": 600}
+    query = FIXED | {"mode": None, "max_itl_p99_ms": 12, "max_ttft_p99_ms": 2000, "requests_per_s": 24}
     guess, sure = devices.plan(**query).options
     assert (guess.doubt, sure.mode) == ("separate prefill", "aggregated") and sure.gpus > 2 * guess.gpus
 
