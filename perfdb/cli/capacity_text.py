@@ -207,9 +207,10 @@ def _verdicts(run: Metrics) -> dict[str, str]:
 def _steady_verdict(run: Metrics) -> str | None:
     if run.overloaded:
         return "OVERLOADED: the queue only grows"
-    if run.meets_limits is None:
+    if not run.limits:
         return None
-    return "met" if run.meets_limits else "missed" if run.settled else "too short to tell"
+    is_over = any((limit.measured_ms or 0) > limit.limit_ms for limit in run.limits)
+    return "met" if run.meets_limits else "missed" if run.settled or is_over else "too short to tell"
 
 
 def _goodput(run: Metrics) -> str:

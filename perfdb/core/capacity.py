@@ -111,7 +111,8 @@ class Metrics(Readable):
     requests: "pd.DataFrame" = field(repr=False)
     timeline: "pd.DataFrame" = field(repr=False)
     sessions: SessionMetrics | None = None  # None if the load has none
-    meets_limits: bool | None = None  # each, in a steady state and with no request failed; None with none
+    # Each limit, in a steady state. None with no limits, and for a measured run that only was too short.
+    meets_limits: bool | None = None
     settled: bool = True  # the load lasted, or could be repeated, long enough to tell
 
 

@@ -37,7 +37,7 @@ def bench(
     Give --requests FILE, or --isl and --osl with --requests-per-s or
     --concurrency. The API key is that in OPENAI_API_KEY.
     With --model, --device and --framework, it also shows the prediction.
-    With limits, it exits with 3 if one is missed, a request fails, or the run is overloaded or too short.
+    With limits, it exits with 3 if one is missed, a request fails, or the run is overloaded.
     """
     from perfdb.service.capacity import benching
 

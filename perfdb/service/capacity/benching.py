@@ -85,6 +85,7 @@ def _result(
         counted = None
     is_whole = not (failures or recording.interrupted)
     is_settled = metrics["overloaded"] or not is_unsettled(workload, recording)
+    is_miss = metrics["overloaded"] or not (is_whole and all(check.is_met for check in metrics["limits"]))
     if metrics["overloaded"] or not is_settled:
         metrics["limits"] = [replace(check, is_met=False) for check in metrics["limits"]]
     return BenchResult(
@@ -98,7 +99,7 @@ def _result(
         failures=failures,
         rejected=sum(failures.get(cause, 0) for cause in REFUSED),
         interrupted=recording.interrupted,
-        meets_limits=is_whole and all(check.is_met for check in metrics["limits"]) if limits else None,
+        meets_limits=not is_miss if limits and (is_miss or is_settled) else None,
         settled=is_settled,
         **_hit_rates(recording, counted),
         host_copy_gbps=counted.host_copy_gbps if counted else None,

@@ -182,12 +182,14 @@ def test_a_missed_limit_exits_3_and_the_password_is_sent_but_not_shown(cli, serv
     assert "hunter2" not in output + notes
 
 
-@pytest.mark.parametrize(("sequences", "verdict"), [(1, "OVERLOADED"), (64, "too short to tell")])
-def test_no_limit_is_met_by_a_run_that_is_overloaded_or_too_short(cli, sequences, verdict):
+@pytest.mark.parametrize(
+    ("sequences", "verdict", "code"), [(1, "OVERLOADED", 3), (64, "too short to tell", 0)]
+)
+def test_no_limit_is_met_by_a_run_that_is_overloaded_or_too_short(cli, sequences, verdict, code):
     load = ["--isl", "8", "--osl", "20" if sequences > 1 else "5", "--num-requests", "16"]
     with InferenceServer(step_ms=5, max_num_seqs=sequences) as server:
         status, output, _ = cli("bench", server.url, *load, "--requests-per-s=200", "--max-ttft-p99-ms=60000")
-    assert status == 3 and verdict in output and "NOT SHOWN to stay under" in output
+    assert status == code and verdict in output and "NOT SHOWN to stay under" in output
 
 
 def test_a_plan_prints_the_command_that_checks_it(cli, server, tables_url, tmp_path):
