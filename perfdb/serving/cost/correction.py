@@ -16,7 +16,9 @@ class Factors(NamedTuple):
     factors: Sequence[float] = (1,)
 
     def at(self, size: float) -> float:
-        sizes, factors = self
+        sizes, factors = self.sizes, self.factors
+        if len(sizes) == 1:
+            return factors[0]
         above = bisect_right(sizes, size)
         if not 0 < above < len(sizes):
             return factors[above and -1]

@@ -4,7 +4,7 @@ A table grows when it is asked beyond its end. The points never move, so no answ
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +30,6 @@ class Axis(NamedTuple):
         return points
 
 
-def _cell(points: Sequence[int], x: float) -> tuple[int, float]:
-    """The last point at or below x, and x's share of the way to the next."""
-    place = bisect_right(points, x, 1) - 1
-    return place, (x - points[place]) / (points[place + 1] - points[place])
-
-
 class Curve(dict[int, float]):
     """Of one whole number. It remembers its answers, as a simulation asks for the same few all the time."""
 
@@ -49,17 +43,10 @@ class Curve(dict[int, float]):
             points = self._axis.points(x)
             values = self._function(np.array(points, float)).tolist()
             self._table = points, values
-        place, share = _cell(points, x)
+        place = bisect_right(points, x, 1) - 1
+        share = (x - points[place]) / (points[place + 1] - points[place])
         value = self[x] = values[place] + share * (values[place + 1] - values[place])
         return value
-
-
-class Line(NamedTuple):
-    """A value that grows by `slope` for each unit of y, for the next `length` units."""
-
-    value: float
-    slope: float
-    length: float
 
 
 class Surface:
@@ -69,17 +56,18 @@ class Surface:
         self._function, self._x_axis, self._y_axis = function, x_axis, y_axis
         self._table: tuple[list[int], list[int], list[list[float]]] = ([0], [0], [])
 
-    def line(self, x: float, y: float) -> Line:
+    def line(self, x: float, y: float) -> tuple[float, float, float]:
+        """Returns the value, its growth for each unit of y, and the units for which that growth holds."""
         xs, ys, values = self._table
         if x >= xs[-1] or y >= ys[-1]:
             xs, ys, values = self._grow(x, y)
-        row, share = _cell(xs, x)
-        column = bisect_right(ys, y, 1) - 1
+        row, column = bisect_right(xs, x, 1) - 1, bisect_right(ys, y, 1) - 1
+        share = (x - xs[row]) / (xs[row + 1] - xs[row])
         below, above = values[row], values[row + 1]
         start = below[column] + share * (above[column] - below[column])
         end = below[column + 1] + share * (above[column + 1] - below[column + 1])
         slope = (end - start) / (ys[column + 1] - ys[column])
-        return Line(start + slope * (y - ys[column]), slope, ys[column + 1] - y)
+        return start + slope * (y - ys[column]), slope, ys[column + 1] - y
 
     def _grow(self, x: float, y: float) -> tuple[list[int], list[int], list[list[float]]]:
         xs, ys, _ = self._table

@@ -46,7 +46,10 @@ class StepCost:
             new_tokens = NEW_TOKENS._replace(reach=2 * NEW_TOKENS.reach // count)
             self._prompts[count] = Surface(partial(self._prompts_ms, count), new_tokens, CACHED_TOKENS)
         line = self._prompts[count].line
-        return sum([line(new, cached).value for new, cached in chunks]) / count
+        total_ms = 0.0
+        for new, cached in chunks:
+            total_ms += line(new, cached)[0]
+        return total_ms / count
 
     def explain(self, batch: Batch) -> Costs:
         """Returns the kernels of a batch whose chunks are all like its first."""

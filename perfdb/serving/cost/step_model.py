@@ -45,7 +45,7 @@ class StepModel:
         self.overheads, self._curves = overheads, _ = correction
         self.tables, replica = cost.tables, cost.replica
         self.overlaps, self._stages = settings.overlap_scheduling, replica.parallelism.pp_size
-        self._query_tokens = settings.speculative_tokens + 1
+        self._query_tokens, self._tokens_a_step = settings.speculative_tokens + 1, settings.acceptance_length
         doublings = math.log2(replica.joined_gpus)
         self.sync_ms = replica.collectives_per_step * doublings * overheads.sync_us / 1000
         self._fixed_ms = overheads.gap_ms + self.sync_ms
@@ -63,6 +63,7 @@ class StepModel:
         return self._cost.explain(batch)
 
     def time(self, batches: Sequence[Batch]) -> StepTime:
+        """This runs for every batch, so comparisons stand in for calls of `max`."""
         overheads = self.overheads
         decodes = sequences = prompt_tokens = 0
         attention_ms, slope, length = 0.0, 0.0, math.inf
@@ -88,17 +89,14 @@ class StepModel:
         send_ms = sequences * overheads.send_us / 1000
         if prompt_tokens:
             gpu_ms, launch_ms = self._time_prompts(batches)
-            longest = max([new for batch in batches for new, _ in batch.chunks])
-            gpu_ms += attention_ms * (overheads.mixed_scale if longest > DECODE_TILE_TOKENS else 1)
+            gpu_ms += attention_ms * (overheads.mixed_scale if _has_long_chunk(batches) else 1)
             gpu_ms += self._fixed_ms
             queued_ms = gpu_ms * overheads.launch_lead_ms / launch_ms if launch_ms else math.inf
             return StepTime(gpu_ms, host_ms, launch_ms, send_ms, 0, 1, queued_ms)
         gpu_ms, launch_ms = self._decode_times.get(decodes) or self._time_decodes(decodes)
         gpu_ms += attention_ms + self._fixed_ms
-        tokens_a_step = self._settings.acceptance_length
-        return StepTime(
-            gpu_ms, host_ms, launch_ms, send_ms, slope * tokens_a_step, length // tokens_a_step + 1
-        )
+        tokens = self._tokens_a_step
+        return StepTime(gpu_ms, host_ms, launch_ms, send_ms, slope * tokens, length // tokens + 1)
 
     def _time_decodes(self, decodes: int) -> tuple[float, float]:
         """Returns the time of the kernels other than attention, and that of their launch."""
@@ -121,10 +119,13 @@ class StepModel:
                 prompt_tokens = batch.prompt_tokens if stages == 1 else self._largest_microbatch(batch)
                 share = prompt_tokens / batch.prompt_tokens
                 factor = self._curves.prompt_attention.at(batch.prompt_tokens / len(batch.chunks))
-                attention_ms = max(attention_ms, factor * share * cost.prompts_ms(batch.chunks))
-                logits_ms = max(logits_ms, cost.logits[tokens + -(-len(batch.chunks) // stages)])
+                if (own_ms := factor * share * cost.prompts_ms(batch.chunks)) > attention_ms:
+                    attention_ms = own_ms
+                if (own_ms := cost.logits[tokens + -(-len(batch.chunks) // stages)]) > logits_ms:
+                    logits_ms = own_ms
                 tokens += prompt_tokens
-            most_tokens = max(most_tokens, tokens)
+            if tokens > most_tokens:
+                most_tokens = tokens
             all_tokens += tokens
         has_graphs = most_tokens <= self._settings.max_graph_prompt_tokens
         padded = self._settings.padded(most_tokens) if has_graphs else most_tokens
@@ -140,3 +141,11 @@ class StepModel:
         """Returns its prompt tokens. A chunk is split only if it exceeds one microbatch's budget."""
         longest = min(max(new for new, _ in batch.chunks), self._settings.max_num_batched_tokens)
         return max(longest, -(-batch.prompt_tokens // self._stages))
+
+
+def _has_long_chunk(batches: Sequence[Batch]) -> bool:
+    for batch in batches:
+        for new, _ in batch.chunks:
+            if new > DECODE_TILE_TOKENS:
+                return True
+    return False

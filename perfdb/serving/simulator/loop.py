@@ -97,6 +97,7 @@ class _Loop:
         self._host_cached_tokens = [0] * size
         self._to_decode: dict[int, Request] = {}  # of each request that is in the prefill pool
         self._done = 0
+        self._send_us = deployment.overheads.send_us
         self._meter = Meter(self.pools, workload)
 
     def run(self, watch: Callable[[Outcome, float], None] | None) -> Outcome:
@@ -156,7 +157,8 @@ class _Loop:
 
     def _deliver(self, delivery: Delivery, server: Server, pool: ServerPool) -> None:
         """A disaggregated request's first token reaches its client from the replica that decodes it."""
-        pool.route.note_finished(server, len(delivery.finished))
+        if delivery.finished:
+            pool.route.note_finished(server, len(delivery.finished))
         for request in delivery.started:
             self._first_ms[request.index] = delivery.time_ms
         for request in delivery.finished:
@@ -169,7 +171,7 @@ class _Loop:
                 self._transfer(decoding, delivery.time_ms)
             else:
                 # Tokens that the host reads together are still sent one after another.
-                sending_ms = (request.osl - 1) * self._deployment.overheads.send_us / 1000
+                sending_ms = (request.osl - 1) * self._send_us / 1000
                 self._last_ms[index] = max(delivery.time_ms, self._first_ms[index] + sending_ms)
                 self._replica[index] = server.number
                 self._answer(index, self._last_ms[index])

@@ -25,17 +25,21 @@ class StepRun:
 
     def __init__(self, time: StepTime, formed_ms: float, free_ms: float, overlap: bool, steps: int) -> None:
         gpu_ms, host_ms, launch_ms, _, growth_ms, linear_steps, _ = self.time = time
-        self.begin_ms = max(formed_ms, free_ms)
-        self.launched_ms = formed_ms + host_ms + launch_ms
+        self.begin_ms = formed_ms if formed_ms > free_ms else free_ms
+        launched_ms = self.launched_ms = formed_ms + host_ms + launch_ms
         # The pace is the time from one step to the next: that of the GPU or the host, whichever is slower.
         gpu_pace_ms = gpu_ms if overlap else host_ms + gpu_ms
-        self._pace_ms = max(gpu_pace_ms, host_ms + launch_ms)
-        self._pace_growth_ms = growth_ms if gpu_pace_ms == self._pace_ms else 0
-        if growth_ms and not self._pace_growth_ms:
-            linear_steps = min(linear_steps, (self._pace_ms - gpu_pace_ms) // growth_ms + 1)
-        self.steps = int(min(steps, linear_steps))
-        self._lag = int(overlap)
-        self._origin_ms = max(free_ms, self.launched_ms) if overlap else formed_ms
+        if gpu_pace_ms >= host_ms + launch_ms:
+            self._pace_ms, self._pace_growth_ms = gpu_pace_ms, growth_ms
+        else:
+            self._pace_ms, self._pace_growth_ms = host_ms + launch_ms, 0
+            if growth_ms:
+                linear_steps = min(linear_steps, (self._pace_ms - gpu_pace_ms) // growth_ms + 1)
+        self.steps = steps if steps < linear_steps else int(linear_steps)
+        if overlap:
+            self._lag, self._origin_ms = 1, free_ms if free_ms > launched_ms else launched_ms
+        else:
+            self._lag, self._origin_ms = 0, formed_ms
 
     def ready_ms(self, steps: int) -> float:
         """When the host forms the batch that follows so many steps."""
@@ -63,13 +67,12 @@ class PromptStep(StepRun):
     __slots__ = ("_end_ms",)
 
     def __init__(self, time: StepTime, formed_ms: float, free_ms: float, overlap: bool) -> None:
-        self.time, self.steps = time, 1
-        self.begin_ms = max(formed_ms, free_ms)
-        launched_ms = formed_ms + time.host_ms + time.launch_ms
-        self._end_ms = max(max(free_ms, formed_ms + time.host_ms) + time.gpu_ms, launched_ms)
-        self.launched_ms = launched_ms
-        if time.queued_ms < time.gpu_ms:  # the last kernel is launched once the queue has room for it
-            self.launched_ms = max(launched_ms, self._end_ms - time.queued_ms)
+        gpu_ms, host_ms, launch_ms, _, _, _, queued_ms = self.time = time
+        self.steps, self.begin_ms = 1, formed_ms if formed_ms > free_ms else free_ms
+        launched_ms = self.launched_ms = formed_ms + host_ms + launch_ms
+        self._end_ms = max(free_ms + gpu_ms, formed_ms + host_ms + gpu_ms, launched_ms)
+        if queued_ms < gpu_ms:  # the last kernel is launched once the queue has room for it
+            self.launched_ms = max(launched_ms, self._end_ms - queued_ms)
         self._origin_ms = max(free_ms, self.launched_ms) if overlap else self._end_ms
 
     def ready_ms(self, steps: int) -> float:

@@ -2,8 +2,9 @@
 
 import heapq
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
+from perfdb.core.fields import MAX_SIZE
 from perfdb.serving.cost.step_model import StepModel, StepTime
 from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
@@ -12,7 +13,8 @@ from perfdb.serving.simulator.step_log import StepLog
 from perfdb.serving.simulator.token_log import TokenLog
 
 
-class Delivery(NamedTuple):
+@dataclass(slots=True)
+class Delivery:
     """The requests whose first token, and whose last, leave the engine at this time."""
 
     time_ms: float
@@ -76,14 +78,15 @@ class Server:
         run = self._run = self._begin(now_ms) if self._busy else None
         if run:
             self.wake_ms = run.ready_ms(run.steps)
-            if self._overlap:  # the host reads a step's tokens only once it has launched the next
-                read_ms = max(read_ms, run.launched_ms)
+            # The host reads a step's tokens only once it has launched the next.
+            if self._overlap and run.launched_ms > read_ms:
+                read_ms = run.launched_ms
         else:
             self.wake_ms = self._idle_until()
         if last:
             self._send_tokens(last, read_ms, last_busy, last_batches)
-        for place, rank in enumerate(self._busy):
-            if self._batches[place].has_preempted:
+        for rank in self._busy:
+            if rank.waiting and rank.has_preempted:
                 self.token_logs[rank].note_preempted(rank.waiting)
         return Delivery(self._delivered_ms, started, finished)
 
@@ -96,12 +99,15 @@ class Server:
         return self._run_of(self._step_model.time(self._batches), now_ms, self._gpu_free_ms)
 
     def _run_of(self, time: StepTime, formed_ms: float, free_ms: float) -> StepRun:
-        repeats = True
+        steps = MAX_SIZE
         for batch in self._batches:
             if batch.chunks:
                 return PromptStep(time, formed_ms, free_ms, self._overlap)
-            repeats = repeats and batch.repeats
-        steps = min([rank.repeatable_steps() for rank in self._busy]) if repeats else 1
+            if not batch.repeats:
+                steps = 1
+        for rank in self._busy:
+            if steps > 1 and (own := rank.repeatable_steps()) < steps:
+                steps = own
         run = StepRun(time, formed_ms, free_ms, self._overlap, steps)
         if self._inbox:
             run.cut(self._inbox[0][0])
@@ -123,11 +129,15 @@ class Server:
     ) -> None:
         """The front end detokenises and sends one token after another, so quick, large steps outrun it."""
         send_ms, free_ms, steps = run.time.send_ms, self._delivered_ms, run.steps
-        first_ms = second_last_ms = last_ms = max(read_ms + send_ms, free_ms + steps * send_ms)
+        sent_ms, queued_ms = read_ms + send_ms, free_ms + steps * send_ms
+        first_ms = second_last_ms = last_ms = sent_ms if sent_ms > queued_ms else queued_ms
         if steps > 1:
-            first_ms = max(run.end_ms(1), free_ms) + send_ms
-            second_last_ms = max(run.end_ms(steps - 1) + send_ms, first_ms + (steps - 2) * send_ms)
-            last_ms = max(last_ms, second_last_ms + send_ms)
+            ended_ms = run.end_ms(1)
+            first_ms = (ended_ms if ended_ms > free_ms else free_ms) + send_ms
+            sent_ms, queued_ms = run.end_ms(steps - 1) + send_ms, first_ms + (steps - 2) * send_ms
+            second_last_ms = sent_ms if sent_ms > queued_ms else queued_ms
+            if second_last_ms + send_ms > last_ms:
+                last_ms = second_last_ms + send_ms
         self._delivered_ms, self._backlog_ms = last_ms, last_ms - read_ms - send_ms
         for place, rank in enumerate(ranks):
             self.token_logs[rank].add(batches[place], steps, first_ms, second_last_ms, last_ms)

@@ -62,9 +62,10 @@ class StepLog:
         if batch.chunks:
             totals.chunks += len(batch.chunks)
             totals.prompt_tokens += batch.prompt_tokens
-            totals.cached_tokens += sum([new * cached for new, cached in batch.chunks])
+            for new, cached in batch.chunks:
+                totals.cached_tokens += new * cached
             totals.prompts += len(batch.starting)
-        else:
+        elif steps > 1:
             repeats = steps * (steps - 1) / 2
             totals.gpu_ms += repeats * run.time.growth_ms
             totals.context_tokens += repeats * batch.decodes * self._settings.acceptance_length

@@ -1,6 +1,6 @@
 """When each attention rank delivered tokens, from which the gaps between a request's tokens follow."""
 
-from array import array
+import struct
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,6 +10,7 @@ from perfdb.serving.engines.scheduling.request import Batch, Request
 from perfdb.serving.workloads.gaps import Gaps
 
 COLUMNS = 6  # the numbers that `add` keeps
+ENTRY = struct.Struct(f"{COLUMNS}d")
 ROUNDING_MS = 1e-3  # times that were added up in another order differ by less
 
 
@@ -18,7 +19,7 @@ class TokenLog:
 
     def __init__(self) -> None:
         self.requests: list[int] = []  # the index of each that the rank was given
-        self._entries = array("d")
+        self._entries = bytearray()
         self._decoded_ms = 0.0
         self._preempted_ms: dict[Request, float] = {}  # when each had its last token
         self._resumed: list[int] = []
@@ -36,7 +37,7 @@ class TokenLog:
             decodes -= len(batch.starting)
         if decodes:
             self._decoded_ms = last_ms
-        self._entries.extend((decodes, joined, steps, first_ms, second_last_ms, last_ms))
+        self._entries += ENTRY.pack(decodes, joined, steps, first_ms, second_last_ms, last_ms)
 
     def note_preempted(self, waiting: Iterable[Request]) -> None:
         """Preempted requests are at the head of the queue."""

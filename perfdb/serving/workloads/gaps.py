@@ -1,7 +1,8 @@
 """The gaps between a request's tokens, over all the tokens of a run."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from perfdb.model.arrays import Floats
 ITL = "itl_ms"  # as the latency of a Metric
 
 
-class Gaps(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Gaps:
     """Each length of gap, with how often it came. A token that arrives with the one before has a gap of 0."""
 
     values_ms: Floats
@@ -18,7 +20,8 @@ class Gaps(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Gaps"]) -> "Gaps":
-        values_ms, counts = map(np.concatenate, zip(*parts, strict=True))
+        values_ms = np.concatenate([each.values_ms for each in parts])
+        counts = np.concatenate([each.counts for each in parts])
         return cls(values_ms[counts > 0], counts[counts > 0])
 
     def statistic(self, percentile: float | None) -> float:
@@ -27,4 +30,13 @@ class Gaps(NamedTuple):
             return float("nan")
         if percentile is None:
             return float(np.average(self.values_ms, weights=self.counts))
-        return float(np.percentile(self.values_ms, percentile, weights=self.counts, method="inverted_cdf"))
+        values_ms, shares = self._distribution
+        return float(values_ms[np.searchsorted(shares, percentile / 100)])
+
+    @cached_property
+    def _distribution(self) -> tuple[Floats, Floats]:
+        """Returns the lengths that came, in order, and the share of the gaps that are no longer than each."""
+        order = np.argsort(self.values_ms)
+        order = order[self.counts[order] > 0]
+        totals = np.cumsum(self.counts[order])
+        return self.values_ms[order], totals / totals[-1]

@@ -144,7 +144,8 @@ class BlockCache:
         pass
 
     def release(self, request: Request) -> None:
-        self._share_blocks(request)  # those of its output, for the next turn
+        if request.shared:
+            self._share_blocks(request)  # those of its output, for the next turn
         shared = self._shared_blocks.pop(request, 0)
         self.free += self.blocks_for(request.computed) - shared + request.fixed_blocks
         self.reused -= shared

@@ -84,6 +84,7 @@ class Decoding:
         steps = math.ceil(self._ends[0][0] / self._tokens_per_step) - self._steps
         if steps <= 1:
             return 1
-        if self.blocks_for(steps) <= blocks:
+        upper_bound = len(self.joined_at) * (steps * self._tokens_per_step / self._block_size + 2)
+        if upper_bound <= blocks or self.blocks_for(steps) <= blocks:
             return steps
         return bisect_right(range(1, steps), blocks, key=self.blocks_for)

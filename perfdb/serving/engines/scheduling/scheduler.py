@@ -54,6 +54,11 @@ class Scheduler(ABC):
         self._fill()
         return batch
 
+    @property
+    def has_preempted(self) -> bool:
+        """Tells whether the last batch preempted a request."""
+        return self._batch.has_preempted
+
     def repeatable_steps(self) -> int:
         """Returns how many times in a row a batch of decodes alone can run, if no request arrives."""
         if self._decode_blocks is None:  # its requests all wait for loads, while other ranks decode
