@@ -20,6 +20,7 @@ from perfdb.serving.prices import price_of
 from perfdb.serving.workloads.workload import Workload
 
 MAX_REPLICA_GPUS = 64
+MEMORY_ERROR_GIB = 0.5  # engines' logs have up to about this much less room for the cache than is predicted
 PAIRED = {"prefill_replicas": 1}
 ROLES: dict[Mode, tuple[Role, ...]] = {"aggregated": ("both",), "disaggregated": ("prefill", "decode")}
 CLEARLY_BETTER = 1.1  # by formula; for less, the tuning that suits most loads is the one to start from
@@ -110,9 +111,11 @@ def space_of(problem: Problem, platform: Platform) -> Space:
 
 def fits(group: ReplicaGroup, workload: Workload) -> bool:
     """An engine starts only with room for one request of a stated max_model_len."""
-    limit = _stated_length(group)
+    limit, length = _stated_length(group), _longest(group, workload)
     starts = not limit or group.cache.longest_request(limit) == limit
-    return bool(group.capacity(_longest(group, workload))) and starts and not group.overflow_gib
+    spare_gib = group.memory.cache_room_gib - group.cache_layout(length).needed_gib(length)
+    is_sure = bool(group.settings.kv_cache_tokens) or spare_gib >= MEMORY_ERROR_GIB
+    return bool(group.capacity(length)) and starts and is_sure and not group.overflow_gib
 
 
 def _longest(group: ReplicaGroup, workload: Workload) -> int:
@@ -224,7 +227,7 @@ def _why_none_fits(problem: Problem, platform: Platform, splits: Sequence[Fields
     gpus = max(Parallelism(**split).gpus for split in splits)
     length = max(_longest(first.main, problem.workload), _stated_length(first.main))
     tokens = first.main.settings.kv_cache_tokens
-    cache = f", in a cache of {tokens} tokens," if tokens else ""
+    cache = f", in a cache of {tokens} tokens," if tokens else f", with {MEMORY_ERROR_GIB} GiB to spare,"
     return (
         f"the model and one request of {length} tokens{cache} do not fit in the memory of "
         f"{counted(gpus, 'GPU')} of {platform.device.name}"
