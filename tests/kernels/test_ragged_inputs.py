@@ -2,6 +2,7 @@
 
 import pytest
 
+from perfdb.kernels.mla import decode_bench
 from perfdb.ops import find_op
 
 NEW, CACHED = [70, 1, 9], [0, 40, 5]
@@ -36,6 +37,25 @@ def test_sdpa_takes_packed_sequences(op_name, fields, lists, new_tokens, tokens,
 def test_decode_gets_the_listed_lengths(device, dtype):
     _, inputs = inputs_of("generation_mla", device, dtype, {"num_heads": 2}, seq_lens=NEW)
     assert inputs.seq_lens.tolist() == NEW
+
+
+@pytest.mark.parametrize(("page_size", "distinct_pages"), [(1, 148), (16, 13)])
+def test_decodes_share_whole_pages(page_size, distinct_pages, device, dtype):
+    lengths, shared = [20, 70, 90, 50, 32], [(range(3), 32), ([1, 2], 70), ([3, 4], 24)]
+    inputs = decode_bench.ragged_inputs(
+        lengths, 2, device=device, dtype=dtype, page_size=page_size, shared=shared
+    )
+    table = inputs.page_table
+    for first, second, tokens in [(0, 1, 20), (1, 2, 70), (3, 4, 24), (2, 3, 0)]:
+        in_use = -(-min(lengths[first], lengths[second]) // page_size)
+        same = (table[first] == table[second])[:in_use].tolist()
+        assert same == [page < tokens // page_size for page in range(in_use)]
+    assert len(inputs.kv_cache) == distinct_pages + 1
+    for pages, length in zip(table, lengths, strict=True):
+        is_key = inputs.kv_cache[pages.long()].flatten(0, 1)[:, 0].isfinite()
+        assert is_key[:length].all()
+        assert not is_key[length:].any()
+    assert decode_bench.reference(inputs).isfinite().all()
 
 
 def test_a_sparse_query_lists_only_its_own_past(device, dtype):

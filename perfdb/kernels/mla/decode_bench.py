@@ -1,6 +1,6 @@
 """Inputs, the plain reference and the timed calls of MLA decode."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -32,21 +32,31 @@ def ragged_inputs(
     page_size: int = 64,
     query_len: int = 1,
     max_len: int = 0,
+    shared: Iterable[tuple[Sequence[int], int]] = (),
 ) -> DecodeInputs:
     """Random values in shuffled pages, with NaN in every slot that no sequence uses.
 
-    The page table is wide enough for the longest sequence, and for `max_len` tokens.
+    The page table is wide enough for the longest sequence, and for `max_len` tokens. For each (rows, tokens)
+    of `shared`, those rows begin with the same whole pages, as many as fit in `tokens` and in the row.
+    A later pair may extend an earlier one.
     """
-    counts = [cdiv(length, page_size) for length in lengths]
-    shuffled = torch.randperm(sum(counts) + 1, dtype=torch.int32, device=device)
     seq_lens = torch.tensor(lengths, dtype=torch.int32, device=device)
-    width = max(1, *counts, cdiv(max_len, page_size))
+    width = max(1, cdiv(max([max_len, *lengths]), page_size))
     keys_left = seq_lens[:, None] - page_size * torch.arange(width, device=device)  # from each page on
     in_use = keys_left > 0
+    owners = torch.arange(keys_left.numel(), device=device).view_as(
+        keys_left
+    )  # the entry whose page it lists
+    for rows, tokens in shared:
+        longest = max(rows, key=lengths.__getitem__)
+        entries = list(rows), slice(tokens // page_size)
+        owners[entries] = owners[longest, entries[1]].where(keys_left[entries] >= page_size, owners[entries])
+    distinct, pages = owners[in_use].unique(return_inverse=True)
+    shuffled = torch.randperm(len(distinct) + 1, dtype=torch.int32, device=device)
     table = shuffled[0].repeat(len(lengths), width)  # a page that holds no key
-    table[in_use] = shuffled[1:]
+    table[in_use] = shuffled[1:][pages]
     keys_in_page = torch.zeros(len(shuffled), dtype=torch.int64, device=device)
-    keys_in_page[shuffled[1:]] = keys_left[in_use]
+    keys_in_page[shuffled[1:]] = keys_left.flatten()[distinct]
     unused = torch.arange(page_size, device=device) >= keys_in_page[:, None]
 
     cache = random_tensor(unused.numel(), KEY_WIDTH, dtype=torch_dtype(kv_dtype or dtype), device=device)
