@@ -114,8 +114,9 @@ def test_nvfp4_has_a_scale_for_every_16_weights(h100):
 def test_activations_and_communication_leave_a_72b_model_no_room_on_two_gpus(h100):
     memory = h100.estimate(model=QWEN_72B, tp_size=2, memory_fraction=0.95, **QUERY).memory
     assert memory.weights_gib + memory.workspace_gib == pytest.approx(72.2, abs=0.2)
-    found = h100.plan(model=QWEN_72B, memory_fraction=0.9, requests_per_s=0.1, max_gpus=4, **SETTING)
-    assert found.fewest_gpus[0].gpus > 2
+    # With fewer sequences, it would fit by 0.1 GiB, which is within the error. A smaller budget makes room.
+    query = SETTING | {"model": QWEN_72B, "memory_fraction": 0.9, "requests_per_s": 0.1, "max_gpus": 4}
+    assert h100.plan(**query, max_num_batched_tokens=8192).fewest_gpus[0].gpus > 2
 
 
 @pytest.mark.parametrize(("moe_tp_size", "is_cut"), [(4, False), (8, True)])
