@@ -11,11 +11,16 @@ from perfdb.kernels.mla.latent_config import MAX_WORKERS, VALUE_WIDTH
 
 ROW_GROUP = tl.constexpr(16)  # two programs merge this many rows of two pieces, half the columns each
 REGISTERS = 64  # a thread, so that all the programs for 128 rows are resident at once
+PIECES_A_WORKER = 2  # of a plan, merged at once. Programs for the most that it could leave would mostly idle.
 MAX_PIECES_LOG2 = tl.constexpr(MAX_WORKERS.bit_length() - 1)
 
 
 class Pieces(NamedTuple):
-    """What the first stage leaves. Each piece's output is normalised by itself."""
+    """What the first stage leaves. Each piece's output is normalised by itself.
+
+    A plan may leave several pieces to a worker. It numbers them as if each had a worker of its own, from 1
+    on, and `resumed` starts with their count.
+    """
 
     out: torch.Tensor  # [batch, rows, 512]: the piece that opens each sequence
     partial: torch.Tensor  # [workers, rows, 512]: the piece with which a worker resumed one
@@ -23,13 +28,14 @@ class Pieces(NamedTuple):
     resumed: torch.Tensor  # [workers, 3]: that sequence, its pieces before this one, and all its pieces
 
 
-def allocate_pieces(out: torch.Tensor, workers: int, rows: int) -> Pieces:
-    return Pieces(
-        out,
-        out.new_empty((workers, rows, VALUE_WIDTH)),
-        out.new_empty((workers, 2, rows), dtype=torch.float32),
-        out.new_empty((workers, 3), dtype=torch.int32),
-    )
+def allocate_pieces(
+    out: torch.Tensor, workers: int, rows: int, planned: torch.Tensor | None = None
+) -> Pieces:
+    """A plan brings its own `resumed`."""
+    resumed = out.new_empty((workers, 3), dtype=torch.int32) if planned is None else planned
+    count = resumed.shape[0]
+    lse = out.new_empty((count, 2, rows), dtype=torch.float32)
+    return Pieces(out, out.new_empty((count, rows, VALUE_WIDTH)), lse, resumed)
 
 
 @triton.jit
@@ -76,19 +82,16 @@ def _merge_block(
         tl.store(out_ptr + rows * 512 + columns, merged.to(out_ptr.dtype.element_ty), mask=rows < num_rows)
 
 
-@triton.jit(do_not_specialize=["num_rows"])
-def _combine_kernel(
+@triton.jit
+def _merge_for(
+    worker: tl.tensor,
     out_ptr: tl.tensor,
     partial_ptr: tl.tensor,
     lse_ptr: tl.tensor,
     resumed_ptr: tl.tensor,
     num_rows: tl.tensor,
-    OVERLAP: tl.constexpr,  # launched while the first stage drains
 ) -> None:
     """Each resumed piece brings a few programs to its sequence, so the merging is balanced too."""
-    if OVERLAP:
-        tl.extra.cuda.gdc_wait()
-    worker = tl.program_id(1)
     seq = tl.load(resumed_ptr + 3 * worker).to(tl.int64)
     pieces_before = tl.load(resumed_ptr + 3 * worker + 1)
     num_pieces = tl.load(resumed_ptr + 3 * worker + 2)  # 0 if the worker resumed nothing
@@ -107,9 +110,32 @@ def _combine_kernel(
             )
 
 
-def combine(pieces: Pieces, overlap: bool) -> None:
-    workers, rows, _ = pieces.partial.shape
-    if workers > 1:
-        programs = 2 * cdiv(rows, ROW_GROUP.value)
+@triton.jit(do_not_specialize=["num_rows"])
+def _combine_kernel(
+    out_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    lse_ptr: tl.tensor,
+    resumed_ptr: tl.tensor,
+    num_rows: tl.tensor,
+    OVERLAP: tl.constexpr,  # launched while the first stage drains
+    IS_PLANNED: tl.constexpr,
+) -> None:
+    if IS_PLANNED:
+        count = tl.load(resumed_ptr)  # final before the first stage starts
+    if OVERLAP:
+        tl.extra.cuda.gdc_wait()
+    if IS_PLANNED:
+        for worker in tl.range(1 + tl.program_id(1), 1 + count, tl.num_programs(1), disable_licm=True):
+            _merge_for(worker, out_ptr, partial_ptr, lse_ptr, resumed_ptr, num_rows)
+    else:
+        _merge_for(tl.program_id(1), out_ptr, partial_ptr, lse_ptr, resumed_ptr, num_rows)
+
+
+def combine(pieces: Pieces, overlap: bool, planned_workers: int = 0) -> None:
+    count, rows, _ = pieces.partial.shape
+    if count > 1:
+        at_once = min(count, PIECES_A_WORKER * planned_workers) if planned_workers else count
         options = {"launch_pdl": True} if overlap else {}
-        _combine_kernel[programs, workers](*pieces, rows, overlap, maxnreg=REGISTERS, **options)
+        _combine_kernel[2 * cdiv(rows, ROW_GROUP.value), at_once](
+            *pieces, rows, overlap, planned_workers > 0, maxnreg=REGISTERS, **options
+        )

@@ -9,6 +9,7 @@ from perfdb.kernels.gpu import Gpu, cdiv
 KEY_WIDTH, VALUE_WIDTH = 576, 512
 MAX_SPLITS = 512
 MAX_WORKERS = 256  # the most pieces of one sequence that `combine` can merge
+MAX_BUNDLE = 8  # the most sequences that attend to a shared prefix in one tile of query rows
 KEYS_AN_SM_WHEN_LARGE = 128  # with fewer, narrow tiles are worth trying for the programs that they add
 
 
@@ -64,6 +65,11 @@ def grid(config: LatentConfig, problem: Problem, gpu: Gpu) -> tuple[int, int]:
     return cdiv(problem.rows, config.block_h), workers
 
 
+def bundle_size(config: LatentConfig, rows: int) -> int:
+    """Returns how many sequences, of so many query rows each, can attend to a shared prefix together."""
+    return min(max(1, config.block_h // rows), MAX_BUNDLE)
+
+
 def _filling(tile: LatentConfig, problem: Problem, gpu: Gpu) -> LatentConfig:
     """With the fewest splits that fill the GPU, or give each tile of keys a worker."""
     splits = cdiv(_resident_workers(tile, problem, gpu), problem.batch)
@@ -95,3 +101,11 @@ def default_config(problem: Problem, gpu: Gpu) -> LatentConfig:
     """The Hopper path where there is one. Elsewhere the wide tile, if the rows fill over half of it."""
     tiles = _tiles(problem, gpu)
     return _filling(tiles[-1] if tiles[-1] in (HOPPER, WIDE) else tiles[0], problem, gpu)
+
+
+def checked_config(config: LatentConfig | None, problem: Problem, gpu: Gpu) -> LatentConfig:
+    """Returns the given config, or else the default."""
+    config = config or default_config(problem, gpu)
+    if not launches(config, gpu):
+        raise NotImplementedError(f"{config} cannot run on this GPU")
+    return config

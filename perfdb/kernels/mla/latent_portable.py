@@ -3,12 +3,13 @@
 import triton
 import triton.language as tl
 
-from perfdb.kernels.mla.schedule import SCAN_WIDTH, count_tiles, prefetch_pages, take_share
+from perfdb.kernels.mla import shares
+from perfdb.kernels.mla.schedule import SCAN_WIDTH, count_tiles, prefetch_pages
 
 
 @triton.jit
 def _attend_piece(
-    q_rows: tl.tensor,  # [BLOCK_H, 1] pointers
+    q_rows: tl.tuple,  # [BLOCK_H, 1] pointers, to the latent and the rotary columns
     live: tl.tensor,  # [BLOCK_H]: the rows that exist
     visible: tl.tensor,  # [BLOCK_H]: how many of the sequence's keys each row sees
     cache_ptr: tl.tensor,
@@ -21,9 +22,9 @@ def _attend_piece(
     BLOCK_N: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Online softmax: the weighted sum of values, the sum of weights, and the score they are relative to."""
-    latent, rotary = tl.arange(0, 512)[None, :], 512 + tl.arange(0, 64)[None, :]
-    q_latent = tl.load(q_rows + latent, mask=live[:, None], other=0.0)  # [BLOCK_H, 512]
-    q_rotary = tl.load(q_rows + rotary, mask=live[:, None], other=0.0)  # [BLOCK_H, 64]
+    latent, rotary = tl.arange(0, 512)[None, :], tl.arange(0, 64)[None, :]
+    q_latent = tl.load(q_rows[0] + latent, mask=live[:, None], other=0.0)  # [BLOCK_H, 512]
+    q_rotary = tl.load(q_rows[1] + rotary, mask=live[:, None], other=0.0)  # [BLOCK_H, 64]
     peak = tl.full([BLOCK_H], -1e30, tl.float32)  # finite, so that a row with no keys gives no NaN
     total = tl.zeros([BLOCK_H], tl.float32)
     acc = tl.zeros([BLOCK_H, 512], tl.float32)
@@ -36,7 +37,7 @@ def _attend_piece(
             pages = tl.load(pages_ptr + keys // PAGE_SIZE, mask=exists, other=0)
         k_rows = cache_ptr + (pages.to(tl.int64) * PAGE_SIZE + keys % PAGE_SIZE)[:, None] * 576
         k_latent = tl.load(k_rows + latent, mask=exists[:, None], other=0.0).to(q_latent.dtype)
-        k_rotary = tl.load(k_rows + rotary, mask=exists[:, None], other=0.0).to(q_latent.dtype)
+        k_rotary = tl.load(k_rows + 512 + rotary, mask=exists[:, None], other=0.0).to(q_latent.dtype)
 
         scores = tl.dot(q_rotary, tl.trans(k_rotary), tl.dot(q_latent, tl.trans(k_latent)))
         scores = tl.where(keys[None, :] < visible[:, None], scores * qk_scale, -float("inf"))
@@ -51,10 +52,11 @@ def _attend_piece(
 
 @triton.jit(do_not_specialize=["batch", "table_width", "num_heads", "query_len"])
 def latent_kernel(
-    q_ptr: tl.tensor,  # [batch, query_len * heads, 576]
+    q: tl.tuple,  # as `shares.query_rows` takes it
     cache_ptr: tl.tensor,  # [pages * PAGE_SIZE, 576]
     table_ptr: tl.tensor,  # [batch, table_width]
     lens_ptr: tl.tensor,  # [batch]
+    records_ptr: tl.tensor,  # of a plan, or None
     out_ptr: tl.tensor,  # this and the next three are `combine.Pieces`
     partial_ptr: tl.tensor,
     lse_ptr: tl.tensor,
@@ -78,36 +80,36 @@ def latent_kernel(
     if ON_GPU:
         prefetch_pages(table_ptr, table_width, batch, worker, workers)
     lanes = tl.arange(0, SCAN_WIDTH)
-    seq, first_tile, steps = take_share(lens_ptr, resumed_ptr, lanes, batch, worker, workers, BLOCK_N)
+    piece, first_tile, steps = shares.find_share(lens_ptr, records_ptr, resumed_ptr, lanes, batch, BLOCK_N)
+    share = shares.Share(lens_ptr, records_ptr, piece, first_tile, steps)
 
-    num_rows = num_heads * query_len
-    rows = tl.program_id(0) * BLOCK_H + tl.arange(0, BLOCK_H)
-    live = rows < num_rows
-    later_tokens = tl.maximum(query_len - 1 - rows // num_heads, 0)  # whose keys a row must not see
+    num_rows, first_row, rows = num_heads * query_len, tl.program_id(0) * BLOCK_H, tl.arange(0, BLOCK_H)
+    # A row must not see the keys of later tokens. A bundle's keys all come before those.
+    later_tokens = tl.maximum(query_len - 1 - (first_row + rows) // num_heads, 0)
     while steps > 0:
-        length = tl.load(lens_ptr + seq)
-        tiles = tl.minimum(count_tiles(length, BLOCK_N) - first_tile, steps)
-        seq_row = seq.to(tl.int64) * num_rows
+        end_key = shares.end_key_of(share, piece)
+        tiles = tl.minimum(count_tiles(end_key, BLOCK_N) - first_tile, steps)
+        live = first_row + rows < shares.rows_of(share, piece, num_rows)
         acc, total, peak = _attend_piece(
-            q_ptr + (seq_row + rows)[:, None] * 576,
+            shares.query_rows(share, piece, first_row, rows[:, None], q, num_heads, query_len),
             live,
-            length - later_tokens,
+            shares.length_of(share, piece) - later_tokens,
             cache_ptr,
-            table_ptr + seq.to(tl.int64) * table_width,
+            table_ptr + shares.table_row_of(share, piece).to(tl.int64) * table_width,
             first_tile * BLOCK_N,
-            tl.minimum((first_tile + tiles) * BLOCK_N, length),
+            tl.minimum((first_tile + tiles) * BLOCK_N, end_key),
             qk_scale,
             PAGE_SIZE,
             BLOCK_H,
             BLOCK_N,
         )
-        is_resumed = first_tile > 0
-        target = partial_ptr + worker.to(tl.int64) * num_rows * 512 if is_resumed else out_ptr + seq_row * 512
+        targets = shares.output_rows(
+            share, piece, first_tile > 0, first_row, rows[:, None], out_ptr, partial_ptr, num_rows
+        )
         total = tl.maximum(total, 1e-30)
-        out = acc * (v_scale / total)[:, None]
-        tl.store(target + rows[:, None] * 512 + tl.arange(0, 512)[None, :], out, mask=live[:, None])
-        lse_row = (2 * worker + is_resumed.to(tl.int32)) * num_rows
-        tl.store(lse_ptr + lse_row + rows, peak + tl.log2(total), mask=live)
-        seq += 1
+        tl.store(targets + tl.arange(0, 512)[None, :], acc * (v_scale / total)[:, None], mask=live[:, None])
+        places = shares.lse_places(share, piece, first_tile, first_row, rows, num_rows)
+        tl.store(lse_ptr + places, peak + tl.log2(total), mask=live)
         steps -= tiles
-        first_tile = 0
+        piece = shares.next_piece(share, piece)
+        first_tile = shares.first_tile_of(share, piece)

@@ -33,7 +33,7 @@ def _load_tiles(lens_ptr: tl.tensor, seqs: tl.tensor, batch: tl.tensor, TILE: tl
 
 
 @triton.jit
-def _choose_stretch(
+def choose_stretch(
     lens_ptr: tl.tensor, lanes: tl.tensor, batch: tl.tensor, workers: tl.tensor, TILE: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The length of a worker's stretch, and the room on the line that every sequence is padded to.
@@ -68,7 +68,7 @@ def take_share(
     TILE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The sequence and the tile at which a worker starts, and how many tiles it takes from there on."""
-    stretch, room = _choose_stretch(lens_ptr, lanes, batch, workers, TILE)
+    stretch, room = choose_stretch(lens_ptr, lanes, batch, workers, TILE)
     seq, first_tile, steps, tiles_left = 0, 0, 0, 0
     ahead = worker * stretch  # how far along the line the stretch starts, from sequence `first`
     for first in range(0, batch, SCAN_WIDTH):

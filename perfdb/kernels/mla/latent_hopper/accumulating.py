@@ -12,6 +12,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from perfdb.kernels.gluon import sync_partition
+from perfdb.kernels.mla import shares
 from perfdb.kernels.mla.latent_hopper.fetching import (
     COPY,
     Cache,
@@ -21,8 +22,9 @@ from perfdb.kernels.mla.latent_hopper.fetching import (
     first_cursor,
     prefetch_rotary,
 )
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, Share, at, wait_for
+from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, at, wait_for
 from perfdb.kernels.mla.schedule import count_tiles
+from perfdb.kernels.mla.shares import Share
 
 OUTPUT = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 2], [16, 256, 16]))
 # A kernel of four warpgroups starts with 128 registers a thread, and no one instruction may need more.
@@ -39,22 +41,24 @@ class Output(NamedTuple):
 class Piece(NamedTuple):
     """The one being added up."""
 
-    seq: gl.tensor
+    name: gl.tensor  # as `shares` has it
     is_resumed: gl.tensor
     last_step: gl.tensor
 
 
 @gluon.jit
 def _first_piece(share: Share) -> Piece:
-    tiles = count_tiles(gl.load(share.lens_ptr + share.seq), TILE) - share.first_tile
-    return Piece(share.seq, share.first_tile > 0, gl.minimum(tiles, share.steps) - 1)
+    tiles = count_tiles(shares.end_key_of(share, share.first_piece), TILE) - share.first_tile
+    return Piece(share.first_piece, share.first_tile > 0, gl.minimum(tiles, share.steps) - 1)
 
 
 @gluon.jit
 def _next_piece(piece: Piece, share: Share) -> Piece:
-    length = gl.load(share.lens_ptr + piece.seq + 1, mask=piece.last_step + 1 < share.steps, other=0)
-    last_step = gl.minimum(piece.last_step + count_tiles(length, TILE), share.steps - 1)
-    return Piece(piece.seq + 1, gl.to_tensor(False), last_step)
+    """After the share's last piece, it means nothing."""
+    name = shares.next_piece(share, piece.name)
+    end_key = shares.end_key_of(share, name, piece.last_step + 1 < share.steps)
+    tiles = count_tiles(end_key, TILE) - shares.first_tile_of(share, name)
+    return Piece(name, gl.to_tensor(False), gl.minimum(piece.last_step + tiles, share.steps - 1))
 
 
 @gluon.jit
@@ -81,18 +85,21 @@ def _add_values(acc: gl.tensor, buffers: Buffers, step: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _store(acc: gl.tensor, buffers: Buffers, step: gl.tensor, piece: Piece, output: Output) -> None:
+def _store(
+    acc: gl.tensor, share: Share, buffers: Buffers, step: gl.tensor, piece: Piece, output: Output
+) -> None:
     """By way of the last step's latent buffer, for 16-byte stores."""
+    out_ptr, partial_ptr, num_rows = output
     first_row = gl.program_id(0) * TILE
-    if piece.is_resumed:
-        target_ptr = output.partial_ptr + (gl.program_id(1).to(gl.int64) * output.num_rows + first_row) * 512
-    else:
-        target_ptr = output.out_ptr + (piece.seq.to(gl.int64) * output.num_rows + first_row) * 512
+    rows = gl.arange(0, TILE, gl.SliceLayout(1, COPY))[:, None]
+    targets = shares.output_rows(
+        share, piece.name, piece.is_resumed, first_row, rows, out_ptr, partial_ptr, num_rows
+    )
     scratch = at(buffers.latent, step)
     scratch.store(_scale_rows(acc, at(buffers.norm, step)).to(scratch.dtype))
-    rows = gl.arange(0, TILE, gl.SliceLayout(1, COPY))[:, None]
     columns = gl.arange(0, 512, gl.SliceLayout(0, COPY))[None, :]
-    gl.store(target_ptr + rows * 512 + columns, scratch.load(COPY), mask=rows < output.num_rows - first_row)
+    live_rows = shares.rows_of(share, piece.name, num_rows) - first_row
+    gl.store(targets + columns, scratch.load(COPY), mask=rows < live_rows)
     fence_async_shared()
     sync_partition()
 
@@ -106,7 +113,7 @@ def accumulate(share: Share, buffers: Buffers, output: Output) -> None:
         acc = _add_values(acc, buffers, step)
         if step == piece.last_step:
             following = _next_piece(piece, share)
-            _store(acc, buffers, step, piece, output)
+            _store(acc, share, buffers, step, piece, output)
             piece, acc = following, gl.zeros([TILE, 512], gl.float32, OUTPUT_IN_HALVES)
         mbarrier.arrive(at(buffers.stage_free, step))
 
@@ -132,7 +139,7 @@ def accumulate_and_fetch(
             fetch(cache, rotary_place, target, landed, 512, PAGE_SIZE)
         if step == piece.last_step:
             following = _next_piece(piece, share)
-            _store(acc, buffers, step, piece, output)
+            _store(acc, share, buffers, step, piece, output)
             piece, acc = following, gl.zeros([TILE, 512], gl.float32, OUTPUT)
         if step + 3 < share.steps:
             target, landed = at(buffers.latent, step + 3), at(buffers.latent_ready, step + 3)

@@ -11,7 +11,8 @@ from triton.experimental.gluon import language as gl
 
 from perfdb.kernels.gluon import barriers
 from perfdb.kernels.mla.latent_hopper.fetching import Cache, Place, advance, fetch, first_cursor
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, Share, announce, at, wait_for
+from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, announce, at, wait_for
+from perfdb.kernels.mla.shares import Share
 
 # 16 values a thread. Neighbouring lanes take different rows, which the swizzle puts in different banks.
 CONVERT = gl.constexpr(gl.BlockedLayout([1, 16], [8, 4], [4, 1], [0, 1]))

@@ -11,7 +11,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
 from perfdb.kernels.gluon import copy_async, tma_load
-from perfdb.kernels.mla.latent_hopper.state import TILE, Share, padding_of
+from perfdb.kernels.mla.latent_hopper.state import TILE, padding_of
+from perfdb.kernels.mla.shares import Share, end_key_of, first_tile_of, next_piece, table_row_of
 
 # 16 bytes a thread, for the eight warps that copy a 16-bit cache and the four that copy an fp8 one.
 COPY = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0]))
@@ -33,11 +34,11 @@ class Place(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """The tile to fetch next, which may be sequences ahead of the one in use."""
+    """The tile to fetch next, which may be pieces ahead of the one in use."""
 
-    seq: gl.tensor
+    piece: gl.tensor
     tile: gl.tensor
-    length: gl.tensor
+    end_key: gl.tensor
     place: Place
 
 
@@ -55,14 +56,14 @@ def _rows(cache: Cache) -> gl.tensor:
 
 @gluon.jit
 def _locate(
-    cache: Cache, seq: gl.tensor, tile: gl.tensor, length: gl.tensor, PAGE_SIZE: gl.constexpr
+    share: Share, cache: Cache, piece: gl.tensor, tile: gl.tensor, end_key: gl.tensor, PAGE_SIZE: gl.constexpr
 ) -> Place:
-    pages_ptr = cache.table_ptr + seq.to(gl.int64) * cache.table_width
+    pages_ptr = cache.table_ptr + table_row_of(share, piece).to(gl.int64) * cache.table_width
     if len(cache.descriptors) > 0:
-        first_key = tile * TILE % PAGE_SIZE - padding_of(tile, length)
-        pages = gl.load(pages_ptr + tile * TILE // PAGE_SIZE, mask=length > 0, other=0)
+        first_key = tile * TILE % PAGE_SIZE - padding_of(tile, end_key)
+        pages = gl.load(pages_ptr + tile * TILE // PAGE_SIZE, mask=end_key > 0, other=0)
     else:
-        first_key = tile * TILE - padding_of(tile, length)
+        first_key = tile * TILE - padding_of(tile, end_key)
         keys = first_key + _rows(cache)
         pages = gl.load(pages_ptr + keys // PAGE_SIZE, mask=keys >= 0, other=0)
     return Place(pages, first_key)
@@ -70,18 +71,18 @@ def _locate(
 
 @gluon.jit
 def first_cursor(share: Share, cache: Cache, PAGE_SIZE: gl.constexpr) -> Cursor:
-    length = gl.load(share.lens_ptr + share.seq)
-    place = _locate(cache, share.seq, share.first_tile, length, PAGE_SIZE)
-    return Cursor(share.seq, share.first_tile, length, place)
+    piece, tile = share.first_piece, share.first_tile
+    end_key = end_key_of(share, piece)
+    return Cursor(piece, tile, end_key, _locate(share, cache, piece, tile, end_key, PAGE_SIZE))
 
 
 @gluon.jit
 def advance(cursor: Cursor, share: Share, cache: Cache, PAGE_SIZE: gl.constexpr) -> Cursor:
-    seq, tile, length = cursor.seq, cursor.tile + 1, cursor.length
-    if tile * TILE >= length:
-        seq, tile = seq + 1, 0
-        length = gl.load(share.lens_ptr + seq)
-    return Cursor(seq, tile, length, _locate(cache, seq, tile, length, PAGE_SIZE))
+    piece, tile, end_key = cursor.piece, cursor.tile + 1, cursor.end_key
+    if tile * TILE >= end_key:
+        piece = next_piece(share, piece)
+        tile, end_key = first_tile_of(share, piece), end_key_of(share, piece)
+    return Cursor(piece, tile, end_key, _locate(share, cache, piece, tile, end_key, PAGE_SIZE))
 
 
 @gluon.jit

@@ -10,8 +10,9 @@ from perfdb.kernels.mla.latent_hopper.accumulating import Output, accumulate, ac
 from perfdb.kernels.mla.latent_hopper.converting import allocate_landing, convert
 from perfdb.kernels.mla.latent_hopper.fetching import Cache
 from perfdb.kernels.mla.latent_hopper.scoring import Queries, score
-from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, Share, allocate_buffers
-from perfdb.kernels.mla.schedule import SCAN_WIDTH, prefetch_pages, take_share
+from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, allocate_buffers
+from perfdb.kernels.mla.schedule import SCAN_WIDTH, prefetch_pages
+from perfdb.kernels.mla.shares import Share, find_share, prefetch_plan
 
 # Each warp scans all the lengths by itself, which needs no barrier.
 SCAN = gl.constexpr(gl.BlockedLayout([SCAN_WIDTH.value // 32], [32], [4], [0]))
@@ -32,10 +33,11 @@ def describe(cache: torch.Tensor) -> dict[str, TensorDescriptor | None]:
 
 @gluon.jit(do_not_specialize=["batch", "table_width", "num_heads", "query_len"])
 def latent_kernel(
-    q_ptr: gl.tensor,
+    q: gl.tuple,
     cache_ptr: gl.tensor,
     table_ptr: gl.tensor,
     lens_ptr: gl.tensor,
+    records_ptr: gl.tensor,
     out_ptr: gl.tensor,
     partial_ptr: gl.tensor,
     lse_ptr: gl.tensor,
@@ -51,20 +53,21 @@ def latent_kernel(
     PAGE_SIZE: gl.constexpr,
 ) -> None:
     """Takes the portable kernel's grid and arguments. Launch it with 4 warps; it starts the others."""
-    DTYPE: gl.constexpr = q_ptr.dtype.element_ty
+    DTYPE: gl.constexpr = out_ptr.dtype.element_ty
     BY_TMA: gl.constexpr = latent_descriptor is not None
     worker, workers = gl.program_id(1), gl.num_programs(1)
     gdc_wait()
     prefetch_pages(table_ptr, table_width, batch, worker, workers)
     lanes = gl.arange(0, SCAN_WIDTH, SCAN)
-    seq, first_tile, steps = take_share(lens_ptr, resumed_ptr, lanes, batch, worker, workers, TILE)
+    piece, first_tile, steps = find_share(lens_ptr, records_ptr, resumed_ptr, lanes, batch, TILE)
     if steps == 0:
         return
 
-    share = Share(lens_ptr, seq, first_tile, steps)
+    share = Share(lens_ptr, records_ptr, piece, first_tile, steps)
+    prefetch_plan(share, resumed_ptr)
     cache = Cache(cache_ptr, table_ptr, table_width, (latent_descriptor, rotary_descriptor) if BY_TMA else ())
     output = Output(out_ptr, partial_ptr, num_heads * query_len)
-    queries = Queries(q_ptr, lse_ptr, qk_scale, v_scale, num_heads, query_len)
+    queries = Queries(q, lse_ptr, qk_scale, v_scale, num_heads, query_len)
     q_tail = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
     if cache_ptr.dtype.element_ty.is_fp8():
         buffers = allocate_buffers(DTYPE, 2, 1)

@@ -12,9 +12,11 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from perfdb.kernels.gluon import hide_from, sync_partition
+from perfdb.kernels.mla import shares
 from perfdb.kernels.mla.latent_hopper.fetching import prefetch_where
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, Share, announce, at, padding_of, wait_for
+from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, announce, at, padding_of, wait_for
 from perfdb.kernels.mla.schedule import count_tiles
+from perfdb.kernels.mla.shares import Share
 
 SCORES = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
 OPERAND = gl.constexpr(gl.DotOperandLayout(0, SCORES.value, 2))
@@ -26,7 +28,7 @@ PEAK_SLACK = gl.constexpr(8.0)
 
 
 class Queries(NamedTuple):
-    ptr: gl.tensor
+    q: gl.tuple  # as `shares.query_rows` takes it
     lse_ptr: gl.tensor
     qk_scale: gl.tensor
     v_scale: gl.tensor
@@ -35,10 +37,20 @@ class Queries(NamedTuple):
 
 
 @gluon.jit
-def _load_columns(q_ptr: gl.tensor, live_rows: gl.tensor, WIDTH: gl.constexpr) -> gl.tensor:
-    rows = gl.arange(0, TILE, gl.SliceLayout(1, LOAD))[:, None]
-    columns = gl.arange(0, WIDTH, gl.SliceLayout(0, LOAD))[None, :]
-    return gl.load(q_ptr + rows * 576 + columns, mask=rows < live_rows, other=0.0)
+def _live_rows(share: Share, piece: gl.tensor, queries: Queries) -> gl.tensor:
+    rows = shares.rows_of(share, piece, queries.num_heads * queries.query_len)
+    return gl.minimum(rows - gl.program_id(0) * TILE, TILE)
+
+
+@gluon.jit
+def _query_rows(share: Share, piece: gl.tensor, rows: gl.tensor, queries: Queries) -> gl.tuple:
+    first_row = gl.program_id(0) * TILE
+    return shares.query_rows(share, piece, first_row, rows, queries.q, queries.num_heads, queries.query_len)
+
+
+@gluon.jit
+def _load_columns(rows: gl.tensor, live: gl.tensor, WIDTH: gl.constexpr) -> gl.tensor:
+    return gl.load(rows + gl.arange(0, WIDTH, gl.SliceLayout(0, LOAD))[None, :], mask=live, other=0.0)
 
 
 @gluon.jit
@@ -49,7 +61,7 @@ def _as_operand(columns: gl.tensor, scratch: gl.shared_memory_descriptor) -> gl.
 
 
 @gluon.jit
-def _load_q(q_ptr: gl.tensor, live_rows: gl.tensor, q_shared: gl.tuple) -> gl.tuple:
+def _load_q(share: Share, piece: gl.tensor, queries: Queries, q_shared: gl.tuple) -> gl.tuple:
     """Q as six operands, from columns 0, 128, 256, 384, 448 and 512.
 
     `q_shared` keeps the columns from 448 on, and for fp8 also those from 256 and 384. The others pass
@@ -57,20 +69,24 @@ def _load_q(q_ptr: gl.tensor, live_rows: gl.tensor, q_shared: gl.tuple) -> gl.tu
     """
     IS_FP8: gl.constexpr = len(q_shared) == 3
     tail = q_shared[0]
-    q_0 = _load_columns(q_ptr, live_rows, 128)
-    q_128 = _load_columns(q_ptr + 128, live_rows, 128)
-    q_256 = _load_columns(q_ptr + 256, live_rows, 128)
+    rows = gl.arange(0, TILE, gl.SliceLayout(1, LOAD))[:, None]
+    latent, rotary = _query_rows(share, piece, rows, queries)
+    live = rows < _live_rows(share, piece, queries)
+    q_0 = _load_columns(latent, live, 128)
+    q_128 = _load_columns(latent + 128, live, 128)
+    q_256 = _load_columns(latent + 256, live, 128)
     if IS_FP8:  # at once, since its registers cannot hold all the columns
         q_shared[1].store(q_256)
-    q_384 = _load_columns(q_ptr + 384, live_rows, 64)
-    q_448 = _load_columns(q_ptr + 448, live_rows, 128)
+    q_384 = _load_columns(latent + 384, live, 64)
+    q_448, q_512 = _load_columns(latent + 448, live, 64), _load_columns(rotary, live, 64)
     q_0, q_128 = _as_operand(q_0, tail), _as_operand(q_128, tail)
     if IS_FP8:
         q_shared[2].store(q_384)
         q_256, q_384 = q_shared[1], q_shared[2]
     else:
         q_256, q_384 = _as_operand(q_256, tail), _as_operand(q_384, tail.slice(0, 64, dim=1))
-    tail.store(q_448)
+    tail.slice(0, 64, dim=1).store(q_448)
+    tail.slice(64, 64, dim=1).store(q_512)
     fence_async_shared()
     sync_partition()
     return q_0, q_128, q_256, q_384, tail.slice(0, 64, dim=1), tail.slice(64, 64, dim=1)
@@ -111,10 +127,14 @@ def _multiply(
 
 
 @gluon.jit
-def _prefetch_q(q_ptr: gl.tensor, live_rows: gl.tensor) -> None:
-    lines = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))  # of 64 values, so 9 to a row
-    for first in range(0, 9 * live_rows, 128):
-        prefetch_where(q_ptr + (first + lines) * 64, first + lines < 9 * live_rows)
+def _prefetch_q(share: Share, piece: gl.tensor, queries: Queries) -> None:
+    """Two threads take a row's nine cache lines."""
+    threads = gl.arange(0, 2 * TILE, gl.BlockedLayout([1], [32], [4], [0]))
+    latent, rotary = _query_rows(share, piece, threads // 2, queries)
+    live = threads // 2 < _live_rows(share, piece, queries)
+    for line in gl.static_range(4):
+        prefetch_where(latent + threads % 2 * 256 + line * 64, live)
+    prefetch_where(rotary, live)
 
 
 @gluon.jit
@@ -139,21 +159,19 @@ def score(
     BY_TMA: gl.constexpr,
 ) -> None:
     """Online softmax over each piece of the share in turn."""
-    q_ptr, lse_ptr, qk_scale, v_scale, num_heads, query_len = queries
-    num_rows = num_heads * query_len
+    _, lse_ptr, qk_scale, v_scale, num_heads, query_len = queries
     first_row = gl.program_id(0) * TILE
-    live_rows = gl.minimum(num_rows - first_row, TILE)
-    seq, first_tile, step = share.seq, share.first_tile, 0
+    piece, first_tile, step = share.first_piece, share.first_tile, 0
     while step < share.steps:
-        length = gl.load(share.lens_ptr + seq)
-        q = _load_q(q_ptr + (seq.to(gl.int64) * num_rows + first_row) * 576, live_rows, q_shared)
-        end_tile = gl.minimum(count_tiles(length, TILE), first_tile + share.steps - step)
+        length, end_key = shares.length_of(share, piece), shares.end_key_of(share, piece)
+        q = _load_q(share, piece, queries, q_shared)
+        end_tile = gl.minimum(count_tiles(end_key, TILE), first_tile + share.steps - step)
         peak = gl.full([TILE], -1e30, gl.float32, BY_ROW)  # finite, so that a row with no keys gives no NaN
         totals = _sum_in_lanes(gl.zeros([TILE, TILE], gl.float32, SCORES))
         has_next_piece = step + end_tile - first_tile < share.steps
         for tile in range(first_tile, end_tile):
             if not IS_FP8 and has_next_piece & (tile == gl.maximum(end_tile - 2, first_tile)):
-                _prefetch_q(q_ptr + ((seq + 1).to(gl.int64) * num_rows + first_row) * 576, live_rows)
+                _prefetch_q(share, shares.next_piece(share, piece), queries)
             scores = _multiply(q, buffers, step, IS_FP8, BY_TMA)
 
             seen = length - (query_len - 1) - tile * TILE  # by the first query token; each next sees one more
@@ -179,7 +197,7 @@ def score(
 
         total = gl.convert_layout(gl.sum(totals, 1), BY_ROW, assert_trivial=True)
         rows = gl.arange(0, TILE, BY_ROW)
-        lse_row = (2 * gl.program_id(1) + gl.minimum(first_tile, 1)) * num_rows + first_row
-        gl.store(lse_ptr + lse_row + rows, peak + gl.log2(total), mask=rows < live_rows)
-        seq += 1
-        first_tile = 0
+        places = shares.lse_places(share, piece, first_tile, first_row, rows, num_heads * query_len)
+        gl.store(lse_ptr + places, peak + gl.log2(total), mask=rows < _live_rows(share, piece, queries))
+        piece = shares.next_piece(share, piece)
+        first_tile = shares.first_tile_of(share, piece)

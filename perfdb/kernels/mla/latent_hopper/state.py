@@ -13,15 +13,6 @@ SWIZZLED = gl.constexpr(gl.NVMMASharedLayout(128, 16))
 FLAT = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
 
 
-class Share(NamedTuple):
-    """Consecutive tiles, as `schedule` deals them out."""
-
-    lens_ptr: gl.tensor
-    seq: gl.tensor
-    first_tile: gl.tensor
-    steps: gl.tensor
-
-
 class Buffers(NamedTuple):
     """Rings in shared memory, which steps use in turn."""
 
