@@ -17,6 +17,7 @@ from pathlib import Path
 KERNEL_FILES = re.compile(
     r"[^/]+\.dist-info/METADATA|fa3_fwd.*|aiconfigurator_core/(?!systems/data/).*"
     r"|vllm/(_flashmla_C.*|third_party/flashmla/.*|v1/attention/ops/triton_decode_attention\.py)"
+    r"|vllm/vllm_flash_attn/(__init__\.py|flash_attn_interface\.py|_vllm_fa3_C.*)"
     r"|vllm/(envs|utils/(math|platform)_utils|model_executor/layers/fused_moe/fused_moe)\.py"
     r"|vllm/model_executor/layers/fused_moe/configs/.*"
     r"|sglang/srt/layers/moe/moe_runner/triton_utils/fused_moe_triton_config\.py"

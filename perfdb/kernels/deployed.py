@@ -8,15 +8,22 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 import torch
+from packaging.version import Version
 
 from perfdb.kernels.dense import Attention, Packed
 from perfdb.kernels.gpu import cdiv
 from perfdb.kernels.mla.decode_bench import SM_SCALE, DecodeInputs
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH
+from perfdb.kernels.mla.prefill_bench import packed
 from perfdb.kernels.mla.sparse_bench import SparseInputs
 
 Call = Callable[[], torch.Tensor]
 SGLANG_MAX_SPLITS = 256  # its budget for a long-context model on a GPU of 129 to 256 SMs
+FLASHMLA_PAGE_SIZE, FLASHMLA_HEADS = 64, 64  # its sparse kernels take a multiple of these heads,
+FLASHMLA_FEWER_HEADS_FROM = Version("0.35.0")  # but in this vLLM the one for prefill also takes fewer
+# vLLM hands FlashMLA's sparse decode all the tokens as one sequence below these heads. With more heads it
+# makes each decode a sequence, of which a step has this many at most.
+VLLM_SEPARATE_HEADS, VLLM_MAX_SEQS = 32, 1024
 
 
 class EntryPoint(NamedTuple):
@@ -41,6 +48,9 @@ class EntryPoint(NamedTuple):
 
 
 _FLASHMLA = ("vllm", "0.35.0", "vllm.third_party.flashmla.flash_mla_interface")
+_VLLM_FA3 = ("vllm", "0.24.0", "vllm.vllm_flash_attn", "flash_attn_varlen_func")
+_VLLM_FA3_COMMON = "q k v cu_seqlens_q max_seqlen_q max_seqlen_k causal fa_version"
+_VLLM_FA3_PAGED = f"{_VLLM_FA3_COMMON} q_v seqused_k block_table softmax_scale scheduler_metadata num_splits"
 ENTRY_POINTS = {
     "vllm_decode": EntryPoint(
         *("vllm", "0.35.0", "vllm.v1.attention.ops.triton_decode_attention", "decode_attention_fwd"),
@@ -78,6 +88,15 @@ ENTRY_POINTS = {
         "q k_cache block_table cache_seqlens head_dim_v tile_scheduler_metadata softmax_scale causal",
     ),
     "flashmla_sparse": EntryPoint(*_FLASHMLA, "flash_mla_sparse_fwd", "q kv indices sm_scale"),
+    "flashmla_sparse_decode": EntryPoint(
+        *_FLASHMLA,
+        "flash_mla_with_kvcache",
+        "q k_cache block_table cache_seqlens head_dim_v tile_scheduler_metadata softmax_scale "
+        "is_fp8_kvcache indices",
+    ),
+    "vllm_fa3_decode": EntryPoint(*_VLLM_FA3, _VLLM_FA3_PAGED),
+    "vllm_fa3_sparse": EntryPoint(*_VLLM_FA3, _VLLM_FA3_PAGED),
+    "vllm_fa3_prefill": EntryPoint(*_VLLM_FA3, f"{_VLLM_FA3_COMMON} cu_seqlens_k"),
     "fa3": EntryPoint("fa3-fwd", "0.0.3", "fa3_fwd_interface", "flash_attn_func", "q k v causal"),
     "fa3_decode": EntryPoint(
         *("fa3-fwd", "0.0.3", "fa3_fwd_interface", "flash_attn_with_kvcache"),
@@ -164,13 +183,16 @@ def _filling(out: torch.Tensor, function: Callable[..., Any], **arguments: Any) 
     return call
 
 
+def _flashmla_schedule(entry: EntryPoint) -> Any:
+    """The first call fills it in. Engines share it between layers, so it is not timed."""
+    return importlib.import_module(entry.module).get_mla_metadata()[0]
+
+
 def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
-    if inputs.kv_cache.shape[1] != 64 or inputs.kv_cache.dtype != inputs.q.dtype:
+    if inputs.kv_cache.shape[1] != FLASHMLA_PAGE_SIZE or inputs.kv_cache.dtype != inputs.q.dtype:
         raise NotImplementedError("FlashMLA's dense decode takes 16-bit pages of 64 tokens")
     entry = ENTRY_POINTS["flashmla_decode"]
-    attend = entry.load()
-    # The first call fills the schedule in. Engines share it between layers, so it is not timed.
-    schedule = importlib.import_module(entry.module).get_mla_metadata()[0]
+    attend, schedule = entry.load(), _flashmla_schedule(entry)
     return lambda: attend(
         q=inputs.q,
         k_cache=inputs.kv_cache[:, :, None],
@@ -223,9 +245,108 @@ def fa3_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
     )
 
 
+def _paged_fa3(
+    entry: EntryPoint, inputs: DecodeInputs, longest: int, num_splits: int, schedule: torch.Tensor | None
+) -> Call:
+    """It may multiply unused slots by zero, so it reads a copy of the cache that has no NaN."""
+    q, cache = inputs.q.flatten(0, 1), inputs.kv_cache.nan_to_num()[:, :, None]
+    return partial(
+        entry.load(),
+        q=q[..., VALUE_WIDTH:],
+        q_v=q[..., :VALUE_WIDTH],
+        k=cache[..., VALUE_WIDTH:],
+        v=cache[..., :VALUE_WIDTH],
+        cu_seqlens_q=_query_starts(inputs),
+        max_seqlen_q=inputs.q.shape[1],
+        max_seqlen_k=longest,
+        seqused_k=inputs.seq_lens,
+        block_table=inputs.page_table,
+        softmax_scale=SM_SCALE,
+        causal=True,
+        fa_version=3,
+        scheduler_metadata=schedule,
+        num_splits=num_splits,
+    )
+
+
+def _query_starts(inputs: DecodeInputs) -> torch.Tensor:
+    batch, query_len = inputs.q.shape[:2]
+    return query_len * torch.arange(batch + 1, dtype=torch.int32, device=inputs.q.device)
+
+
+def _require_unquantized(inputs: DecodeInputs | SparseInputs, kernel: str) -> None:
+    if inputs.kv_cache.dtype != inputs.q.dtype:
+        raise NotImplementedError(f"{kernel} takes a cache of the queries' type")
+
+
+def vllm_fa3_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
+    """`num_splits` is a bound, and with 0 the kernel chooses one."""
+    _require_unquantized(inputs, "FlashAttention-3")
+    entry, (batch, query_len, heads, _) = ENTRY_POINTS["vllm_fa3_decode"], inputs.q.shape
+    longest = int(inputs.seq_lens.max())
+    # Engines share the schedule between layers, so it is not timed.
+    schedule = importlib.import_module(entry.module).get_scheduler_metadata(
+        batch_size=batch,
+        max_seqlen_q=query_len,
+        max_seqlen_k=longest,
+        num_heads_q=heads,
+        num_heads_kv=1,
+        headdim=KEY_WIDTH - VALUE_WIDTH,
+        headdim_v=VALUE_WIDTH,
+        cache_seqlens=inputs.seq_lens,
+        qkv_dtype=inputs.q.dtype,
+        page_size=inputs.kv_cache.shape[1],
+        cu_seqlens_q=_query_starts(inputs),
+        causal=True,
+        num_splits=config["num_splits"],
+    )
+    return _paged_fa3(entry, inputs, longest, config["num_splits"], schedule)
+
+
+def vllm_fa3_sparse(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
+    """As in vLLM 0.36.0, a list of keys is a row of one-token pages, and each call makes its own schedule."""
+    _require_unquantized(inputs, "FlashAttention-3")
+    q, cache, indices = inputs
+    paged = DecodeInputs(q[:, None], cache[:, None], indices, (indices >= 0).sum(1).int())
+    return _paged_fa3(ENTRY_POINTS["vllm_fa3_sparse"], paged, indices.shape[1], 0, None)
+
+
+def _with_heads_padded(q: torch.Tensor) -> torch.Tensor:
+    """vLLM pays for this copy in each call. Here it is not timed."""
+    return torch.nn.functional.pad(q, (0, 0, 0, -q.shape[1] % FLASHMLA_HEADS))
+
+
 def flashmla_sparse(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
+    _require_unquantized(inputs, "FlashMLA's sparse prefill")
     attend, (q, cache, indices) = ENTRY_POINTS["flashmla_sparse"].load(), inputs
-    return lambda: attend(q=q, kv=cache[:, None], indices=indices[:, None], sm_scale=SM_SCALE)[0]
+    heads = q.shape[1]
+    if Version(version("flashmla_sparse")) < FLASHMLA_FEWER_HEADS_FROM:
+        q = _with_heads_padded(q)
+    return lambda: attend(q=q, kv=cache[:, None], indices=indices[:, None], sm_scale=SM_SCALE)[0][:, :heads]
+
+
+def flashmla_sparse_decode(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
+    """It may read slots that no list names, so it gets a copy of the cache with zeros for their NaN."""
+    (q, cache, indices), entry = inputs, ENTRY_POINTS["flashmla_sparse_decode"]
+    if cache.dtype != torch.uint8 or q.dtype != torch.bfloat16:
+        raise NotImplementedError("FlashMLA's sparse decode takes bfloat16 queries and an fp8_ds_mla cache")
+    attend, (tokens, heads, _) = entry.load(), q.shape
+    cache = cache.masked_fill((cache == 0xFF).all(1, keepdim=True), 0)
+    cache = torch.nn.functional.pad(cache, (0, 0, 0, -len(cache) % FLASHMLA_PAGE_SIZE))
+    axis = 0 if heads < VLLM_SEPARATE_HEADS or tokens > VLLM_MAX_SEQS else 1
+    call = partial(
+        attend,
+        q=_with_heads_padded(q).unsqueeze(axis),
+        k_cache=cache.unflatten(0, (-1, FLASHMLA_PAGE_SIZE, 1)),
+        block_table=None,
+        cache_seqlens=None,
+        head_dim_v=VALUE_WIDTH,
+        tile_scheduler_metadata=_flashmla_schedule(entry),
+        softmax_scale=SM_SCALE,
+        is_fp8_kvcache=True,
+        indices=indices.unsqueeze(axis),
+    )
+    return lambda: call()[0].squeeze(axis)[:, :heads]
 
 
 def sglang_sparse(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
@@ -234,18 +355,29 @@ def sglang_sparse(inputs: SparseInputs, config: Mapping[str, Any]) -> Call:
     return lambda: attend(q=q, kv=cache, indices=indices, sm_scale=SM_SCALE, topk_length=listed)
 
 
+def _packed_fa3(entry: EntryPoint, inputs: Packed, **more: Any) -> Call:
+    return partial(
+        entry.load(),
+        q=inputs.q,
+        k=inputs.k,
+        v=inputs.v,
+        cu_seqlens_q=inputs.q_starts,
+        cu_seqlens_k=inputs.k_starts,
+        max_seqlen_q=max(inputs.new_lens),
+        max_seqlen_k=max(inputs.kv_lens),
+        causal=True,
+        **more,
+    )
+
+
 def fa3(inputs: Attention | Packed, config: Mapping[str, Any]) -> Call:
     if isinstance(inputs, Packed):
-        return partial(
-            ENTRY_POINTS["fa3_varlen"].load(),
-            q=inputs.q,
-            k=inputs.k,
-            v=inputs.v,
-            cu_seqlens_q=inputs.q_starts,
-            cu_seqlens_k=inputs.k_starts,
-            max_seqlen_q=max(inputs.new_lens),
-            max_seqlen_k=max(inputs.kv_lens),
-            causal=True,
-        )
+        return _packed_fa3(ENTRY_POINTS["fa3_varlen"], inputs)
     attend = ENTRY_POINTS["fa3"].load()
     return lambda: attend(q=inputs.q, k=inputs.k, v=inputs.v, causal=True)
+
+
+def vllm_fa3_prefill(inputs: Attention | Packed, config: Mapping[str, Any]) -> Call:
+    call = _packed_fa3(ENTRY_POINTS["vllm_fa3_prefill"], packed(inputs), fa_version=3)
+    out_shape = (*inputs.q.shape[:-1], -1)
+    return lambda: call().view(out_shape)

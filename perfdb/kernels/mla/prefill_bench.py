@@ -25,7 +25,9 @@ def make_inputs(point: Mapping[str, Any], device: str) -> Attention | Packed:
     return Attention(*(tensor.unflatten(0, (point["batch_size"], -1)) for tensor in (q, k, v)))
 
 
-def _packed(inputs: Attention) -> Packed:
+def packed(inputs: Attention | Packed) -> Packed:
+    if isinstance(inputs, Packed):
+        return inputs
     batch, new, total = *inputs.q.shape[:2], inputs.k.shape[1]
     q, k, v = (tensor.flatten(0, 1) for tensor in inputs)
     return Packed.of(q, k, v, [new] * batch, [total] * batch)
@@ -34,7 +36,7 @@ def _packed(inputs: Attention) -> Packed:
 def prepare_triton(inputs: Attention | Packed, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
     from perfdb.kernels.mla.prefill import mla_prefill  # the other implementations need no Triton
 
-    q, k, v, q_starts, k_starts, new_lens, _ = inputs if isinstance(inputs, Packed) else _packed(inputs)
+    q, k, v, q_starts, k_starts, new_lens, _ = packed(inputs)
     chosen, longest, out_shape = PrefillConfig(**config), max(new_lens), (*inputs.q.shape[:-1], 128)
     poison_next_output(q, 128)
     return lambda: mla_prefill(

@@ -90,6 +90,7 @@ TRITON = Implementation(
     sources=(KERNEL, *(f"{KERNEL}_{part}" for part in KERNEL_PARTS)),
 )
 FA3 = deployed("fa3", "flash_attn_func", "fa3")
+VLLM_FA3 = deployed("vllm-fa3", "fa3_varlen", "vllm_fa3_prefill", "vllm")
 
 OPS = (
     Op(
@@ -110,7 +111,13 @@ OPS = (
             "smoke": smoke_sweep,
         },
         bench=sampled_bench(
-            f"{KERNEL}_bench:make_inputs", ATTENTION_REFERENCE, ATTENTION_ARGUMENTS, TRITON, SDPA, FA3
+            f"{KERNEL}_bench:make_inputs",
+            ATTENTION_REFERENCE,
+            ATTENTION_ARGUMENTS,
+            TRITON,
+            SDPA,
+            FA3,
+            VLLM_FA3,
         ),
     ),
 )

@@ -1,7 +1,7 @@
 """Others publish split counts for decode, as formulas or as a table.
 
 vLLM 0.35.0's and SGLang 1.0.1's Triton kernels count by a batch's longest sequence. MetaX's table has
-entries keyed by batch size (BS) and length (L).
+entries keyed by batch size (BS) and length (L). vLLM's FlashAttention-3 counts for itself, up to a bound.
 """
 
 import math
@@ -22,6 +22,7 @@ MAX_SPLITS = 256
 COUNTS = (*range(1, 9), 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 192, 256)
 KEYS_A_STEP, HEADS_A_PROGRAM = 32, 16
 SGLANG_EVEN_SHARE = 0.8  # it treats lengths as equal if the shortest is over this share of the longest
+FA3_BOUNDS = (32, 0)  # vLLM's under CUDA graphs; and outside them, where 0 leaves it to the kernel
 
 
 def longest_kv_len(point: Point) -> int:
@@ -58,6 +59,14 @@ def traits(point: Point, config: Config, device: Device) -> tuple[float, ...]:
     )
 
 
+def fa3_default(point: Point, device: Device) -> Config:
+    return fa3_bounds(point, device)[0]
+
+
+def fa3_bounds(point: Point, device: Device) -> list[Config]:
+    return [{"num_splits": bound} for bound in FA3_BOUNDS]
+
+
 def _programs(point: Point) -> int:
     return int(point["batch_size"] * cdiv(point["num_heads"], HEADS_A_PROGRAM))
 
@@ -72,6 +81,9 @@ SGLANG = deployed(
     default_config=sglang_default,
     configs=split_counts,
     traits=traits,
+)
+VLLM_FA3 = deployed(
+    "vllm-fa3", "fa3_paged", "vllm_fa3_decode", "vllm", default_config=fa3_default, configs=fa3_bounds
 )
 
 

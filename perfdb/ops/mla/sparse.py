@@ -76,6 +76,8 @@ OPS = (
             plain_implementation(BENCH),
             deployed("flashmla", "sparse_prefill", "flashmla_sparse"),
             deployed("sglang", "triton_sparse_prefill", "sglang_sparse"),
+            deployed("flashmla-decode", "sparse_decode", "flashmla_sparse_decode", "flashmla"),
+            deployed("vllm-fa3", "fa3_paged", "vllm_fa3_sparse", "vllm"),
         ),
     ),
 )

@@ -69,9 +69,11 @@ def triton_bench(
     )
 
 
-def deployed(name: str, kernel_source: str, entry_point: str, **configs: Any) -> Implementation:
-    """Declare an engine's kernel, called where it is installed. `name` is its --impl and its framework."""
+def deployed(
+    name: str, kernel_source: str, entry_point: str, framework: str | None = None, **configs: Any
+) -> Implementation:
+    """Declare an engine's kernel, called where it is installed. Its --impl is also its default framework."""
     version, prepare = partial(Lazy(f"{DEPLOYED}:version"), entry_point), Lazy(f"{DEPLOYED}:{entry_point}")
     return Implementation(
-        name, name, kernel_source, ("cuda",), version, prepare, sources=(DEPLOYED,), **configs
+        name, framework or name, kernel_source, ("cuda",), version, prepare, sources=(DEPLOYED,), **configs
     )
