@@ -81,7 +81,7 @@ def on_thinned_grid(op: Op, shapes: DistinctShapes) -> Mask:
 
 def samples_of(db: Database, series: Series) -> Iterator[Sample]:
     op, (columns, latency_ms) = op_of(series), db.models.rows_of(series)
-    equal = np.flatnonzero(~np.broadcast_to(is_ragged(columns), len(latency_ms)))
+    equal = np.flatnonzero(~np.broadcast_to(is_ragged(columns) | op.is_shared(columns), len(latency_ms)))
     shapes = combine_repeats(op, take(columns, equal), latency_ms[equal])
     is_kept = on_thinned_grid(op, shapes)
     kept, asked = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)

@@ -23,7 +23,7 @@ def main() -> None:
     import_paths(db.store, bundled_files())
     for series in (series for series in db.catalog.now().series if series.rows):
         op, (columns, latency_ms) = op_of(series), usable_rows(db.store, series)
-        equal = np.flatnonzero(~np.broadcast_to(is_ragged(columns), len(latency_ms)))
+        equal = np.flatnonzero(~np.broadcast_to(is_ragged(columns) | op.is_shared(columns), len(latency_ms)))
         columns, latency_ms = take(columns, equal), latency_ms[equal]
         shapes = combine_repeats(op, columns, latency_ms)
         fold = np.where(off_grid(op, shapes)[shapes.of_row], shapes.of_row % FOLDS, -1)

@@ -19,6 +19,7 @@ from perfdb.core.ragged import (
     is_ragged,
 )
 from perfdb.core.rules import Rule
+from perfdb.core.sharing import UNSHARED, Sharing, shared_tokens, sharing_axes
 
 # Sizes by name, each a number or an array with an entry a row, with the series' labels as text.
 # An op's formulas are plain arithmetic, so that they serve both.
@@ -80,6 +81,7 @@ class Op:
     steps: Callable[[Columns], Any] | None = None  # of one series' implementation; `ops.op_in` fills it in
     peers: Callable[[Columns], Any] | None = None  # the GPUs that take part, if links bound it and not memory
     ragged: Ragged | None = None  # it then takes lists of lengths, and gains the sizes of their spread
+    sharing: Sharing | None = None  # its sequences may begin with the same pages
 
     def __post_init__(self) -> None:
         if self.ragged and SPREAD[0] not in self.fields:
@@ -121,19 +123,32 @@ class Op:
         return frozenset(self.query_fields)
 
     def coordinates(self, shape: Columns) -> dict[str, Any]:
-        """Shapes with equal coordinates are repeats of one measurement, unless they differ in spread."""
+        """Shapes with equal coordinates are repeats of one measurement, but for spread and sharing."""
         if self.axes:
             return self.axes(shape)
         return {size.name: shape[size.name] for size in self.sizes if size.name not in SPREAD_NAMES}
 
     @cached_property
-    def with_spread_axes(self) -> "Op":
-        """The op whose coordinates also tell ragged batches apart."""
+    def with_all_axes(self) -> "Op":
+        """The op whose coordinates also tell ragged batches apart, and those that share prefixes."""
 
         def axes(shape: Columns) -> dict[str, Any]:
-            return self.coordinates(shape) | {name: shape.get(name, 0) for name in SPREAD_NAMES}
+            spread = {name: shape.get(name, 0) for name in SPREAD_NAMES}
+            return self.coordinates(shape) | spread | (sharing_axes(shape) if self.sharing else {})
 
         return replace(self, axes=axes) if self.ragged else self
+
+    def is_shared(self, shape: Columns) -> Any:
+        """Tell whether sequences share pages, in one shape or in each of many."""
+        return self.sharing is not None and shared_tokens(shape) > 0
+
+    @cached_property
+    def unused_sizes(self) -> dict[str, Any]:
+        """The sizes of spread and of sharing, as a batch has them that has neither."""
+        return dict.fromkeys(SPREAD_NAMES, 0) | (UNSHARED if self.sharing else {})
+
+    def without_unused(self, shape: Mapping[str, int]) -> dict[str, int]:
+        return {name: size for name, size in shape.items() if size != self.unused_sizes.get(name)}
 
     def refuse_unknown(self, names: Iterable[str], extra: Collection[str] = ()) -> None:
         known = self.field_names

@@ -34,10 +34,6 @@ SPREAD_RULE = f"{', '.join(SPREAD_NAMES)} describe no batch of these sizes; seq_
 STRETCH_ROUNDS = 4  # one is exact, unless a window or a lone sequence bounds the stretch
 
 
-def without_empty_spread(shape: Mapping[str, int]) -> dict[str, int]:
-    return {name: size for name, size in shape.items() if size or name not in SPREAD_NAMES}
-
-
 def pairs_within(tokens: Any, most_keys: Any) -> Any:
     """Count the query-key pairs of causal attention among a sequence's first `tokens`."""
     seen = np.minimum(tokens, most_keys)

@@ -13,7 +13,6 @@ import pandas as pd
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.names import SERIES_FIELDS
-from perfdb.core.ragged import without_empty_spread
 from perfdb.core.records import (
     IMPLAUSIBLE,
     INVALID,
@@ -37,11 +36,12 @@ _TYPES = {"run": dict, "series": dict, "shape": dict, "config": dict, "is_trial"
 
 
 def dump_record(record: Record) -> bytes:
+    op = op_with(record.series.op_name, dict(record.series.labels), record.shape)
     line = {
         FORMAT_KEY: FORMAT,
         "id": record.id,
         "series": record.series.fields,
-        "shape": without_empty_spread(record.shape),
+        "shape": op.without_unused(record.shape),
         "config": record.config,
         "is_trial": record.is_trial,
         "status": record.status,

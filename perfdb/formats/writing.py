@@ -2,14 +2,17 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 
 from perfdb.core.errors import PerfDBError
+from perfdb.core.sharing import PREFIX_LEN, UNSHARED
 from perfdb.formats.delimited import to_csv
+from perfdb.ops import declared_ops
 
 
 def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -29,6 +32,31 @@ def flat(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{name: frame[name].map(json.dumps, na_action="ignore") for name in nested})
 
 
+def is_aiconfigurator_table(path: Path) -> bool:
+    """Tell whether AIConfigurator would find the file by its name, as the table of an op that can share."""
+    op = declared_ops().get(path.stem.removesuffix("_perf")) if path.stem.endswith("_perf") else None
+    return bool(op and op.sharing) and path.suffix in (".parquet", ".txt")
+
+
+def without_shared_rows(
+    frames: Iterable[pd.DataFrame], warn: Callable[[str], None]
+) -> Iterator[pd.DataFrame]:
+    """AIConfigurator ignores the columns that it does not know, so it would take such rows for plain ones."""
+    left_out = 0
+    for frame in frames:
+        if PREFIX_LEN.name in frame:
+            is_shared = pd.to_numeric(frame[PREFIX_LEN.name], errors="coerce").fillna(0) > 0
+            left_out += int(is_shared.sum())
+            yield frame[~is_shared].drop(columns=list(UNSHARED), errors="ignore")
+        else:
+            yield frame
+    if left_out:
+        warn(
+            f"{left_out} rows with shared prefixes are left out, as AIConfigurator reads a file of this name "
+            "and would take them for plain ones; a file of any other name holds them"
+        )
+
+
 def write_frames(frames: Iterable[pd.DataFrame], ending: str, output: BinaryIO) -> int:
     """Write at least one frame, all with the same columns. Returns the number of rows."""
     if ending in (".jsonl", ".gz", ".xlsx", ".tsv"):
@@ -42,7 +70,7 @@ def write_frames(frames: Iterable[pd.DataFrame], ending: str, output: BinaryIO) 
             flat(whole).astype(dict.fromkeys(mixed, "string")).to_parquet(output, index=False)
         return len(whole)
     count = 0
-    for frame in frames:
-        output.write(to_csv(flat(frame), header=not count).encode())
+    for place, frame in enumerate(frames):
+        output.write(to_csv(flat(frame), header=not place).encode())
         count += len(frame)
     return count

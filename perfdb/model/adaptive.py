@@ -42,7 +42,7 @@ def rounds(
     The error is judged on the shapes least known, so it errs on the high side for the rest.
     `borrowed` is asked before each round, and replaces the model of the sweep's own rows if it answers.
     """
-    log_coordinates = log_coordinates_of(op.with_spread_axes, columns, len(latency_ms))
+    log_coordinates = log_coordinates_of(op.with_all_axes, columns, len(latency_ms))
     is_untried = ~np.isin(np.arange(len(latency_ms)), tried)
     errors: list[float] = []
     while is_untried.any():

@@ -3,7 +3,8 @@
 import io
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
-from typing import Any, TypeVar, cast, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ Fitted = TypeVar("Fitted")
 
 
 def to_bytes(fitted: object) -> bytes:
-    """Of a dataclass whose fields are arrays, scalars, lists of arrays, or such dataclasses."""
+    """Of a dataclass whose fields are arrays, scalars, lists of arrays, such dataclasses, or None."""
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **dict(_flatten(fitted, "model")))
     return buffer.getvalue()
@@ -35,11 +36,14 @@ def _flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list):
         yield f"{path}.length", len(value)
         yield from ((f"{path}.{index}", item) for index, item in enumerate(value))
-    else:
+    elif value is not None:
         yield path, value
 
 
 def _rebuild(kind: Any, stored: Mapping[str, NDArray[Any]], path: str) -> Any:
+    if isinstance(kind, UnionType):  # a dataclass, or None
+        is_stored = any(name.startswith(f"{path}.") for name in stored)
+        return _rebuild(get_args(kind)[0], stored, path) if is_stored else None
     if isinstance(kind, type) and is_dataclass(kind):
         fields = get_type_hints(kind).items()
         return kind(**{name: _rebuild(hint, stored, f"{path}.{name}") for name, hint in fields})

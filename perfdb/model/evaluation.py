@@ -30,7 +30,7 @@ class Score(NamedTuple):
 
 def scores(op: Op, columns: Columns, latency_ms: Floats) -> Iterator[Score]:
     """`random` holds out every shape once; `largest` and `smallest`, the tenth with most and least work."""
-    shapes = combine_repeats(op.with_spread_axes, columns, latency_ms)
+    shapes = combine_repeats(op.with_all_axes, columns, latency_ms)
     count = len(shapes.coordinates)
     if count == 1:
         yield Score("random", 0)

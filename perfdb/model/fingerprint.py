@@ -46,6 +46,8 @@ def _features(op: Op, shapes: Columns) -> Iterator[Any]:
         yield from formula(shapes) if formula else ()
     if op.steps:
         yield op.steps(shapes)
+    if op.sharing:
+        yield from op.sharing.costs(shapes)
 
 
 def _probe_values(size: Size) -> Floats:

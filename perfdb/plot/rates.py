@@ -8,7 +8,7 @@ import pandas as pd
 
 from perfdb.core.devices import find_device
 from perfdb.core.errors import PerfDBError, counted
-from perfdb.core.ragged import SPREAD_NAMES, is_ragged, without_empty_spread
+from perfdb.core.ragged import SPREAD_NAMES, is_ragged
 from perfdb.model.latency.roofline import BF16, arithmetic_of, has_hardware, peak_tflops
 from perfdb.model.ragged.model import equal_batches
 from perfdb.plot import style
@@ -99,7 +99,7 @@ def _points(rows: Rows, drawn: pd.DataFrame, has_share: bool) -> Json:
     ticks = [digit * 10.0**power for power in decades for digit in ((1,) if len(decades) > 3 else (1, 2, 5))]
     scale = {"title": {"text": "latency (ms)"}, "thickness": 12, "outlinewidth": 0}
     sizes = drawn.filter([*rows.axes, *SPREAD_NAMES]).rename(columns=rows.title)
-    shapes = [without_empty_spread(shape) for shape in cast(list[dict[str, int]], sizes.to_dict("records"))]
+    shapes = [rows.op.without_unused(shape) for shape in cast(list[dict[str, int]], sizes.to_dict("records"))]
     return {
         "name": "measured",
         "x": drawn["intensity"].tolist(),

@@ -15,6 +15,7 @@ from perfdb.core.names import SERIES_FIELDS
 from perfdb.core.op import TOTAL_HEADS, Op
 from perfdb.core.ragged import SPREAD_NAMES, is_ragged
 from perfdb.core.records import OK, Series, SeriesKey, to_json
+from perfdb.core.sharing import PREFIX_LEN, UNSHARED
 from perfdb.ops import op_of, op_with, ops_named
 from perfdb.ops.stored import DECLARATION
 from perfdb.plot.slices import Sizes
@@ -66,9 +67,11 @@ def load_rows(db: Connection, query: Mapping[str, Any], trials: bool = False) ->
     frame = tabulate(stored, op, key, folds)
     equal, ragged = by_raggedness(frame)
     ignored = {*folds, *SPREAD_NAMES, *(name for name in idle if not _matters(name, op, key, frame))}
+    given = _given(op, query, folds)
+    if op.sharing and (given.get(PREFIX_LEN.name) or frame[PREFIX_LEN.name].any()):
+        ignored -= set(UNSHARED)
     axes = [size.name for size in op.sizes if size.name not in ignored]
     docs = {size.name: size.doc for size in op.sizes}
-    given = _given(op, query, folds)
     return Rows(equal if len(equal) else ragged, axes, folds, given, docs, key, filters, op, equal, ragged)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from perfdb.core.errors import PerfDBError, listing, shown
+from perfdb.core.sharing import UNSHARED
 from perfdb.plot.style import Json
 
 
@@ -32,7 +33,9 @@ class Sizes:
                 raise PerfDBError(f"{option} is {shown(named)}; it must be one of {listing(free)}")
             return axis
         counts = {name: self.frame[name].nunique() for name in reversed(free) if name not in self.given}
-        return max((name for name in counts if counts[name] > 1), key=counts.__getitem__, default=None)
+        varying = [name for name in counts if counts[name] > 1]
+        usual = [name for name in varying if name not in UNSHARED]  # most of a series' rows share nothing
+        return max(usual or varying, key=counts.__getitem__, default=None)
 
     def needed_axis(self, option: str, named: Any, taken: Sequence[str | None] = ()) -> str:
         """As `axis`, but one that the query fixes will do if no other does."""

@@ -42,7 +42,7 @@ def numbered_pairs(numbers: Rows, values: NDArray[Any]) -> Rows:
 def pooled_shapes(key: SeriesKey, shapes: pd.DataFrame) -> tuple[Floats, Rows]:
     """The coordinates of the shapes that a model tells apart, and each row's place among them."""
     op, columns = _op_and_columns(key, shapes)
-    coordinates = coordinates_of(op.with_spread_axes, columns, len(shapes))
+    coordinates = coordinates_of(op.with_all_axes, columns, len(shapes))
     shape_of_row = np.zeros(len(shapes), np.int64)
     for axis in coordinates.T:
         if len(axis) and axis.min() < axis.max():

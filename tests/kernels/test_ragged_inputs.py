@@ -58,6 +58,13 @@ def test_decodes_share_whole_pages(page_size, distinct_pages, device, dtype):
     assert decode_bench.reference(inputs).isfinite().all()
 
 
+def test_a_point_s_sequences_are_dealt_among_its_prefixes(device, dtype):
+    fields = {"num_heads": 2, "page_size": 4}
+    sharing = {"seq_lens": [9, 20, 11], "prefix_len": 8, "num_prefixes": 2}
+    table = inputs_of("generation_mla", device, dtype, fields, **sharing)[1].page_table
+    assert (table[:, :3] == table[0, :3]).sum(dim=1).tolist() == [3, 0, 2]
+
+
 def test_a_sparse_query_lists_only_its_own_past(device, dtype):
     fields = {"num_heads": 2, "topk": 16}
     _, inputs = inputs_of("sparse_mla", device, dtype, fields, seq_lens=[2, 1, 2], prefix_lens=[0, 40, 5])

@@ -74,7 +74,7 @@ def export(
 ) -> None:
     """Write rows in the source schema. Any field is a filter."""
     from perfdb.connections.local import Database
-    from perfdb.formats.writing import write_frames
+    from perfdb.formats.writing import is_aiconfigurator_table, without_shared_rows, write_frames
 
     filters = filters_of(context)
     with perfdb.connect(context.obj) as db, ExitStack() as stack:
@@ -85,6 +85,8 @@ def export(
             frames = selection.frames()
         else:
             frames = [db.measurements(details=details, **filters)]
+        if out and is_aiconfigurator_table(out):
+            frames = without_shared_rows(frames, lambda message: note(f"warning: {message}"))
         ending = ".json" if as_json else out.suffix.casefold() if out else ".csv"
         with output_file(out) as output:
             count = write_frames(frames, ending, output)

@@ -7,7 +7,7 @@ import torch
 
 from perfdb.kernels.checking import poison_next_output
 from perfdb.kernels.gpu import cdiv
-from perfdb.kernels.lengths import kv_lengths
+from perfdb.kernels.lengths import kv_lengths, shared_prefixes
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, LatentConfig
 from perfdb.kernels.tensors import random_tensor, torch_dtype
 
@@ -74,6 +74,7 @@ def make_inputs(point: Mapping[str, Any], device: str) -> DecodeInputs:
         kv_dtype=point["kv_cache_dtype"],
         page_size=point["page_size"],
         query_len=point["query_len"],
+        shared=shared_prefixes(point),
     )
 
 

@@ -28,7 +28,7 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, op: Op, columns: Columns, latency_ms: Floats, max_sample: int) -> "Extent":
         coordinates = log_coordinates_of(op, columns, len(latency_ms))
-        rows = distinct(log_coordinates_of(op.with_spread_axes, columns, len(latency_ms)))[0]
+        rows = distinct(log_coordinates_of(op.with_all_axes, columns, len(latency_ms)))[0]
         sample = np.random.default_rng(0).permutation(rows)[:max_sample]
         floor_ms = float(np.quantile(latency_ms, FLOOR_QUANTILE))
         lowest, highest = coordinates.min(axis=0), coordinates.max(axis=0)

@@ -96,7 +96,7 @@ def prior_of(
         sd=np.sqrt(variance),
         lender_half_width=mean(half_widths),
         extrapolated_share=mean(np.array([each.is_extrapolated for each in lenders], float)),
-        log_coordinates=log_coordinates_of(op.with_spread_axes, columns, len(variance)),
+        log_coordinates=log_coordinates_of(op.with_all_axes, columns, len(variance)),
         regime=np.einsum("ls,lsr->sr", weights, [each.regime for each in scaled]),
         deviations=(np.sqrt(weights) * CAUCHY_SCALE * np.tanh(deviations / CAUCHY_SCALE)).T,
     )

@@ -8,13 +8,13 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from perfdb.core.bench import Config, Point
 from perfdb.core.op import Op
-from perfdb.core.ragged import is_ragged
 from perfdb.core.ranking import Standing, Timing, rank, winner_of
 from perfdb.core.records import to_json
 from perfdb.model.arrays import Floats
@@ -61,9 +61,7 @@ class TrialModel:
         self._op, self._traits = op, traits
         self._always_failed = {t.timing.config for t in trials} - {t.timing.config for t in _worked(trials)}
         self._tuned = self._tuned_shapes(trials)
-        # With no ragged shape tuned the spread never varies, and would only dilute the forest's features.
-        has_ragged = any(is_ragged(shape.point) for shape in self._tuned.values())
-        self._learned_axes = op.with_spread_axes if has_ragged else op
+        self._learned_axes = _axes_in_use(op, [shape.point for shape in self._tuned.values()])
         self._tuned_coordinates = np.array(list(self._tuned))
         self._setting_ranges = _setting_ranges(self._tuned.values())
 
@@ -126,7 +124,8 @@ class TrialModel:
         return {coordinates: shape for coordinates, shape in shapes.items() if shape.standings}
 
     def log_coordinates(self, point: Point) -> LogCoordinates:
-        return _log_coordinates(self._op.with_spread_axes, point)
+        axes = self._op.with_all_axes.coordinates(point)
+        return tuple(math.log2(max(value, ZERO)) for value in axes.values())
 
     def _distances(self, point: Point) -> Floats:
         return np.asarray(np.linalg.norm(self._tuned_coordinates - self.log_coordinates(point), axis=1))
@@ -145,7 +144,7 @@ class TrialModel:
             work = self._op.work(point)
             amounts += [work.flops, work.bytes]
         return [
-            *_log_coordinates(self._learned_axes, point),
+            *compress(self.log_coordinates(point), self._learned_axes),
             *(settings.get(name, ABSENT) for name in self._setting_ranges),
             *(math.log2(max(amount, TINY)) for amount in amounts),
         ]
@@ -155,8 +154,11 @@ def _worked(trials: Iterable[Trial]) -> list[Trial]:
     return [trial for trial in trials if not math.isnan(trial.timing.latency_ms)]
 
 
-def _log_coordinates(op: Op, point: Point) -> LogCoordinates:
-    return tuple(math.log2(max(value, ZERO)) for value in op.coordinates(point).values())
+def _axes_in_use(op: Op, points: Sequence[Point]) -> list[bool]:
+    """Mark which of all the axes count. Spread or sharing that no point has would only dilute a forest."""
+    each = [op.with_all_axes.coordinates(point) for point in points]
+    own = op.coordinates(points[0]) if points else {}
+    return [name in own or any(axes[name] for axes in each) for name in (each[0] if each else ())]
 
 
 def _setting_ranges(shapes: Iterable[TunedShape]) -> dict[str, tuple[float, float]]:

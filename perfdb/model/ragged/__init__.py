@@ -1,1 +1,1 @@
-"""The latency of ragged batches, from that of equal-length ones."""
+"""The latency of batches that are ragged or share prefixes, from that of equal and separate sequences."""

@@ -1,4 +1,4 @@
-"""Fitting a series' model: first to its rows of equal lengths, then the factor for its ragged ones."""
+"""Fitting a series' model: first to its rows of equal lengths, then to ragged and to shared ones."""
 
 from dataclasses import replace
 
@@ -12,24 +12,75 @@ from perfdb.model.latency.coordinates import take
 from perfdb.model.latency.fit import fit
 from perfdb.model.latency.model import Fit, LatencyModel, Measurements
 from perfdb.model.latency.repeats import combine_repeats
-from perfdb.model.ragged.model import MIN_RAGGED_SHAPES, SeriesFit, equal_batches, features_of, without_steps
+from perfdb.model.ragged import sharing
+from perfdb.model.ragged.model import (
+    MIN_RAGGED_SHAPES,
+    NO_ROWS,
+    RaggedModel,
+    SeriesFit,
+    equal_batches,
+    features_of,
+    without_steps,
+)
 from perfdb.model.ragged.regression import Regression, fit_regression
 
 MAX_RAGGED_SHAPES = 600  # that teach the factor; a prediction costs the square of this
 # A spike is off by this ratio, and by so many median errors, which is four standard deviations.
 SPIKE_RATIO, SPIKE_MEDIANS = 1.6, 6
 STAND_IN_STRIDE = 4  # where equal rows lack, one ragged shape in so many stands in; the rest teach the factor
+ROBUST_ROUNDS, TRUSTED_ERROR = (
+    4,
+    0.2,
+)  # a shared row so far from its weighted costs counts half in the next round
 NO_FACTOR = Regression(np.empty((0, 0)), np.empty(0), np.empty(0), signal=0.0, noise=0.0)
-NO_ROWS = Measurements(np.empty((0, 0)), np.empty(0), np.empty(0), np.empty(0, bool))
 
 
 def fit_series(op: Op, columns: Columns, latency_ms: Floats) -> SeriesFit:
     """`columns` has an entry a row. Repeats count as their median."""
+    is_shared = np.broadcast_to(op.is_shared(columns), len(latency_ms))
+    if not is_shared.any():
+        return _fit_unshared(op, columns, latency_ms)
+    others, shared_rows = np.flatnonzero(~is_shared), np.flatnonzero(is_shared)
+    shapes = combine_repeats(op.with_all_axes, take(columns, shared_rows), latency_ms[shared_rows])
+    count, batches = len(shapes.latency_ms), sharing.unshared(shapes.columns)
+    teaching = np.arange(count)
+    if len(others):
+        base = _fit_unshared(op, take(columns, others), latency_ms[others])
+    else:
+        stand_ins = teaching[:: STAND_IN_STRIDE if count >= 2 * sharing.MIN_SHARED_SHAPES else 1]
+        guessed_ms = shapes.latency_ms / (1 - sharing.prior_savings(op, shapes.columns)[0])
+        base = _fit_unshared(op, take(batches, stand_ins), guessed_ms[stand_ins])
+        teaching = np.setdiff1d(teaching, stand_ins)
+
+    weights, residual, is_spike = np.empty(0), NO_FACTOR, np.zeros(count, bool)
+    if len(teaching) >= sharing.MIN_SHARED_SHAPES:
+        terms = sharing.terms_of(op, shapes.columns, RaggedModel(op, base).predict(batches, count).latency_ms)
+        weights = _fit_weights(terms[teaching], shapes.latency_ms[teaching])
+        features = sharing.features_of(op, shapes.columns, terms @ weights)
+        residual, spikes = _fit_factor(features, np.log(shapes.latency_ms / (terms @ weights)), teaching)
+        is_spike[spikes] = True
+    rows = Measurements(shapes.coordinates, shapes.latency_ms, shapes.repeat_ratio, is_spike)
+    return replace(base, shared=sharing.SharingFit(rows, bool(len(others)), weights, residual))
+
+
+def _fit_weights(terms: Floats, latency_ms: Floats) -> Floats:
+    """Return the weights of least relative error. None is negative, and a wild row moves them little."""
+    from scipy.optimize import nnls  # slow to import
+
+    relative, trust = terms / latency_ms[:, None], np.ones(len(terms))
+    scales = relative.mean(axis=0)
+    for _ in range(ROBUST_ROUNDS):
+        weights = nnls(relative / scales * trust[:, None], trust)[0] / scales
+        trust = 1 / np.hypot(1, np.log(relative @ weights) / TRUSTED_ERROR)
+    return np.asarray(weights)
+
+
+def _fit_unshared(op: Op, columns: Columns, latency_ms: Floats) -> SeriesFit:
     ragged = np.broadcast_to(op.ragged is not None and is_ragged(columns), len(latency_ms))
     if not ragged.any():
         return SeriesFit(fit(op, columns, latency_ms), len(latency_ms), NO_ROWS, NO_FACTOR)
     equal_rows, ragged_rows = np.flatnonzero(~ragged), np.flatnonzero(ragged)
-    shapes = combine_repeats(op.with_spread_axes, take(columns, ragged_rows), latency_ms[ragged_rows])
+    shapes = combine_repeats(op.with_all_axes, take(columns, ragged_rows), latency_ms[ragged_rows])
     count, equal = len(shapes.latency_ms), equal_batches(op, shapes.columns)
     equal_fit, stand_ins = _fit_equal(
         op, take(columns, equal_rows), latency_ms[equal_rows], equal, shapes.latency_ms

@@ -14,6 +14,7 @@ CHUNK_QUERIES = 2048
 PRIOR_LENGTH_SCALE, PRIOR_SIGNAL, PRIOR_NOISE = 3.0, 0.2, 0.03
 PRIOR_SIGMA = 1.0
 JITTER = 1e-6
+BEYOND_OCTAVES = 0.5  # past the rows' range in any feature; they are scattered, and miss its ends
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Regression:
         """The standard deviations that hold 90% of the rows when each is predicted from the others."""
         errors = np.abs(self.left_out_errors()) * np.sqrt(self._precision.diagonal())
         return float(np.quantile(errors, min(1, COVERAGE * (1 + 1 / len(errors))), method="higher"))
+
+
+def octaves_beyond(features: Floats, of_rows: Floats) -> Floats:
+    """Return how far each shape lies beyond the rows, or 0 if it is among them. Both are in octaves."""
+    within = features.clip(of_rows.min(axis=0), of_rows.max(axis=0))
+    return np.asarray((np.abs(features - within) - BEYOND_OCTAVES).clip(0).sum(axis=1))
 
 
 def fit_regression(features: Floats, targets: Floats) -> Regression:

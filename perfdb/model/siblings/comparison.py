@@ -98,7 +98,7 @@ class Comparison:
     """Arrays have an entry for each distinct shape of the series."""
 
     def __init__(self, op: Op, series: Series, read_rows: ReadRows) -> None:
-        self._op, self._read_rows = op.with_spread_axes, read_rows
+        self._op, self._read_rows = op.with_all_axes, read_rows
         self.has_roofline = has_roofline(op, series)
         self.shapes = combine_repeats(self._op, *read_rows(series))
         self.roofline_ms = self._roofline_ms(series, self.shapes)

@@ -66,7 +66,7 @@ class Contradiction:
 
     def ratios_at(self, op: Op, columns: Columns, count: int) -> Floats:
         """That of the nearest shape compared."""
-        _, nearest = self._index.find(log_coordinates_of(op.with_spread_axes, columns, count))
+        _, nearest = self._index.find(log_coordinates_of(op.with_all_axes, columns, count))
         return self.ratios[nearest]
 
     @cached_property

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from perfdb.core.bench import Bench, Lazy, Point
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Constraint, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
+from perfdb.core.sharing import SHARING, Sharing, repeated_tokens, shared_tokens
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
 from perfdb.ops.mla.latent import triton_implementation
 from perfdb.ops.mla.published_splits import RULE, SGLANG, VLLM, longest_kv_len
-from perfdb.ops.shared.batches import decodes, scattered
+from perfdb.ops.shared.batches import decodes, scattered, shared_decodes
 from perfdb.ops.shared.benches import TOLERANCE, deployed, plain_implementation
 from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, grid, powers_of_two, up_to_tokens
 
@@ -20,6 +23,10 @@ QUERY_LEN = Size("query_len", "Query tokens a sequence; they end the KV length",
 BENCH = "perfdb.kernels.mla.decode_bench"
 HEADS = (8, 16, 24, 32, 48, 64, 96, 128)
 TUNED_HEADS, TUNED_RANGES = (16, 32, 48, 64, 96, 128), {"batch_size": (1, 256), "isl": (512, 32768)}
+SHARED_HEADS = (8, 16, 16, 16, 24, 32, 32, 48, 64, 128)  # most often those at which requests share a tile
+TILE = 64  # query rows, and keys
+MAX_BUNDLE = 8  # the most requests that perfdb's kernel puts in one tile
+L2_BYTES_A_STEP = 39_000  # an H100's SM gets so much from DRAM in the 1.8 us of a step whose keys are in L2
 
 
 def kv_len(shape: Columns) -> Any:
@@ -37,6 +44,13 @@ def axes(shape: Columns) -> dict[str, Any]:
 
 
 def work(shape: Columns) -> Work:
+    """Shared pages are held once, and need be read only once."""
+    whole = unshared_work(shape)
+    moved = whole.bytes - KEY_WIDTH * element_bytes(shape["kv_cache_dtype"]) * repeated_tokens(shape)
+    return Work(whole.flops, moved, footprint_bytes=moved)
+
+
+def unshared_work(shape: Columns) -> Work:
     rows = shape["batch_size"] * shape["num_heads"] * shape["query_len"]
     cache = KEY_WIDTH * shape["batch_size"] * kv_len(shape) * element_bytes(shape["kv_cache_dtype"])
     moved = cache + (KEY_WIDTH + VALUE_WIDTH) * rows * element_bytes(shape["mla_dtype"])
@@ -46,13 +60,35 @@ def work(shape: Columns) -> Work:
 
 
 def tiling(shape: Columns) -> Tiling:
-    tiles = shape["batch_size"] * blocks(shape["num_heads"] * shape.get("query_len", 1), 64)
-    return Tiling(tiles, steps=blocks(shape["isl"] + shape["step"], 64))
+    tiles = shape["batch_size"] * blocks(shape["num_heads"] * shape.get("query_len", 1), TILE)
+    return Tiling(tiles, steps=blocks(shape["isl"] + shape["step"], TILE))
 
 
 def costs(shape: Columns) -> tuple[Any, ...]:
     """Reading each query and writing its output."""
     return (shape["batch_size"] * shape["num_heads"] * shape.get("query_len", 1),)
+
+
+def sharing_costs(shape: Columns) -> tuple[Any, ...]:
+    """Count steps of a tile, and the steps that reading the distinct keys from DRAM would last.
+
+    A kernel attends to a prefix once for each request, or once for each bundle of requests that fill a tile.
+    """
+    batch, groups, rows = shape["batch_size"], shape["num_prefixes"], shape["num_heads"] * shape["query_len"]
+    most = np.clip(TILE // rows, 1, MAX_BUNDLE)
+    size, larger = np.divmod(batch, groups)  # so many groups have one request more
+    bundles = larger * np.ceil((size + 1) / most) + (groups - larger) * np.ceil(size / most)
+    prefix, row_tiles = shared_tokens(shape), np.ceil(rows / TILE)
+    own = batch * (kv_len(shape) - prefix)
+    reading = KEY_WIDTH * element_bytes(shape["kv_cache_dtype"]) / L2_BYTES_A_STEP
+    own_steps, own_reading = row_tiles * own / TILE, reading * own
+    bundle_steps, prefix_reading = row_tiles * bundles * prefix / TILE, reading * groups * prefix
+    return (
+        *(own_steps, own_reading, bundle_steps, prefix_reading, row_tiles * batch * prefix / TILE),
+        np.maximum(bundle_steps, prefix_reading),
+        np.maximum(own_steps + bundle_steps, own_reading + prefix_reading),
+        *costs(shape),
+    )
 
 
 def problem(point: Point) -> Problem:
@@ -71,6 +107,12 @@ def default_sweep() -> Iterator[Point]:
 
 def ragged_sweep(seed: int = 5, count: int = 400, heads: Sequence[int] = HEADS) -> Iterator[Point]:
     return islice(decodes(seed, list(grid(num_heads=heads)), 2**20), count)
+
+
+def shared_sweep() -> Iterator[Point]:
+    """It has shapes that share nothing too, so that a series of this sweep alone shows what sharing saves."""
+    yield from up_to_tokens(2**23, scattered(8, SHARED_HEADS, batch_size=(1, 320), isl=(256, 65536)), 80)
+    yield from islice(shared_decodes(9, SHARED_HEADS, 2**23), 400)
 
 
 def holdout_sweep() -> Iterator[Point]:
@@ -106,9 +148,18 @@ OPS = (
         name="generation_mla",
         doc="MLA decode over a cache of isl + step tokens a sequence",
         aliases=("mla_generation",),
-        fields=(*MLA_FIELDS, PAGE_SIZE, QUERY_LEN),
-        constraints=(Constraint(lambda s: s["query_len"] <= kv_len(s), "query_len exceeds isl + step"),),
+        fields=(*MLA_FIELDS, PAGE_SIZE, QUERY_LEN, *SHARING),
+        constraints=(
+            Constraint(lambda s: s["query_len"] <= kv_len(s), "query_len exceeds isl + step"),
+            Constraint(
+                lambda s: s["prefix_len"] + s["query_len"] <= kv_len(s),
+                "prefix_len is part of every sequence, and ends before its queries, so it may be at most "
+                "isl + step, or the shortest of seq_lens, less query_len",
+            ),
+            Constraint(lambda s: s["num_prefixes"] <= s["batch_size"], "num_prefixes exceeds batch_size"),
+        ),
         ragged=Ragged(is_context=False),
+        sharing=Sharing(sharing_costs),
         axes=axes,
         work=work,
         tiling=tiling,
@@ -118,6 +169,8 @@ OPS = (
             "holdout": holdout_sweep,
             "ragged": ragged_sweep,
             "ragged-holdout": lambda: ragged_sweep(6, 200),
+            "shared": shared_sweep,
+            "shared-holdout": lambda: islice(shared_decodes(10, SHARED_HEADS, 2**23), 150),
             "tuning": tuning_sweep,
             "tuning-holdout": tuning_holdout_sweep,
             "smoke": smoke_sweep,

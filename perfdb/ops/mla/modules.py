@@ -72,7 +72,7 @@ def context_work(shape: Columns) -> Work:
 
 
 def generation_work(shape: Columns) -> Work:
-    attention = generation.work({**shape, "query_len": 1})
+    attention = generation.unshared_work({**shape, "query_len": 1})
     return with_projections(attention, DEEPSEEK.weights(shape["num_heads"]), shape, shape["batch_size"])
 
 

@@ -64,6 +64,20 @@ def decodes(seed: int, heads: Sequence[Point], most_tokens: int) -> Iterator[Poi
             yield draws.choice(heads) | {"seq_lens": lengths}
 
 
+def shared_decodes(seed: int, heads: Sequence[int], most_tokens: int) -> Iterator[Point]:
+    """Groups of two or more share a prefix. In a third of the batches, what follows it differs in length."""
+    draws = Draws(seed)
+    while True:
+        count, prefix_len, own = draws.size(2, 320), draws.size(256, MAX_KV_LEN // 2), draws.size(32, 16384)
+        is_ragged = draws.uniform(0, 3) < 1
+        remainders = draws.lengths(count, own, MAX_KV_LEN // 2) if is_ragged else [own] * count
+        lengths = [prefix_len + remainder for remainder in remainders]
+        sizes = {"seq_lens": lengths} if is_ragged else {"batch_size": count, "isl": lengths[0]}
+        sharing = {"prefix_len": prefix_len, "num_prefixes": draws.size(1, count // 2)}
+        if sum(lengths) <= most_tokens:
+            yield {"num_heads": draws.choice(heads)} | sizes | sharing
+
+
 def prefills(seed: int, heads: Sequence[Point], most_new: int, most_cached: int) -> Iterator[Point]:
     """Whole prompts, chunks over cached prefixes, and mixtures of the two."""
     draws = Draws(seed)

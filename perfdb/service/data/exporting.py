@@ -144,7 +144,7 @@ def _source_frame(
     part_of_row, part_ids = pd.factorize(rows["part_id"].to_numpy())
     parts = [parts_by_id[part_id] for part_id in part_ids.tolist()]
     columns: dict[str, Any] = {"latency": rows["latency_ms"]}
-    for found in (_sizes, _spellings, _extras):
+    for found in (_extras, _sizes, _spellings):  # a kept column stays, if its op has gained such a size since
         for name, column in found(rows, parts, part_of_row):
             if name in columns:  # one op's size may be another's label
                 column = pd.Series(columns[name], dtype=object).fillna(pd.Series(column, dtype=object))

@@ -13,8 +13,8 @@ from perfdb.core.bench import CASE, Point
 from perfdb.core.errors import PerfDBError, listing, shown
 from perfdb.core.names import match_key
 from perfdb.core.op import Op
-from perfdb.core.ragged import without_empty_spread
 from perfdb.core.records import OK, Record, to_json
+from perfdb.ops import op_with
 from perfdb.ops.stored import CODE
 from perfdb.service.measuring.sinks import Sink
 
@@ -40,7 +40,10 @@ class Monitor:
                 advance(done, total)
                 if record and record.status != OK:
                     trial = f" with {record.config}" if record.is_trial else ""
-                    point = dict(record.series.labels) | without_empty_spread(record.shape)
+                    labels = dict(record.series.labels)
+                    point = labels | op_with(record.series.op_name, labels, record.shape).without_unused(
+                        record.shape
+                    )
                     self.note(f"{record.status} at {point}{trial}: {record.details['error']}")
 
             try:

@@ -25,6 +25,10 @@ UNLEARNED_SPREAD = (
     "the series has no ragged rows, or too few to learn from; this is the latency of the equal-length batch "
     "of the same work, with a wider interval"
 )
+UNLEARNED_SHARING = (
+    "the series has no rows with shared prefixes, or too few to learn from; this guesses what sharing saves, "
+    "and the interval reaches from nothing to the most that it can; `--sweep shared` collects such rows"
+)
 
 
 def warnings_of(answers: Answers, contradiction: Contradiction, failures: Failures) -> list[list[str]]:
@@ -85,8 +89,11 @@ def _of_defaults(answers: Answers) -> Iterator[tuple[int, str]]:
 def _of_rows(answers: Answers) -> Iterator[tuple[int, str]]:
     estimates, model = answers.estimates, answers.model
     for row in _where(estimates.source == EXTRAPOLATED):
-        is_unlearned = not model.has_learned_spread and is_ragged(take(answers.columns, row))
-        yield row, UNLEARNED_SPREAD if is_unlearned else "the shape lies beyond the measured ones"
+        shape = take(answers.columns, row)
+        unlearned = [UNLEARNED_SPREAD] * bool(not model.has_learned_spread and is_ragged(shape))
+        unlearned += [UNLEARNED_SHARING] * bool(not model.has_learned_sharing and model.op.is_shared(shape))
+        for warning in unlearned or ["the shape lies beyond the measured ones"]:
+            yield row, warning
     for row in _where(estimates.spike_ms > 0):
         measured_ms = estimates.spike_ms[row]
         yield row, f"this shape measured {measured_ms:#.4g} ms, far from its neighbours; treated as a spike"

@@ -119,7 +119,7 @@ def _checks(
     reasons: Collection[str],
 ) -> Iterator[Check]:
     op, count = op_of(series), len(latency_ms)
-    shapes = combine_repeats(op.with_spread_axes, columns, latency_ms)
+    shapes = combine_repeats(op.with_all_axes, columns, latency_ms)
     median_ms = shapes.latency_ms[shapes.of_row]
     if SPIKE in reasons:
         estimates = models.of(series).predict(columns, count)

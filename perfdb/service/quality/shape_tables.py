@@ -68,7 +68,7 @@ def shape_table(op: Op, series: Series, samples: Samples, filters: Mapping[str, 
     for name, sizes in filters.items():
         wanted &= sizes.allows(shapes[name].to_numpy())
     shapes, outcomes = shapes[wanted], outcomes[wanted]
-    coordinates = coordinates_of(op.with_spread_axes, columns_of(series, shapes), len(shapes))
+    coordinates = coordinates_of(op.with_all_axes, columns_of(series, shapes), len(shapes))
     shape_of_row, _ = pd.factorize(distinct(coordinates)[1])
     first_rows = np.unique(shape_of_row, return_index=True)[1]
     is_ok = (outcomes["status"] == OK).to_numpy()

@@ -85,15 +85,18 @@ def _assign(
 ) -> Iterator[tuple[Rows, Series | PerfDBError]]:
     """Each shape goes to the newest version whose rows cover it, and else to the newest.
 
-    A ragged shape never goes from a version that has ragged rows to an older one that lacks them.
+    A ragged shape never goes from a version that has ragged rows to an older one that lacks them, and
+    likewise a shape that shares prefixes.
     """
-    has_seen_ragged_rows = False
+    has_seen_ragged_rows = has_seen_shared_rows = False
 
     def covers(series: Series, rows: Rows) -> Mask:
         model, columns = models.of(series), _columns(series, shapes, rows)
         is_covered = model.covers(columns, len(rows))
         if has_seen_ragged_rows and not model.has_learned_spread:
             is_covered &= np.logical_not(is_ragged(columns))
+        if has_seen_shared_rows and not model.has_learned_sharing:
+            is_covered &= np.logical_not(model.op.is_shared(columns))
         return is_covered
 
     for kernels in choice.versions if len(choice.versions) > 1 else ():
@@ -111,6 +114,7 @@ def _assign(
                 uncovered.append(rows[~is_covered])
             waiting = np.concatenate(uncovered)
         has_seen_ragged_rows |= any(models.of(series).has_learned_spread for series in kernels)
+        has_seen_shared_rows |= any(models.of(series).has_learned_sharing for series in kernels)
     newest = choice.versions[0]
     if len(waiting) and _share_shapes(models, newest):
         yield waiting, ambiguous(newest, ["kernel_source"])

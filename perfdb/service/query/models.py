@@ -47,7 +47,7 @@ class Failures:
     """The shapes at which a series was tried and gave no latency. Its model answers there as elsewhere."""
 
     def __init__(self, op: Op, columns: Columns, statuses: list[str]) -> None:
-        self._op, self._statuses = op.with_spread_axes, statuses
+        self._op, self._statuses = op.with_all_axes, statuses
         self._index = ExactIndex(coordinates_of(self._op, columns, len(statuses))) if statuses else None
 
     def among(self, columns: Columns, estimates: Estimates) -> dict[int, str]:

@@ -1,0 +1,161 @@
+"""Decodes that share prefixes, through the database, a server, files and the command line."""
+
+import json
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+import perfdb
+from perfdb import PerfDBError, plot
+from perfdb.formats.records import dump_record, load_records
+from tests.support.recorded import recorded
+from tests.support.servers import serving_in_thread
+from tests.support.sharing import bundling_ms, rows_of
+
+QUERY = {"op_name": "generation_mla", "num_heads": 16, "batch_size": 64, "isl": 20_000}
+SHARED = QUERY | {"prefix_len": 18_000, "num_prefixes": 2}
+ROWS, FRESH = rows_of("shared"), rows_of("shared-holdout", seed=1)
+UNSHARED_ROWS, SHARED_ROWS = ROWS[ROWS["prefix_len"] == 0], ROWS[ROWS["prefix_len"] > 0]
+
+
+@pytest.fixture(scope="module")
+def learned_url(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('sharing')}/perf.db"
+
+
+@pytest.fixture(scope="module")
+def learned(learned_url):
+    with perfdb.connect(learned_url) as db:
+        db.import_frame(ROWS)
+        yield db
+
+
+@pytest.fixture(scope="module")
+def unlearned():
+    with perfdb.connect("sqlite://") as db:
+        db.import_frame(UNSHARED_ROWS)
+        yield db
+
+
+def coverage(found):
+    return found["latency"].between(found["low_ms"], found["high_ms"]).mean()
+
+
+def assert_accurate_on_fresh_batches(db):
+    found = db.predict_frame(FRESH)
+    assert (found["latency_ms"] / found["latency"] - 1).abs().mean() < 0.05
+    assert 0.82 < coverage(found) < 0.98
+
+
+def test_shared_rows_teach_what_sharing_saves(learned):
+    assert_accurate_on_fresh_batches(learned)
+    found = learned.predict(**SHARED)
+    assert (found.source, found.warnings) == ("interpolated", [])
+    assert found.latency_ms == pytest.approx(bundling_ms(SHARED | {"step": 0}), rel=0.05)
+    lengths = [18_100] * 63 + [24_000]
+    ragged = learned.predict(**SHARED | {"isl": None, "seq_lens": lengths})
+    assert ragged.latency_ms == pytest.approx(bundling_ms(SHARED | {"seq_lens": lengths}), rel=0.07)
+    beyond = learned.predict(**SHARED | {"batch_size": 4096})
+    assert beyond.source == "extrapolated" and beyond.high_ms > 1.5 * beyond.low_ms
+
+
+def test_shared_rows_change_nothing_for_unshared_batches(learned, unlearned):
+    expected = unlearned.predict(**QUERY)
+    assert learned.predict(**QUERY) == expected
+    assert learned.predict(**QUERY, prefix_len=63) == expected  # under a page
+    assert learned.predict(**QUERY, prefix_len=18_000, num_prefixes=64) == expected
+    mixed = learned.predict_frame(pd.DataFrame([QUERY, SHARED]))["latency_ms"]
+    assert mixed.tolist() == pytest.approx([expected.latency_ms, learned.predict(**SHARED).latency_ms])
+    assert "prefix_len" not in unlearned.measurements()
+    assert learned.audit().empty
+
+
+def test_without_shared_rows_the_answer_is_a_guess_that_spans_every_kernel(unlearned):
+    plain, found = unlearned.predict(**QUERY), unlearned.predict(**SHARED)
+    assert found.source == "extrapolated" and "no rows with shared prefixes" in found.warnings[0]
+    assert (
+        found.low_ms < bundling_ms(SHARED | {"step": 0}) < found.latency_ms < plain.latency_ms < found.high_ms
+    )
+    assert coverage(unlearned.predict_frame(FRESH)) > 0.9
+    wide = {"num_heads": 256}  # it waits for FLOPs, which sharing does not save
+    assert unlearned.predict(**SHARED | wide).latency_ms == unlearned.predict(**QUERY | wide).latency_ms
+
+
+def test_a_series_of_shared_rows_alone_does_not_claim_to_know_unshared_ones(db):
+    db.import_frame(SHARED_ROWS)
+    assert_accurate_on_fresh_batches(db)
+    found = db.predict_frame(pd.concat([UNSHARED_ROWS, SHARED_ROWS.drop(columns="prefix_len")]))
+    assert (found["source"] == "extrapolated").all() and coverage(found[: len(UNSHARED_ROWS)]) > 0.9
+
+
+def test_a_few_shared_rows_answer_for_their_own_shapes_alone(db):
+    db.import_frame(ROWS[: len(UNSHARED_ROWS) + 5])
+    found = db.predict_frame(SHARED_ROWS[:6])
+    assert found["source"].tolist() == ["measured"] * 5 + ["extrapolated"]
+    assert (found["latency_ms"] == found["latency"])[:5].all()
+
+
+def test_a_shared_shape_never_goes_to_an_older_version_without_such_rows(db):
+    db.import_frame(UNSHARED_ROWS)
+    db.import_frame(ROWS[ROWS["isl"] < 8000].assign(version="2"))
+    assert [db.predict(**query).series["version"] for query in (QUERY, SHARED)] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"prefix_len": 20_000}, "prefix_len is part of every sequence"),
+        ({"prefix_len": 19_999, "query_len": 2}, "less query_len"),
+        ({"isl": None, "batch_size": 2, "seq_lens": [40_000, 900]}, "shortest of seq_lens"),
+        ({"num_prefixes": 65}, "num_prefixes exceeds batch_size"),
+        ({"num_prefixes": 0}, "whole number from 1"),
+    ],
+)
+def test_sharing_that_cannot_be_is_refused(learned, fields, message):
+    with pytest.raises(PerfDBError, match=message):
+        learned.predict(**SHARED | fields)
+    assert message in learned.predict_frame(pd.DataFrame([SHARED, SHARED | fields]))["error"][1]
+
+
+def test_shared_pages_take_memory_once(learned):
+    huge = QUERY | {"batch_size": 2000, "isl": 60_000}
+    for query, fits in ((huge, False), (huge | {"prefix_len": 59_000}, True)):
+        assert any("does not fit" in warning for warning in learned.predict(**query).warnings) != fits
+
+
+def test_an_export_keeps_shared_rows_but_not_for_aiconfigurator(learned, learned_url, cli, tmp_path):
+    for name in ("rows.parquet", "generation_mla_perf.parquet"):
+        *_, errors = cli("--db", learned_url, "export", "--out", tmp_path / name)
+    assert f"{len(SHARED_ROWS)} rows with shared prefixes are left out" in errors
+    for_peer = pd.read_parquet(tmp_path / name)
+    assert for_peer["latency"].tolist() == UNSHARED_ROWS["latency"].tolist() and "prefix_len" not in for_peer
+    found = learned.predict_frame(pd.read_parquet(tmp_path / "rows.parquet"))
+    assert len(found) == len(ROWS) and (found["latency_ms"] == found["latency"]).all()
+
+
+def test_only_the_records_of_shared_rows_name_those_sizes():
+    plain = recorded("holdout/h100_generation_mla")[0]
+    shared = replace(plain, shape=plain.shape | {"prefix_len": 64})
+    assert b"prefix" not in dump_record(plain)  # so an earlier release reads it
+    assert load_records(dump_record(plain) + dump_record(shared), "rows.jsonl", []) == [plain, shared]
+
+
+def test_the_command_line_and_a_server_agree(learned, cli):
+    expected = learned.predict(**SHARED)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in SHARED.items()]
+    with serving_in_thread(learned) as url, perfdb.connect(url) as server:
+        assert json.loads(cli("--db", url, "predict", *flags, "--json")[1]) == vars(expected)
+        assert server.predict(**SHARED) == expected
+        assert len(server.measurements(prefix_len="1..100000")) == len(SHARED_ROWS)
+
+
+def test_plots_keep_shared_rows_apart(learned, unlearned):
+    usual, without = (plot.curve(db, op_name="generation_mla") for db in (learned, unlearned))
+    assert [trace.y for trace in usual.data if trace.mode == "markers"] == [
+        trace.y for trace in without.data if trace.mode == "markers"
+    ]
+    along = plot.curve(learned, **QUERY, x="prefix_len", by="none")
+    [line] = (trace for trace in along.data if trace.showlegend and trace.mode == "lines")
+    latencies = [latency for latency in line.y if latency]
+    assert max(line.x) < QUERY["isl"] and latencies[-1] < latencies[0] / 2
