@@ -1,7 +1,12 @@
 """MLA prefill, over keys and values that are already projected up for each head."""
 
+from collections.abc import Callable
+from functools import cache
+
 import torch
 
+from perfdb.kernels.gpu import Gpu
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.prefill_config import PrefillConfig, candidates, launches
 from perfdb.kernels.mla.prefill_merge import merge
 from perfdb.kernels.mla.prefill_portable import prefill_kernel
@@ -27,37 +32,57 @@ def mla_prefill(
     are the last of its keys, so any keys before them are its cached prefix.
     Returns [new tokens, heads, 128].
     """
-    require(q.dim() == 3 and q.shape[2] == 192, "q must be [new tokens, heads, 192]")
+    q_shape, k_shape, starts_shape, dtype = q.shape, k.shape, cu_seqlens_q.shape, q.dtype
+    require(len(q_shape) == 3 and q_shape[2] == 192, "q must be [new tokens, heads, 192]")
+    new_tokens, heads, _ = q_shape
+    tokens = k_shape[0] if k_shape else 0
     require(
-        k.shape[1:] == q.shape[1:] and len(k) >= len(q), "k must be [tokens, heads, 192], no shorter than q"
+        k_shape == (tokens, heads, 192) and tokens >= new_tokens,
+        "k must be [tokens, heads, 192], no shorter than q",
     )
-    require(v.shape == (*k.shape[:2], 128), "v must be [tokens, heads, 128]")
-    require(q.dtype == k.dtype == v.dtype, "q, k and v must have one dtype")
-    require(q.dtype in (torch.bfloat16, torch.float16), "the dtype must be bfloat16 or float16")
-    require(cu_seqlens_q.shape == cu_seqlens_k.shape, "cu_seqlens_q and cu_seqlens_k must be [batch + 1]")
+    require(v.shape == (tokens, heads, 128), "v must be [tokens, heads, 128]")
+    require(dtype == k.dtype == v.dtype, "q, k and v must have one dtype")
+    require(dtype in (torch.bfloat16, torch.float16), "the dtype must be bfloat16 or float16")
+    require(starts_shape == cu_seqlens_k.shape, "cu_seqlens_q and cu_seqlens_k must be [batch + 1]")
     require(cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32, "cu_seqlens must be int32")
     require(sm_scale > 0, "sm_scale must be positive")
-    gpu, out = gpu_at(q.device), q.new_empty((*q.shape[:2], 128))
-    config = config or candidates(gpu)[0]
-    if not launches(config, gpu):
-        raise NotImplementedError(f"{config} cannot run on this GPU")
-    if out.numel() == 0 or len(cu_seqlens_q) < 2:
+    gpu, out = gpu_at(q.device), q.new_empty(new_tokens, heads, 128)
+    config = _checked_config(config, gpu)
+    if new_tokens * heads == 0 or starts_shape[0] < 2:
         return out
 
-    tensors = (q.contiguous(), k.contiguous(), v.contiguous(), out)
-    starts = (cu_seqlens_q.contiguous(), cu_seqlens_k.contiguous())
-    tasks = plan_tasks(q, k, *starts, max_seqlen_q, config.block_m, gpu)
+    q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
+    q_starts, k_starts = cu_seqlens_q.contiguous(), cu_seqlens_k.contiguous()
+    launcher = Launcher(q, k, v, q_starts, k_starts)
+    tasks = plan_tasks(launcher, q, k, q_starts, k_starts, max_seqlen_q, config.block_m, gpu)
     scale = float(sm_scale * LOG2_E)
     if config.path == "hopper":
-        from perfdb.kernels.mla import prefill_hopper  # Triton's interpreter cannot load Gluon
-
-        prefill_hopper.launch(tensors, tasks, scale, gpu.sm_count)
+        _load_hopper()(launcher, (q, k, v, out), tasks, scale, gpu.sm_count)
     else:
-        prefill_kernel[(tasks.limit,)](
-            *(*tensors, tasks.splits.partial, tasks.splits.lse, tasks.table, tasks.counts),
-            *(scale, q.shape[1], config.block_m, config.block_n),
+        launcher.launch(
+            prefill_kernel,
+            (tasks.limit, 1, 1),
+            (q, k, v, out, tasks.partial, tasks.lse, tasks.table, tasks.counts, scale, heads),
+            BLOCK_M=config.block_m,
+            BLOCK_N=config.block_n,
             num_warps=config.num_warps,
             num_stages=config.num_stages,
         )
-    merge(tasks, out, gpu)
+    if tasks.slots:
+        merge(launcher, tasks, out, config.block_m, gpu)
     return out
+
+
+@cache
+def _checked_config(config: PrefillConfig | None, gpu: Gpu) -> PrefillConfig:
+    config = config or candidates(gpu)[0]
+    if not launches(config, gpu):
+        raise NotImplementedError(f"{config} cannot run on this GPU")
+    return config
+
+
+@cache
+def _load_hopper() -> Callable[..., None]:
+    from perfdb.kernels.mla.prefill_hopper import launch  # Triton's interpreter cannot load Gluon
+
+    return launch

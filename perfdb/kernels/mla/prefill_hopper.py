@@ -12,6 +12,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warp
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from perfdb.kernels.gluon import barriers, hide_from
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.prefill_hopper_copy import BLOCK, HALF, STAGES, copy_tiles, field, take_task
 from perfdb.kernels.mla.prefill_tasks import (
     DIAGONAL,
@@ -23,10 +24,12 @@ from perfdb.kernels.mla.prefill_tasks import (
     SLOT,
     Tasks,
 )
+from perfdb.kernels.tensors import require
 
 MMA = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 16]))
 OPERAND = gl.constexpr(gl.DotOperandLayout(0, MMA.value, 2))
 BY_ROW = gl.constexpr(gl.SliceLayout(1, MMA.value))
+SWIZZLED = gl.NVMMASharedLayout(128, 16)
 
 
 @gluon.jit
@@ -215,17 +218,28 @@ def _prefill_kernel(
     )
 
 
-def _descriptor(tensor: torch.Tensor, rows: int, columns: int) -> TensorDescriptor:
-    return TensorDescriptor.from_tensor(tensor.flatten(1), [rows, columns], gl.NVMMASharedLayout(128, 16))
+class _Descriptor(TensorDescriptor):  # type: ignore[misc]
+    """Triton's checks of five descriptors outlast the launch. Here only an address could fail them."""
+
+    def __post_init__(self) -> None:
+        require(self.base.data_ptr() % 16 == 0, "q, k and v must start at a multiple of 16 bytes")
 
 
-def launch(tensors: tuple[torch.Tensor, ...], tasks: Tasks, scale: float, sm_count: int) -> None:
-    """`tensors` are q, k, v and the output."""
+def launch(
+    launcher: Launcher, tensors: tuple[torch.Tensor, ...], tasks: Tasks, scale: float, sm_count: int
+) -> None:
+    """`tensors` are q, k, v and the output, all contiguous. Each is copied as a matrix, a row a token."""
     q, k, v, out = tensors
-    _prefill_kernel[(min(tasks.limit, sm_count),)](
-        *(_descriptor(q, 64, 128), _descriptor(q, 64, 64), _descriptor(k, 128, 128), _descriptor(k, 128, 64)),
-        *(_descriptor(v, 128, 128), out, tasks.splits.partial, tasks.splits.lse, tasks.table, tasks.counts),
-        *(scale, q.shape[1]),
-        num_warps=4,
-        launch_pdl=True,
+    (new_tokens, heads, _), tokens = q.shape, k.shape[0]
+    key_width, value_width = heads * 192, heads * 128
+    q_shape, k_shape, strides = [new_tokens, key_width], [tokens, key_width], [key_width, 1]
+    descriptors = (
+        _Descriptor(q, q_shape, strides, [64, 128], SWIZZLED),
+        _Descriptor(q, q_shape, strides, [64, 64], SWIZZLED),
+        _Descriptor(k, k_shape, strides, [128, 128], SWIZZLED),
+        _Descriptor(k, k_shape, strides, [128, 64], SWIZZLED),
+        _Descriptor(v, [tokens, value_width], [value_width, 1], [128, 128], SWIZZLED),
     )
+    arguments = (*descriptors, out, tasks.partial, tasks.lse, tasks.table, tasks.counts, scale, heads)
+    grid = (min(tasks.limit, sm_count), 1, 1)
+    launcher.launch(_prefill_kernel, grid, arguments, num_warps=4, launch_pdl=True)

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from perfdb.kernels.gpu import Gpu
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.prefill_tasks import (
     FIELDS,
     HEAD,
@@ -65,12 +66,7 @@ def _merge_kernel(
         tl.store(out_ptr + out_rows[:, None] * 128 + columns, merged, mask=is_query[:, None])
 
 
-def merge(tasks: Tasks, out: torch.Tensor, gpu: Gpu) -> None:
-    slots, block_m = tasks.splits.lse.shape
-    if not slots:
-        return
-    early = gpu.sm_version >= 90
-    options = {"launch_pdl": True} if early else {}
-    _merge_kernel[(PROGRAMS_AN_SM * gpu.sm_count,)](
-        *tasks.splits, tasks.counts, out, out.shape[1], block_m, early, **options
-    )
+def merge(launcher: Launcher, tasks: Tasks, out: torch.Tensor, block_m: int, gpu: Gpu) -> None:
+    grid, early = (PROGRAMS_AN_SM * gpu.sm_count, 1, 1), gpu.sm_version >= 90
+    arguments = (tasks.split_blocks, tasks.partial, tasks.lse, tasks.counts, out, out.shape[1])
+    launcher.launch(_merge_kernel, grid, arguments, BLOCK_M=block_m, EARLY=early, launch_pdl=early)

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 
 from perfdb.kernels.gpu import Gpu, cdiv
+from perfdb.kernels.launching import Buffer, Launcher, allocate_buffers
 
 # A task is a row of int32 with these fields.
 HEAD = tl.constexpr(0)
@@ -42,17 +43,14 @@ MIN_CACHED_TOKENS = 4096  # in a batch; with fewer, splitting cannot repay its t
 CHUNK = tl.constexpr(512)  # sequences or blocks that a planning program handles at once
 
 
-class Splits(NamedTuple):
-    blocks: torch.Tensor  # [split blocks, FIELDS]; a block's pieces have consecutive slots from its SLOT
-    partial: torch.Tensor  # [slots, block_m, 128], each piece normalised by itself
-    lse: torch.Tensor  # [slots, block_m], base 2
-
-
 class Tasks(NamedTuple):
-    table: torch.Tensor  # [more than the tasks, FIELDS]
-    counts: torch.Tensor
+    table: Buffer  # [more than the tasks, FIELDS]
+    counts: Buffer
     limit: int  # there are no more tasks than this
-    splits: Splits  # empty if no block can be split
+    slots: int  # 0 if no block can be split, and then the rest are empty
+    split_blocks: Buffer  # [slots / 2, FIELDS]; a block's pieces have consecutive slots from its SLOT
+    partial: Buffer  # [slots, block_m, 128], each piece normalised by itself
+    lse: Buffer  # [slots, block_m], base 2
 
 
 @triton.jit
@@ -192,6 +190,7 @@ def _split_blocks(
 
 
 def plan_tasks(
+    launcher: Launcher,
     q: torch.Tensor,
     k: torch.Tensor,
     q_starts: torch.Tensor,
@@ -201,21 +200,34 @@ def plan_tasks(
     gpu: Gpu,
 ) -> Tasks:
     """The lengths are read on the device alone, so a captured graph stays balanced when they change."""
-    batch, heads, early = len(q_starts) - 1, q.shape[1], gpu.sm_version >= 90
+    (new_tokens, heads, _), batch = q.shape, q_starts.shape[0] - 1
+    sm_count, early = gpu.sm_count, gpu.sm_version >= 90
     # Without cached prefixes, every long block has short ones beside it.
-    slots = SLOTS_AN_SM * gpu.sm_count if len(k) - len(q) >= MIN_CACHED_TOKENS else 0
-    lse = q.new_empty((slots, block_m), dtype=torch.float32)
-    splits = Splits(q_starts.new_empty((slots // 2, FIELDS.value)), q.new_empty((slots, block_m, 128)), lse)
-    limit = heads * (len(q) // block_m + batch) + slots
+    slots = SLOTS_AN_SM * sm_count if k.shape[0] - new_tokens >= MIN_CACHED_TOKENS else 0
+    limit = heads * (new_tokens // block_m + batch) + slots
     # A program learns that no task is left by reading past the last one.
-    table, counts = q_starts.new_empty((limit + gpu.sm_count, FIELDS.value)), q_starts.new_empty(3)
-    tables = (table, torch.empty_like(table)) if slots else (table,)  # splitting reads the second
+    table_length = (limit + sm_count) * FIELDS.value
+    table, counts, blocks, split_blocks, partial, lse = allocate_buffers(
+        q_starts.device,
+        (table_length, torch.int32),
+        (3, torch.int32),
+        (table_length if slots else 0, torch.int32),
+        (slots // 2 * FIELDS.value, torch.int32),
+        (slots * block_m * 128, q.dtype),
+        (slots * block_m, torch.float32),
+    )
+    tables = (table, blocks) if slots else (table,)  # splitting reads the second
 
-    chunks = max(1, cdiv(heads * cdiv(min(max_seqlen_q, len(q)), block_m), CHUNK.value))
-    _list_blocks[batch, chunks](
-        q_starts, k_starts, tables, counts, batch, heads, gpu.sm_count, block_m, early
+    chunks = max(1, cdiv(heads * cdiv(min(max_seqlen_q, new_tokens), block_m), CHUNK.value))
+    launcher.launch(
+        _list_blocks,
+        (batch, chunks, 1),
+        (q_starts, k_starts, tables, counts, batch, heads, sm_count),
+        variant=len(tables),
+        BLOCK_M=block_m,
+        EARLY=early,
     )
     if slots:
-        options = {"launch_pdl": True} if early else {}
-        _split_blocks[(1,)](*tables, splits.blocks, counts, gpu.sm_count, early, num_warps=16, **options)
-    return Tasks(table, counts, limit, splits)
+        arguments = (table, blocks, split_blocks, counts, sm_count)
+        launcher.launch(_split_blocks, (1, 1, 1), arguments, EARLY=early, num_warps=16, launch_pdl=early)
+    return Tasks(table, counts, limit, slots, split_blocks, partial, lse)

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from perfdb.kernels.gpu import Gpu, cdiv
-from perfdb.kernels.mla.prefill_tasks import plan_tasks
+from perfdb.kernels.launching import Launcher
+from perfdb.kernels.mla.prefill_tasks import FIELDS, plan_tasks
 
 GPU = Gpu(sm_version=80, sm_count=132, shared_memory_bytes=0)
 BLOCK = 128
@@ -19,10 +20,11 @@ def planned(new, cached, heads, device):
     totals = [n + c for n, c in zip(new, cached, strict=True)]
     starts = [[0, *itertools.accumulate(lengths)] for lengths in (new, totals)]
     q, k = (torch.empty(1, heads, 1, device=device).expand(s[-1], -1, -1) for s in starts)
-    on_device = (torch.tensor(s, dtype=torch.int32, device=device) for s in starts)
-    tasks = plan_tasks(q, k, *on_device, max(new), BLOCK, GPU)
-    assert tasks.counts[0] <= tasks.limit
-    return tasks.table[: tasks.counts[0]].tolist(), len(tasks.splits.lse), starts
+    inputs = (q, k, *(torch.tensor(s, dtype=torch.int32, device=device) for s in starts))
+    tasks = plan_tasks(Launcher(*inputs), *inputs, max(new), BLOCK, GPU)
+    count = tasks.counts.tensor()[0]
+    assert count <= tasks.limit
+    return tasks.table.tensor().view(-1, FIELDS.value)[:count].tolist(), tasks.slots, starts
 
 
 @pytest.mark.parametrize("seed", range(6))
