@@ -10,6 +10,10 @@ from perfdb.serving.manifests.pods import Document, Manifest, Pods, document, to
 
 REGISTRY = "nvcr.io/nvidia/ai-dynamo"
 FRONTEND_PORT = 8000
+OWN_IMAGE = (
+    "Dynamo's operator takes the image's tag for Dynamo's release, and may refuse a tag such as latest; "
+    "unless yours is that release, state it as each component's runtimeVersionOverride"
+)
 # Without the workers' events its router remembers where it sent each prefix, as the simulated one does.
 ROUTER_FLAGS = {
     "round_robin": ["--router-mode", "round-robin"],
@@ -27,7 +31,7 @@ def manifest(pools: list[Pods], router: Router, image: str | None) -> Manifest:
     spans_hosts = any(each.launch.hosts > 1 for each in pools)
     if spans_hosts and not _SHELL_SAFE.fullmatch(first.launch.model):
         raise PerfDBError("Dynamo's operator would let a shell interpret this model_path; give a plainer one")
-    image, warnings = (image, []) if image else _image(first)
+    image, warnings = (image, [OWN_IMAGE]) if image else _image(first)
     if router == "cache_aware":
         warnings.append(
             "Dynamo's kv router weighs cached prefixes against load by another rule than was simulated"

@@ -124,6 +124,8 @@ def test_dynamos_image_is_said_to_have_another_release_unless_it_has_the_simulat
     assert "has vLLM 0.26.0, but the plan and its flags are for 0.24.0" in other.file_warnings[1]
     assert len(same.file_warnings) == 1 and "vllm-runtime:1.4.2" in same.files["dynamo.yaml"]
     assert same.files["dynamo.yaml"].startswith("# - No cluster has run these manifests")
+    own = files_of("dynamo", deployment_for("vllm"), "m", None, "ours/dynamo:latest")
+    assert "runtimeVersionOverride" in own.file_warnings[1]
 
 
 @pytest.mark.parametrize(
