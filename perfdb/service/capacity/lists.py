@@ -19,6 +19,7 @@ DRAFTS, ACCEPTANCE = "speculative_tokens", "acceptance_length"
 _THOUSANDS, _DECIMAL = re.compile(r"[1-9]\d?,\d{3}"), re.compile(r"\d,\d+")
 _HAVE_THOUSANDS = ("max_num_batched_tokens", "max_graph_tokens", "max_model_len", "kv_cache_tokens")
 _HAVE_DECIMALS = ("memory_fraction",)
+_OFF_BY_DEFAULT = ("host_cache_gib", DRAFTS)
 
 
 class Variant(NamedTuple):
@@ -65,6 +66,8 @@ def _values(name: str, value: Any) -> list[Any]:
         values = list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
     if not 0 < len(values) <= MAX_LISTED:
         raise PerfDBError(f"{name} lists {len(values)} values; it must have 1 to {MAX_LISTED}")
+    if name in _OFF_BY_DEFAULT and len(values) > 1:
+        return [0 if each is None else each for each in values]
     return values
 
 
@@ -74,7 +77,7 @@ def _combinations(lists: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
     if len(lengths) not in (1, len(drafts)):
         raise PerfDBError(f"{ACCEPTANCE} lists {len(lengths)} values; give one, or one for each of {DRAFTS}")
     if len(lengths) < len(drafts):
-        lengths = [None if str(count).strip() in ("0", "None") else lengths[0] for count in drafts]
+        lengths = [None if str(count).strip() == "0" else lengths[0] for count in drafts]
     others = {name: values for name, values in lists.items() if name not in (DRAFTS, ACCEPTANCE)}
     for (count, length), *values in product(zip(drafts, lengths, strict=True), *others.values()):
         yield {DRAFTS: count, ACCEPTANCE: length, **dict(zip(others, values, strict=True))}

@@ -2,7 +2,7 @@
 
 Whatever needs a simulation is a generator. It yields the trial that it needs, followed by those that it is
 likely to need next, and is sent the result of the first. So a search can use any number of cores, and gives
-the same answer on all.
+the same answer on all. One that waits for another yields no trial.
 """
 
 import math

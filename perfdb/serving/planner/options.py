@@ -51,6 +51,7 @@ class Offer(NamedTuple):
     error: float  # the factor by which it may be too small
     has_checked_layout: bool
     warnings: list[str]
+    rejected: int  # of the problem's requests, as beyond max_model_len
 
 
 def figures_of(deployment: Deployment, verdict: Verdict) -> Figures:
@@ -111,7 +112,8 @@ def offer_of(found: Figures, searched: Fields, platform: Platform, problem: Prob
     )
     warnings = [*deployment.warnings, *pricing_warnings(deployment, steps)]
     place, is_checked = problem.platforms.index(platform), not unchecked_replicas(deployment)
-    return Offer(option, place, len(doubts), size_error(deployment, steps), is_checked, warnings)
+    rejected = int((~deployment.main.settings.accepts(problem.workload.isl + problem.workload.osl)).sum())
+    return Offer(option, place, len(doubts), size_error(deployment, steps), is_checked, warnings, rejected)
 
 
 def _doubts(deployment: Deployment) -> list[str]:

@@ -1,8 +1,9 @@
 """From a problem to a plan: a search for each platform and mode, side by side, and their best in order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from perfdb.core.errors import PerfDBError, listing
 from perfdb.core.plans import Option, Plan
@@ -10,6 +11,7 @@ from perfdb.core.results import Progress, tell
 from perfdb.serving.planner import wording
 from perfdb.serving.planner.curves import within_limits
 from perfdb.serving.planner.front import at_full_load, front_among
+from perfdb.serving.planner.ledger import Steps
 from perfdb.serving.planner.options import Offer
 from perfdb.serving.planner.problem import Problem
 from perfdb.serving.planner.search import Found, Search
@@ -33,34 +35,39 @@ def plan(problem: Problem, progress: Progress | None = None) -> Plan:
         raise spaces[0].refusal
     if problem.has_load:
         searches = [Search(problem, space, mode) for space in spaces for mode in problem.modes]
-        whole = _under_load(problem, spaces, _run(searches, problem, progress))
+        tasks = [each.steps(searches) for each in searches]
+        with_host_cache = [each.with_host_cache(searches) for each in searches]
+        ended = _run([*tasks, *with_host_cache], problem, partial(_report, progress, problem, searches))
+        found = {search: ended[task] for search, task in zip(searches, tasks, strict=True)}
+        whole = _under_load(problem, spaces, found)
+        whole = _with_saving(problem, whole, [ended[task] for task in with_host_cache if ended[task]])
     else:
         whole = _at_full_load(problem, spaces)
     tell(progress, PERCENT, PERCENT, wording.summary_of(whole.options[0]) if whole.options else "")
     return whole
 
 
-def _run(searches: Sequence[Search], problem: Problem, progress: Progress | None) -> dict[Search, Found]:
-    """Runs the trials that the searches need, and on cores that are left those that they may need next."""
-    steps = {search: search.steps() for search in searches}
-    wanted: dict[Search, list[Trial]] = {}
+def _run(tasks: Sequence[Steps[Any]], problem: Problem, report: Callable[[], None]) -> dict[Steps[Any], Any]:
+    """Runs the trials that the tasks need, and on cores that are left those that they may need next."""
+    wanted: dict[Steps[Any], list[Trial]] = {}
     results: dict[Trial, Result] = {}
-    found: dict[Search, Found] = {}
+    ended: dict[Steps[Any], Any] = {}
     work = 0.0
     with Workers(partial(result_of, problem), problem.after_fork) as workers:
-        while True:
-            for search in searches:
-                while search not in found and (search not in wanted or wanted[search][0] in results):
-                    result = results[wanted.pop(search)[0]] if search in wanted else None
+        while len(ended) < len(tasks):
+            for task in tasks:
+                while task not in ended and (task not in wanted or wanted[task][0] in results):
+                    result = results[wanted.pop(task)[0]] if task in wanted else None
                     check_call(work := work + (result.work if result else 0))
                     try:
-                        wanted[search] = steps[search].send(result) if result else next(steps[search])
+                        if not (trials := task.send(result) if result else next(task)):
+                            break
+                        wanted[task] = trials
                     except StopIteration as end:
-                        found[search] = end.value
-            if not wanted:
-                return {search: found[search] for search in searches}
-            _report(progress, problem, searches, found)
-            asked = [wanted[search] for search in searches if search in wanted]
+                        ended[task] = end.value
+            if not (asked := [wanted[task] for task in tasks if task in wanted]):
+                continue
+            report()
             needed = [trials[0] for trials in asked]
             if workers.size == 1 or work + len(problem.workload) < FORK_AFTER:
                 results[needed[0]] = result_of(problem, needed[0])
@@ -70,12 +77,11 @@ def _run(searches: Sequence[Search], problem: Problem, progress: Progress | None
                     workers.start(trial)
             trial, result = workers.next_done()
             results[trial] = result
+    return ended
 
 
-def _report(
-    progress: Progress | None, problem: Problem, searches: Sequence[Search], found: dict[Search, Found]
-) -> None:
-    done = sum(1 if each in found else each.share_done for each in searches) / len(searches)
+def _report(progress: Progress | None, problem: Problem, searches: Sequence[Search]) -> None:
+    done = sum(each.share_done for each in searches) / len(searches)
     offers = [each.best.result.offer for each in searches if each.best and each.best.result.offer]
     best = wording.summary_of(_ranked(offers, problem)[0].option) if offers else ""
     tell(progress, PERCENT_OF_FORMULAS + int(done * (PERCENT - PERCENT_OF_FORMULAS)), PERCENT, best)
@@ -95,22 +101,33 @@ def _under_load(problem: Problem, spaces: Sequence[Space], found: dict[Search, F
     misses = [each.nearest_miss[1] for each in found.values() if each.nearest_miss]
     if not offers and (refusal := next(filter(None, (each.refusal for each in misses)), None)):
         raise PerfDBError(*refusal)
-    reasons = []
+    reasons, notes = [], []
     for space in spaces:
         own = {search.mode: each for search, each in found.items() if search.space is space}
-        if not any(each.offers for each in own.values()):
+        if outclassed := [mode for mode, each in own.items() if each.is_outclassed]:
+            notes.append(wording.outclassed(problem, space, outclassed))
+        failed = [mode for mode, each in own.items() if not (each.offers or each.is_outclassed)]
+        if len(failed) == len(own):
             nearest = min(
                 filter(None, (each.nearest_miss for each in own.values())),
                 key=lambda miss: miss[1].distance,
                 default=None,
             )
             reasons.append(wording.shortfall(problem, space, problem.mode, nearest))
-        elif "aggregated" in own and not own["aggregated"].offers:
+        elif "aggregated" in failed:
             reasons.append(wording.shortfall(problem, space, "aggregated", own["aggregated"].nearest_miss))
     if not offers and not all(each.is_exhausted for each in found.values()):
         reasons[0] = f"the search reached its limit of work; of what it tried, {reasons[0]}"
     whole = _plan_of(problem, spaces, _ranked(offers[:MAX_OPTIONS], problem), front, reasons)
-    return replace(whole, fewest_gpus=list(smallest.values()))
+    return replace(whole, fewest_gpus=list(smallest.values()), warnings=whole.warnings + notes)
+
+
+def _with_saving(problem: Problem, whole: Plan, with_host_cache: Sequence[Offer]) -> Plan:
+    """Names the best of these in the answer, if it beats that."""
+    for offer in _ranked(with_host_cache, problem)[:1]:
+        if all(problem.cost_of(offer.option) < problem.cost_of(each) for each in whole.options[:1]):
+            return replace(whole, answer=f"{whole.answer} {wording.host_cache(problem, offer.option)}")
+    return whole
 
 
 def _at_full_load(problem: Problem, spaces: Sequence[Space]) -> Plan:
@@ -157,7 +174,7 @@ def _plan_of(
     options, on_front = ([each.option for each in offers] for offers in (ranked, front))
     warnings = [*reasons, *(warning for space in spaces for warning in space.warnings)]
     if ranked:
-        answer = wording.answer_of(problem, problem.platforms[ranked[0].platform], options)
+        answer = wording.answer_of(problem, ranked[0], options)
         # A fleet's options are strictly in order of rate, so a guess that lost the lead has no place.
         if problem.fills_fleet:
             options = [each for each in options if each.requests_per_s <= options[0].requests_per_s]

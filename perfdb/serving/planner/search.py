@@ -4,10 +4,13 @@ It tries the layouts that their bounds allow at the cost that the formulas guess
 one passes; a miss ends early, so it pays to come from below. That pass is made as small as it can be, and all
 layouts are then tried at the next size down, with changes of their settings. Last, the best gives up each
 change that it can do without.
+
+Searches run side by side. One that needs another's best waits until that is final, so the answer does not
+depend on which is quicker.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -29,6 +32,7 @@ EFFORT: dict[Mode, float] = {"aggregated": 100_000, "disaggregated": 50_000}  # 
 LEAST_SHARE = 0.5  # of that, for the sample of a very long load
 WHOLE_LOAD_SHARE = 0.4  # of the effort on the sample
 EFFORT_WITH_NO_PASS = 1_000_000
+PATIENCE = 100_000  # with no pass by then, a search only tries to beat its rivals on the same device
 RUNNER_UP_EFFORT = 45_000
 RUNNER_UP_PASSES = 4  # about the work of sizing one, and of trying it under the defaults
 LONG_PASS = 20_000  # if a pass takes more, only the sample tells which single changes are needed
@@ -38,6 +42,10 @@ RUNNERS_UP: dict[Mode, int] = {"aggregated": 2, "disaggregated": 0}
 RUNNER_UP_COST = 2  # times the best's
 CLEAR_GAIN = 1.05  # in the rate of a fleet, for which the engine's defaults are left
 FRONT_COSTS = (2, 4)  # times the best's, at which the widest layout extends the front
+HOST_CACHE = "host_cache_gib"
+HOST_GIB_A_GPU = 200  # that a host of eight GPUs and 2 TB can spare for a cache
+HOST_CACHE_LAYOUTS = 2  # the best by the formulas, which take all that prompts share to be cached
+LEAST_SHARED = 0.25  # of the prompts' tokens, for a host cache to be worth a trial
 
 
 class Found(NamedTuple):
@@ -45,12 +53,16 @@ class Found(NamedTuple):
     for_front: list[Offer]  # larger than they need be
     nearest_miss: tuple[int, Result] | None = None  # with its GPUs, if nothing passed
     is_exhausted: bool = True  # the search ended for lack of things to try, and not of effort
+    is_outclassed: bool = False  # it found nothing below a rival's cost, and gave up on higher ones
 
 
 class Search:
     def __init__(self, problem: Problem, space: Space, mode: Mode) -> None:
         self.space, self.mode = space, mode
         self.best: Point | None = None
+        self.is_final = False  # its best will not change any more
+        self.may_lead = mode == problem.modes[0]
+        self._bound = math.inf  # the cost of a rival's best, once it has run out of patience
         self._problem = problem
         self._sampled, self._whole = (Ledger(problem, space.platform, each) for each in (True, False))
         self._scale = self._whole.scale
@@ -65,45 +77,92 @@ class Search:
     def share_done(self) -> float:
         """Estimates it from the work so far."""
         work = self._sampled.work + self._whole.work
-        return work / (work + EFFORT[self.mode])
+        return work / (work + EFFORT[self.mode] / (1 + self.is_final)) if self._layouts else 1
 
-    def steps(self) -> Steps[Found]:
-        if not self._layouts:
-            return Found([], [])
-        cost, effort = self._scale.guess(self._layouts[0]), EFFORT[self.mode]
-        if (requests := self._expected_requests(self._layouts[0], cost)) > LONG_LOAD:
-            effort *= max(LEAST_SHARE, LONG_LOAD / requests)  # the runs of the whole load will take the rest
-            yield from self._find_best(self._sampled, cost, effort)
-            if self.best:
-                yield from _simplified(self._sampled, self.best, one_by_one=True)
-            start = self.best or self._sampled.nearest()
-            cost, effort, self.best = start.cost if start else cost, WHOLE_LOAD_SHARE * effort, None
-        is_exhausted = yield from self._find_best(self._whole, cost, effort)
+    def steps(self, searches: Sequence["Search"]) -> Steps[Found]:
+        """`searches` are all of the plan's. Only the best of a device's has runners-up."""
+        leading = [each for each in searches if each.may_lead]
+        alike = [each for each in leading if each.space.platform.device == self.space.platform.device]
+        is_exhausted = yield from self._search(alike[: alike.index(self)] if self.may_lead else alike)
+        self.is_final = True
         if not (best := self.best):
-            return Found([], [], (yield from self._nearest_miss()), is_exhausted)
-        may_lead = self.mode == self._problem.modes[0]
-        offers = [(yield from self._offer(best, with_fallback=may_lead))]
+            is_outclassed = self._bound < math.inf
+            miss = None if is_outclassed else (yield from self._nearest_miss())
+            return Found([], [], miss, is_exhausted, is_outclassed)
+        is_cheapest = self.may_lead and best.cost <= (yield from self._least_cost(leading))
+        needs_fallback = is_cheapest or (self.may_lead and self._problem.fills_fleet)
+        offers = [(yield from self._offer(best, needs_fallback))]
+        if not self.may_lead or best.cost > (yield from self._least_cost(alike)):
+            return Found(offers, [], None, is_exhausted)
         until = self._whole.work + RUNNER_UP_EFFORT - RUNNER_UP_PASSES * best.result.work
         self._whole.most_work = RUNNER_UP_EFFORT / 2
         offers += yield from self._runners_up(best, until)
         return Found(offers, (yield from self._for_front(best, until)), None, is_exhausted)
 
-    def _find_best(self, ledger: Ledger, cost: float, effort: float) -> Steps[bool]:
+    def with_host_cache(self, searches: Sequence["Search"]) -> Steps[Offer | None]:
+        """Returns what would beat all the searches with a host cache, unless the query has settled that."""
+        platform, demand = self.space.platform, self.space.demand
+        is_open = self._layouts and self.mode == "aggregated" and HOST_CACHE not in platform.query
+        if not is_open or demand.new_tokens > (1 - LEAST_SHARED) * demand.isl:
+            return None
+        cost = yield from self._least_cost([each for each in searches if each.may_lead])
+        if self.best and self.best.cost > cost:
+            return None
+        ledger, cost = Ledger(self._problem, platform, is_sample=False), self.best.cost if self.best else cost
+        for layout in self._layouts[:HOST_CACHE_LAYOUTS]:
+            design = Design(layout, layout.start | {HOST_CACHE: HOST_GIB_A_GPU * layout.gpus[0]})
+            if size := self._scale.below(design, cost):
+                if not (point := (yield from ledger.tried(design, size))).result.has_host_hits:
+                    break
+                if point.passes:
+                    return _offer_of((yield from ledger.shrunk(point)))
+        return None
+
+    def _search(self, rivals: Sequence["Search"]) -> Steps[bool]:
+        """Finds the best, first on a sample if the load is long. Returns whether nothing was left to try."""
+        if not self._layouts:
+            return True
+        cost, effort = self._scale.guess(self._layouts[0]), EFFORT[self.mode]
+        if (requests := self._expected_requests(self._layouts[0], cost)) > LONG_LOAD:
+            effort *= max(LEAST_SHARE, LONG_LOAD / requests)  # the runs of the whole load will take the rest
+            yield from self._find_best(self._sampled, cost, effort, rivals)
+            if self.best:
+                yield from _simplified(self._sampled, self.best, one_by_one=True)
+            start = self.best or self._sampled.nearest()
+            cost, effort, self.best = start.cost if start else cost, WHOLE_LOAD_SHARE * effort, None
+        return (yield from self._find_best(self._whole, cost, effort, rivals))
+
+    def _find_best(
+        self, ledger: Ledger, cost: float, effort: float, rivals: Sequence["Search"]
+    ) -> Steps[bool]:
         """Starts at this cost. Returns whether nothing was left to try."""
         for each in self._rising(cost):
+            if ledger.work > PATIENCE:
+                self._bound = yield from self._least_cost(rivals)
+            if each >= self._bound:
+                break
             for _ in range(TRIES_A_COST):
                 if self.best or not (yield from self._challenge(ledger, self._scale.above(each))):
                     break
             if self.best:
                 break
-        while not self.best and ledger.work < EFFORT_WITH_NO_PASS:
-            if not (yield from self._challenge(ledger, math.inf)):
+        until = ledger.work + effort if self._bound < math.inf else EFFORT_WITH_NO_PASS
+        while not self.best and ledger.work < until:
+            if not (yield from self._challenge(ledger, self._bound)):
                 return True
         until = ledger.work + effort
         while self.best and ledger.work < until:
             if not (yield from self._challenge(ledger, self.best.cost)):
                 return True
         return False
+
+    def _least_cost(self, others: Sequence["Search"]) -> Steps[float]:
+        """Waits for their best. One that is more of a guess than this search's mode does not count."""
+        while not all(each.is_final for each in others):
+            yield []
+        points = filter(None, (each.best for each in others))
+        doubts = self.mode == "disaggregated"
+        return min((each.cost for each in points if _offer_of(each).doubts <= doubts), default=math.inf)
 
     def _rising(self, cost: float) -> Iterator[float]:
         """Yields costs in strides that double, passing over those at which no layout has another size."""

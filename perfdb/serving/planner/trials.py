@@ -58,6 +58,7 @@ class Result:
     is_cache_full: bool = False
     peak_running: float = 0
     prompt_tokens: float = 0  # of a mean step that has any
+    has_host_hits: bool = False
     work: float = 0  # in batches
     offer: Offer | None = None  # for a pass on the whole load
     refusal: tuple[str, Any] | None = None  # the message and code of an error
@@ -177,4 +178,5 @@ def _summary(run: Run, excess: Mapping[Metric, float], progress: float = 1, keep
         any(cache.least_free < (1 - FULL) * cache.capacity for cache in caches),
         peak_running(run.outcome),
         prefills.prompt_tokens / max(1, prefills.steps),
+        bool(run.outcome.host_cached_tokens.any()),
     )

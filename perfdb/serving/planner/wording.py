@@ -7,15 +7,15 @@ from perfdb.core.plan_words import margin_words
 from perfdb.core.plans import Mode, Option, engine_of, rounded, setting_text
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE
 from perfdb.serving.planner.curves import out_of_reach
+from perfdb.serving.planner.options import Offer
 from perfdb.serving.planner.problem import Platform, Problem
 from perfdb.serving.planner.space import Space
 from perfdb.serving.planner.trials import Result
 from perfdb.serving.workloads.workload import Metric
 
 
-def answer_of(problem: Problem, platform: Platform, options: Sequence[Option]) -> str:
-    """`platform` is that of the first option."""
-    best, workload, checkpoint = options[0], problem.workload, platform.checkpoint
+def answer_of(problem: Problem, lead: Offer, options: Sequence[Option]) -> str:
+    best, workload, checkpoint = lead.option, problem.workload, problem.platforms[lead.platform].checkpoint
     model = "the model" if checkpoint.name == CONFIG_FILE else checkpoint.name
     clients = f" to {workload.concurrency} clients" if workload.concurrency else ""
     latencies = _in_words(
@@ -29,18 +29,17 @@ def answer_of(problem: Problem, platform: Platform, options: Sequence[Option]) -
         cost = (
             f", at a cost of {rounded(best.cost_per_hour)} an hour, or {per_million} a million output tokens"
         )
-    lead = "Use" if problem.has_load else "For the cheapest tokens, use"
+    opening = "Use" if problem.has_load else "For the cheapest tokens, use"
     chosen = f", with {_in_words(best.settings)}" if best.settings else ""
     sentences = [
-        f"{lead} {summary_of(best)} on {engine_of(best)}{chosen}: that serves {model}{clients} at "
+        f"{opening} {summary_of(best)} on {engine_of(best)}{chosen}: that serves {model}{clients} at "
         f"{'up to ' * problem.fills_fleet}{rounded(best.requests_per_s)} requests a second "
         f"with {latencies}{cost}.",
         margin_words(problem.headroom, problem.spare_replicas),
         best.gain,
         *_savings(problem, options),
     ]
-    longest = platform.query.get("max_model_len") or checkpoint.context_length
-    if longest and (rejected := int((workload.isl + workload.osl > longest).sum())):
+    if rejected := lead.rejected:
         sentences.append(f"It rejects the {rejected:,} of {len(workload):,} requests beyond max_model_len.")
     if best.borrowed:
         sentences.append("Its kernels' latencies are borrowed from other GPUs.")
@@ -72,7 +71,8 @@ def gain_of(option: Option, usual: Result, fallback: Option | None, was_sought: 
         instead = f", and this layout then takes {fallback.gpus} GPUs in place of {option.gpus}"
     elif fallback:
         instead = f", and carries only {rounded(fallback.requests_per_s)} requests a second"
-    return f"With the engine's defaults it {fault}{instead}."
+    defaults = "the calibration's defaults" if "calibration" in option.query else "the engine's defaults"
+    return f"With {defaults} it {fault}{instead}."
 
 
 def _savings(problem: Problem, options: Sequence[Option]) -> Iterator[str]:
@@ -97,11 +97,7 @@ def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[
     """Says why a platform has no deployment of that mode, or of any. `nearest` is a miss, with its GPUs."""
     if not space.curves:
         return space.warnings[0]
-    platform, max_gpus, demand = space.platform, problem.max_gpus, space.demand
-    has_several_engines = len({each.framework for each in problem.platforms}) > 1
-    qualities = [platform.framework] * has_several_engines
-    qualities += [setting_text(name, value) for name, value in platform.listed.items()]
-    where = platform.device.name + (f" with {_in_words(qualities)}" if qualities else "")
+    where, max_gpus, demand = _where(problem, space.platform), problem.max_gpus, space.demand
     kind, size = f"{mode} " if mode else "", counted(max_gpus, "GPU")
     unmet = f"no {kind}deployment on at most {size} of {where} meets the limits"
     curves = [each for each in space.curves if not mode or (each.role == "both") == (mode == "aggregated")]
@@ -125,6 +121,29 @@ def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[
             f"the nearest, on {counted(gpus, 'GPU')}, has {_in_words(faults or ['too small a cache'])}"
         )
     return f"{unmet}: {', and '.join(causes)}" if causes else unmet
+
+
+def outclassed(problem: Problem, space: Space, modes: Sequence[Mode]) -> str:
+    return (
+        f"no {' or '.join(modes)} deployment on {_where(problem, space.platform)} was found that beats that "
+        "GPU's best option; to size one anyway, plan for it alone"
+    )
+
+
+def host_cache(problem: Problem, option: Option) -> str:
+    """Tells of an option that needs a host cache, which the query did not offer."""
+    rate = f" at {rounded(option.requests_per_s)} requests a second" * problem.fills_fleet
+    return (
+        f"With {option.query['host_cache_gib']:,} GiB of host memory a replica as a cache, "
+        f"{summary_of(option)}, would do{rate}; give host_cache_gib, or a list of sizes, to plan with it."
+    )
+
+
+def _where(problem: Problem, platform: Platform) -> str:
+    has_several_engines = len({each.framework for each in problem.platforms}) > 1
+    qualities = [platform.framework] * has_several_engines
+    qualities += [setting_text(name, value) for name, value in platform.listed.items()]
+    return platform.device.name + (f" with {_in_words(qualities)}" if qualities else "")
 
 
 def borrowings(spaces: Sequence[Space]) -> Iterator[str]:

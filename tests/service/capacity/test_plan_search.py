@@ -5,7 +5,7 @@ import pytest
 
 import perfdb
 from perfdb import PerfDBError
-from perfdb.serving.planner import plans, workers
+from perfdb.serving.planner import plans, search, workers
 from tests.support import made_up
 
 SERVER = {"model": "Llama-3.1-8B", "device": "H200", "framework": "vllm"}
@@ -170,10 +170,20 @@ def test_a_listed_host_cache_is_searched_and_its_saving_is_told(tables):
         "num_requests": 100,
     }
     query = FIXED | sessions | {"kv_cache_tokens": 20_000, "router": "session_affinity", "requests_per_s": 5}
-    plan = tables.plan(**query | {"max_ttft_p99_ms": None}, host_cache_gib="100,0", max_ttft_ms=200)
+    plan = tables.plan(**query | {"max_ttft_p99_ms": None}, host_cache_gib=[100, None], max_ttft_ms=200)
     cached, plain = plan.options
     assert (cached.listed, plain.query["host_cache_gib"]) == ({"host_cache_gib": 100}, 0)
-    assert f"host_cache_gib 100 saves {plain.gpus - cached.gpus} GPU" in plan.answer
+    assert f"Against host_cache_gib 0, host_cache_gib 100 saves {plain.gpus - cached.gpus} GPU" in plan.answer
+    unasked = tables.plan(**query | {"max_ttft_p99_ms": None}, max_ttft_ms=200)
+    assert [each.gpus for each in unasked.options] == [plain.gpus] and "host memory" not in plan.answer
+    assert f"200 GiB of host memory a replica as a cache, {cached.hardware}," in unasked.answer
+
+
+def test_a_slow_search_that_cannot_beat_its_devices_best_is_dropped_and_named(tables, monkeypatch):
+    monkeypatch.setattr(search, "PATIENCE", -1)
+    plan = tables.plan(**FIXED, speculative_tokens=[0, 8], acceptance_length=1)
+    assert [each.listed for each in plan.options] == [{"speculative_tokens": 0}]
+    assert "with speculative_tokens 8 was found that beats" in plan.warnings[-1]
 
 
 def test_listed_drafts_each_have_their_own_acceptance(tables):
