@@ -48,6 +48,7 @@ OF_A_RUN = (
     "error",
     "concurrency",
     "paced",
+    "token_ids",
 )
 OF_PREFIXES = ("prefix_id", "prefix_len", "hash_ids", "hash_block_size")
 OF_SESSIONS = (

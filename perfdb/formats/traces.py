@@ -230,7 +230,7 @@ def _measured(frame: pd.DataFrame, source: Source) -> dict[str, Any]:
     if "warm_up" in frame:
         columns["warm_up"] = _switches(frame["warm_up"], source)
     readers = {"e2e_ms": _latencies, "cached_tokens": _counts, "concurrency": _counts, "paced": _switches}
-    for name, read in (readers | {"longest_gap_ms": _latencies}).items():
+    for name, read in (readers | {"longest_gap_ms": _latencies, "token_ids": _switches}).items():
         if name in frame and not frame[name].isna().all():
             with suppress(PerfDBError):  # another tool's column of that name means something else
                 columns[name] = read(frame[name], source)

@@ -103,6 +103,10 @@ class Deployment:
 
         return replace(self, main=changed(self.main), prefill=self.prefill and changed(self.prefill))
 
+    def without_tokenizing(self) -> "Deployment":
+        correction = self.main.step_model.correction
+        return self.corrected(correction._replace(overheads=self.overheads._replace(tokenize_us=0)))
+
     def with_counts(self, counts: Sequence[int]) -> "Deployment":
         """Returns the deployment with so many replicas in each of its groups."""
         prefill = self.prefill and replace(self.prefill, count=counts[0])

@@ -40,6 +40,8 @@ def description(deployment: Deployment) -> Description:
     fields |= {name: value for name, value in last.items() if first.get(name) == value}
     if deployment.is_borrowed:
         fields["borrow"] = True
+    if not deployment.overheads.tokenize_us:
+        fields["token_ids"] = True
     if deployment.calibration:
         fields["calibration"] = deployment.calibration
     if main.count > 1 or deployment.prefill:

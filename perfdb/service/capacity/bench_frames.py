@@ -7,7 +7,7 @@ import pandas as pd
 
 from perfdb.collect.server.client import REFUSED
 from perfdb.collect.server.recording import Recording
-from perfdb.service.capacity.metrics import requests_frame
+from perfdb.service.capacity.metrics import prefix_columns, requests_frame
 from perfdb.serving.simulator.timeline import MOST_SAMPLES
 from perfdb.serving.workloads.workload import Workload
 
@@ -32,7 +32,7 @@ def requests(recording: Recording) -> pd.DataFrame:
         error=pd.Series([answer.error for answer in answers], dtype=object),
         sent_s=sent_s,
         longest_gap_ms=[gaps_ms.max() if len(gaps_ms) else np.nan for gaps_ms in recording.gaps_ms],
-        **_prefixes(workload),
+        **prefix_columns(workload),
         **loop | ({"paced": True} if is_paced(workload) else {}),
     )
 
@@ -58,20 +58,3 @@ def tokens(recording: Recording) -> pd.DataFrame:
     time_s = np.concatenate([answer.token_s for answer in recording.answers])
     gap_ms = np.where(np.diff(request, prepend=-1), np.nan, 1000 * np.diff(time_s, prepend=0))
     return pd.DataFrame({"request": request, "time_s": time_s, "gap_ms": gap_ms}, copy=False)
-
-
-def _prefixes(workload: Workload) -> dict[str, Any]:
-    """Returns the columns from which a trace's reader makes these prefixes again."""
-    if not (prefixes := workload.prefixes):
-        return {}
-    if not any(prefix.is_hashed for prefix in prefixes if prefix):
-        codes, _ = pd.factorize(np.array([prefix and prefix.segment_ids[0] for prefix in prefixes], object))
-        return {
-            "prefix_id": pd.Series(codes, dtype="Int64").mask(codes < 0),
-            "prefix_len": [prefix.tokens if prefix else 0 for prefix in prefixes],
-        }
-    hashed = next(filter(None, prefixes))
-    return {
-        "hash_ids": pd.Series([prefix.segment_ids if prefix else () for prefix in prefixes]),
-        "hash_block_size": [(prefix or hashed).segment_tokens for prefix in prefixes],
-    }

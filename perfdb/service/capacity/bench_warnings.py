@@ -86,7 +86,11 @@ def turn_warnings(recording: Recording) -> Iterator[str]:
         )
 
 
-def setting_warnings(settings: Mapping[str, Any], predicted: Simulation | None) -> Iterator[str]:
+def prediction_warnings(
+    settings: Mapping[str, Any], sent_text: bool, predicted: Simulation | None
+) -> Iterator[str]:
+    if predicted and not (sent_text or "token_ids" in predicted.deployment):
+        yield "prompts had to be sent as ids, but the prediction counts tokenizing them; give token_ids"
     simulated = {"host_cache_gib": 0, **predicted.deployment} if predicted else {}
     if differences := [
         f"{name}={value} and not {simulated[name]}"

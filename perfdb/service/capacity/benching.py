@@ -24,7 +24,7 @@ from perfdb.serving.simulator.overload import is_unsettled
 from perfdb.serving.workloads.workload import Metric
 
 # With these alone there is nothing to simulate. `model` then names a served model, as in other clients.
-NO_DEPLOYMENT = {"model", "range_ratio", "ignore_eos"}
+NO_DEPLOYMENT = {"model", "range_ratio", "ignore_eos", "token_ids"}
 STRETCHES = 10  # of a run; neighbouring requests share their luck, so a mean's error is that of stretches
 COUNTED_SHARE = 0.9  # of a run's prompt tokens; counters that saw less are of one replica among several
 
@@ -120,9 +120,9 @@ def _result(
             *overload_warnings(workload, recording),
             *late_turn_warnings(workload, recording),
             *workload.warnings,
-            *bench_warnings.setting_warnings(settings, predicted),
+            *bench_warnings.prediction_warnings(settings, client.sends_text, predicted),
         ],
-        requests=bench_frames.requests(recording),
+        requests=bench_frames.requests(recording).assign(**{} if client.sends_text else {"token_ids": True}),
         timeline=bench_frames.timeline(recording),
         tokens=bench_frames.tokens(recording),
     )

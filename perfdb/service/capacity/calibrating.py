@@ -37,6 +37,8 @@ def calibrate(
     """It starts from the engine's own constants, and stores nothing."""
     fields = CalibrateFields.parse(query)
     whole_runs = measured_runs(fields)
+    if all(run.token_ids for run in whole_runs):
+        fields = fields.model_copy(update={"token_ids": True})
     most = _fair_share([len(run.workload) for run in whole_runs])
     runs = [_shortened(run, most) for run in whole_runs]
     if (replayed := sum(len(run.workload) for run in runs)) > MAX_REPLAYED_REQUESTS:

@@ -1,8 +1,10 @@
 """From a query's fields to the deployment that they describe, with every default filled in."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from perfdb.core.capacity import Calibration
 from perfdb.core.errors import PerfDBError
@@ -33,15 +35,18 @@ from perfdb.serving.models.kernel_calls.calls import Tables
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import Replica
 from perfdb.serving.models.splits import default_parallelism, parallelism_fault
+from perfdb.serving.workloads.synthetic import synthetic
 from perfdb.serving.workloads.workload import Workload
 
 RELEASE_FIELDS = ("borrow", "engine_version")
-# A cache that was measured under other values of these has another size.
+# A cache that was measured under other values of these has another size. The first change it only a little.
+WORKSPACE_FIELDS = {"max_num_batched_tokens", "max_num_seqs", "max_graph_tokens"}
 MEMORY_FIELDS = {
+    *WORKSPACE_FIELDS,
     *Parallelism._fields,
     *("gemm_dtype", "moe_dtype", "kv_cache_dtype", "memory_fraction", "speculative_tokens"),
-    *("max_num_batched_tokens", "max_num_seqs", "max_graph_tokens"),
 }
+CACHE_ERROR = 0.03  # of the computed size; real servers' caches lie within this
 CACHED_COSTS = 256  # replicas; a plan searches some dozens
 
 
@@ -60,7 +65,9 @@ def deployment_of(
     is_calibrated_device = calibration is not None and calibration.deployment["device"] == device.name
     if calibration and is_calibrated_device:
         on_roofline = calibration.prior == "roofline"
-        fields = _with_measured_settings(fields, calibration, checkpoint)
+        fields = _with_measured_settings(
+            fields, calibration, checkpoint, partial(_computed_tokens, snapshot, models)
+        )
     scope = Scope(device, framework, fields.version)
     cache_dtype = fields.kv_cache_dtype or checkpoint.quantization.kv_cache_dtype or DEFAULT_DTYPE
     whole = Replica(
@@ -111,13 +118,20 @@ def deployment_of(
         *checkpoint_warnings(checkpoint, main.replica),
     ]
     deployment = replace(deployment, warnings=tuple(warnings))
-    return calibrated(deployment, calibration) if calibration else deployment
+    deployment = calibrated(deployment, calibration) if calibration else deployment
+    return deployment.without_tokenizing() if fields.token_ids else deployment
 
 
 def _with_measured_settings(
-    fields: DeploymentFields, calibration: Calibration, checkpoint: Checkpoint
+    fields: DeploymentFields,
+    calibration: Calibration,
+    checkpoint: Checkpoint,
+    computed_tokens: Callable[[DeploymentFields], int],
 ) -> DeploymentFields:
-    """The measured server's settings fill in what the query leaves open, as far as they still apply."""
+    """The measured server's settings fill in what the query leaves open, as far as they still apply.
+
+    What its cache lacked of the computed size, it also lacks under another workspace.
+    """
     fitted_on, settings = calibration.deployment, dict(calibration.settings)
     given = {name: value for name, value in fields if value is not None}
     if fitted_on.get("parameters") != architecture_of(checkpoint.config).parameters:
@@ -125,9 +139,28 @@ def _with_measured_settings(
     if (fields.engine_version or fields.version) not in (None, fitted_on.get("engine_version")):
         settings = {name: settings[name] for name in ("borrow",) if name in settings}
     sizes = {"tp_size": 1, "attention_dp_size": 1, "pp_size": 1} | given
-    if any(sizes[name] != fitted_on.get(name, 1) for name in sizes.keys() & MEMORY_FIELDS):
-        settings.pop("kv_cache_tokens", None)
-    return fields.model_copy(update={name: value for name, value in settings.items() if name not in given})
+    changed = {name for name in sizes.keys() & MEMORY_FIELDS if sizes[name] != fitted_on.get(name, 1)}
+    if _splits_apart(fields, fitted_on):
+        changed.add("prefill_replicas")
+    measured_tokens = settings.pop("kv_cache_tokens", None) if changed else None
+    fields = fields.model_copy(update={name: value for name, value in settings.items() if name not in given})
+    if not measured_tokens or fields.kv_cache_tokens or changed - WORKSPACE_FIELDS:
+        return fields
+    as_measured = fields.model_copy(update={name: fitted_on.get(name) for name in changed})
+    if (lacking := computed_tokens(as_measured) - int(measured_tokens)) < CACHE_ERROR * int(measured_tokens):
+        return fields
+    return fields.model_copy(update={"kv_cache_tokens": max(1, computed_tokens(fields) - lacking)})
+
+
+def _computed_tokens(snapshot: Snapshot, models: Models, fields: DeploymentFields) -> int:
+    return deployment_of(snapshot, models, fields, synthetic(1, 1, 1), on_roofline=True).main.cache.tokens
+
+
+def _splits_apart(fields: DeploymentFields, fitted_on: Mapping[str, Any]) -> bool:
+    """Tells whether a pool that prefills has other GPUs than the measured replica, or splits otherwise."""
+    sizes = {name: getattr(fields, f"prefill_{name}") for name in ("tp_size", "attention_dp_size", "pp_size")}
+    is_unlike = any(sizes.values()) and any((size or 1) != fitted_on[name] for name, size in sizes.items())
+    return "prefill_replicas" not in fitted_on and bool(is_unlike or fields.prefill_device)
 
 
 def _tables(

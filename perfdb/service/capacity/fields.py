@@ -165,6 +165,11 @@ class DeploymentFields(ReplicaFields):
     prefill_moe_ep_size: Gpus | None = _optional(
         "Prefill expert parallelism, GPUs", "The prefill pool's moe_ep_size"
     )
+    token_ids: Switch = Field(
+        default=False,
+        title="Prompts as ids",
+        description="Prompts are sent as token ids, and so take no time to tokenize",
+    )
 
 
 class PercentileLimits(BaseModel):
@@ -318,11 +323,6 @@ class ServerFields(Arguments):
     )
     processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), WHOLE] | None = _optional(
         "Client processes", "That send; by default one for each 20,000 tokens a second"
-    )
-    token_ids: Switch = Field(
-        default=False,
-        title="Prompts as ids",
-        description="Send prompts as token ids, even to a server from whose tokenizer text can be made",
     )
 
 

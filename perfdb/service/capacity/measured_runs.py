@@ -71,6 +71,7 @@ def _measured_run(result: Result, fields: CalibrateFields) -> MeasuredRun:
         tpot_ms,
         acceptance_length=result.acceptance_length or None,
         sent_s=sent_s,
+        token_ids="token_ids" in table and bool(table["token_ids"].all()),
     )
     metrics = [Metric(latency, percentile) for latency in MEASURED for percentile in (None, 50, 90, 99)]
     logged = {metric: value_ms for metric in metrics if (value_ms := run.measured(metric)) > 0}

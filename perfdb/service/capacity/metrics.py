@@ -98,6 +98,23 @@ def requests_frame(workload: Workload, run: Latencies) -> pd.DataFrame:
     )
 
 
+def prefix_columns(workload: Workload) -> dict[str, Any]:
+    """Returns the columns from which a trace's reader makes these prefixes again."""
+    if not (prefixes := workload.prefixes):
+        return {}
+    if not any(prefix.is_hashed for prefix in prefixes if prefix):
+        codes, _ = pd.factorize(np.array([prefix and prefix.segment_ids[0] for prefix in prefixes], object))
+        return {
+            "prefix_id": codes,
+            "prefix_len": [prefix.tokens if prefix else 0 for prefix in prefixes],
+        }
+    hashed = next(filter(None, prefixes))
+    return {
+        "hash_ids": pd.Series([prefix.segment_ids if prefix else () for prefix in prefixes]),
+        "hash_block_size": [(prefix or hashed).segment_tokens for prefix in prefixes],
+    }
+
+
 def _turns(workload: Workload) -> dict[str, Any]:
     if not (sessions := workload.sessions):
         return {}

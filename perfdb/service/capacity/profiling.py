@@ -74,6 +74,7 @@ def measure(query: Query, describe: Describe, progress: Progress | None = None) 
         limits = Limits(*(int(described[name]) for name in Limits._fields))
         limits = limits._replace(max_model_len=min(limits.max_model_len, client.max_model_len or 2**31))
         client.warm_up(longest_isl=0)
+        given["token_ids"] = not client.sends_text
         # Of the engines, only vLLM counts the time of its copies.
         times_copies = "host_cache_gib" in told and described["framework"] == "vllm"
         left_s = COPYING_SHARE * fields.max_duration_s * times_copies

@@ -18,6 +18,7 @@ from perfdb.service.capacity.metrics import (
     late_turn_warnings,
     metrics_of,
     overload_warnings,
+    prefix_columns,
     requests_frame,
     too_short,
 )
@@ -123,6 +124,7 @@ def summarize(deployment: Deployment, verdict: Verdict) -> Simulation:
             preemptions=outcome.preemptions,
             replica=outcome.replica,
             rejected=~served,
+            **prefix_columns(workload),
         ),
         timeline=_in_seconds(pd.DataFrame(outcome.timeline), "time"),
         steps=_steps(outcome),

@@ -1,10 +1,12 @@
 """Finding the settings that a server does not tell, from how its runs went."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from perfdb.core.errors import PerfDBError
 from perfdb.model.arrays import Floats
 from perfdb.serving.calibration.fit import Fit, fit, misfit
 from perfdb.serving.deployment import Deployment
@@ -63,8 +65,13 @@ def inferred_settings(
         found, fitted, least = found | change, refitted, reached
         return True
 
-    if usual.has_host_cache:
-        known = {"prefix_caching": True, **known}
+    def misfit_with(change: dict[str, Any]) -> float:
+        """The server runs, so it has no settings that its engine refuses."""
+        try:
+            return misfit(build(found | change), runs, fitted)
+        except PerfDBError:
+            return math.inf
+
     for _ in range(MAX_CHANGES):
         settings = build(found)[0].main.settings
         changes = [
@@ -73,7 +80,7 @@ def inferred_settings(
             for value in values
             if name not in known and value != getattr(settings, name)
         ]
-        promised = [misfit(build(found | each), runs, fitted) for each in changes]
+        promised = list(map(misfit_with, changes))
         best = [changes[n] for n in np.argsort(promised)[:MAX_TRIALS] if promised[n] < least - DECISIVE]
         if not any(map(keeps, best)):
             break

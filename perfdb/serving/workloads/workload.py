@@ -323,6 +323,7 @@ class MeasuredRun:
     summary: Mapping[Metric, float] = field(default_factory=dict)
     acceptance_length: float | None = None  # where the benchmark reports speculative decoding's
     sent_s: Floats | None = None  # when each request was really sent, if that is known
+    token_ids: bool = False  # its prompts were sent as ids
 
     def measured(self, metric: Metric) -> float:
         """Returns the metric of the requests after the warm-up, or NaN if the run does not tell."""

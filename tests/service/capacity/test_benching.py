@@ -90,6 +90,7 @@ def test_the_prediction_is_the_simulation_of_the_load_and_other_settings_are_nam
     assert (
         "other settings than the server's" in run.warnings[-1] and "block_size=32 and not" in run.warnings[-1]
     )
+    assert run.requests["token_ids"].all() and "counts tokenizing them; give token_ids" in run.warnings[-2]
 
 
 def test_a_result_is_drawn_beside_its_prediction(run):

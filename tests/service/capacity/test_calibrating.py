@@ -181,6 +181,26 @@ def test_a_live_servers_untold_settings_are_inferred_and_kept(db):
     assert given.deployment["max_num_seqs"] == 64
 
 
+def test_a_measured_cache_keeps_its_shortfall_and_a_plan_tells_what_the_server_rejects(db):
+    live = {"kv_cache_tokens": 64_000, "max_num_seqs": 32, "max_model_len": 3100}
+    results = [measured(db, LIGHT | {"isl": 2900}).assign(token_ids=True)]
+    fit = db.calibrate(name="live", results=results, is_live=True, **SERVER, **live)
+    assert fit.constants["tokenize_us"] == 0
+
+    def cache_tokens(**fields):
+        return db.simulate(
+            **SERVER, isl=9, osl=2, concurrency=1, calibration="live", **fields
+        ).kv_cache_tokens
+
+    # With another memory_fraction, the cache is computed.
+    usual, smaller = (cache_tokens(memory_fraction=0.5, max_num_batched_tokens=n) for n in (None, 32_768))
+    assert cache_tokens(max_num_batched_tokens=32_768) == pytest.approx(64_000 - (usual - smaller), abs=16)
+    assert smaller < usual - 1000 and cache_tokens(prefill_replicas=1, prefill_tp_size=2) > 1e6
+    trace = pd.DataFrame({"arrival_s": [0, 1, 2], "isl": [10, 4000, 10], "osl": 2})
+    plan = db.plan(**SERVER, calibration="live", requests=trace, max_gpus=1)
+    assert "It rejects the 1 of 3 requests" in plan.answer
+
+
 def test_a_slow_prefill_is_not_taken_for_a_slow_tokenizer(db):
     fit = db.calibrate(name="light", results=[measured(db, LIGHT).assign(tpot_ms=np.nan)], **SERVER)
     assert fit.constants["prefill_scale"] == pytest.approx(SLOWER["prefill_scale"], rel=0.15)

@@ -252,3 +252,19 @@ def test_a_calibration_of_another_deployment_narrows_nothing(simulate, fitted):
     assert "another model" in simulate(fitted, **LOAD, requests_per_s=5, model="Qwen3-32B").warnings[0]
     with pytest.raises(PerfDBError, match="is of vllm, not of sglang"):
         simulate(fitted, **LOAD, requests_per_s=5, framework="sglang")
+
+
+@pytest.mark.parametrize("turns", [None, 3])
+def test_a_results_requests_are_the_same_load_again(tables, turns):
+    server = {"model": "Llama-3.1-8B", "device": "H200", "framework": "vllm"}
+    load = {"isl": 900, "osl": 5, "prefix_len": 640, "num_prefixes": 2, "num_requests": 12, "turns": turns}
+    run = tables.simulate(**server, **load, requests_per_s=5)
+    again = tables.simulate(**server, requests=run.requests)
+    assert again.cache_hit_rate == run.cache_hit_rate > 0.5 and again.ttft == run.ttft
+
+
+def test_token_ids_spare_a_prompt_its_tokenizing(tables):
+    query = {"model": "Llama-3.1-8B", "device": "H200", "framework": "vllm", "isl": 2000, "osl": 1}
+    text, ids = (tables.simulate(**query, concurrency=1, token_ids=each) for each in (False, True))
+    saved_ms = 2 * overheads_of("vllm").tokenize_us
+    assert text.ttft.mean_ms - ids.ttft.mean_ms == pytest.approx(saved_ms) and ids.deployment["token_ids"]
