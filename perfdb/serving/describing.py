@@ -14,6 +14,10 @@ Description = dict[str, str | int | float | bool]
 
 EXTEND_CONTEXT = "extend the checkpoint's context to that, as with YaRN"
 MULTI_HOST = "traffic between hosts is priced by formula, and the few real runs that have it were slower"
+UNMEASURED_SHARING = (
+    "no rows of perfdb's decode on this GPU share prefixes, so it gains no more from them here than the "
+    "engine's kernel would; `perfdb collect generation_mla --sweep shared` measures them"
+)
 NOTABLE_SHARE = 0.05  # of a step; less than this that is extrapolated gets no warning
 
 
@@ -108,6 +112,9 @@ def setting_warnings(deployment: Deployment, given: Settings[None], workload: Wo
     yield from group.cache.warnings(engine, workload)
     if overflow_gib := max(each.overflow_gib for each in deployment.groups):
         yield f"with so many kv_cache_tokens, a replica exceeds the GPU's memory by {overflow_gib:.1f} GiB"
+    is_shared = settings.runs_perfdb_decode and settings.reuses(workload)
+    if is_shared and not deployment.main.step_model.has_measured_sharing:
+        yield UNMEASURED_SHARING
     if settings.speculative_tokens and given.acceptance_length is None:
         length = settings.acceptance_length
         yield f"acceptance_length is taken to be {length:.2f}; give your own, as it depends on the text"

@@ -102,6 +102,7 @@ def _unchecked_scheduling(group: ReplicaGroup, workload: Workload, checked: Chec
         "windows or states in a host cache": settings.has_host_cache and not group.cache.is_uniform,
         "no CUDA graphs": not settings.max_graph_tokens,
         "no overlapped scheduling": not settings.overlap_scheduling,
+        "perfdb's decode": settings.runs_perfdb_decode,
         "mixed chunks": settings.mixed_chunk and engine.scheduler.SEPARATES_PROMPTS,
         **{f"prefix hits in {mixer}": has_hits for mixer in _mixers(group.replica)},
     }

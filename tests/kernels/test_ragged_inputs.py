@@ -3,6 +3,7 @@
 import pytest
 
 from perfdb.kernels.mla import decode_bench
+from perfdb.kernels.mla.latent_config import LatentConfig
 from perfdb.ops import find_op
 
 NEW, CACHED = [70, 1, 9], [0, 40, 5]
@@ -63,6 +64,13 @@ def test_a_point_s_sequences_are_dealt_among_its_prefixes(device, dtype):
     sharing = {"seq_lens": [9, 20, 11], "prefix_len": 8, "num_prefixes": 2}
     table = inputs_of("generation_mla", device, dtype, fields, **sharing)[1].page_table
     assert (table[:, :3] == table[0, :3]).sum(dim=1).tolist() == [3, 0, 2]
+
+
+def test_perfdb_s_timed_decode_is_right_on_shared_prefixes(device, dtype):
+    sharing = {"seq_lens": [270, 257, 300], "prefix_len": 256}
+    bench, inputs = inputs_of("generation_mla", device, dtype, {"num_heads": 4}, **sharing)
+    config = LatentConfig(num_kv_splits=1, block_n=64)._asdict()
+    assert bench.error(decode_bench.prepare_triton(inputs, config)(), bench.reference(inputs)) < 0.01
 
 
 def test_a_sparse_query_lists_only_its_own_past(device, dtype):

@@ -44,9 +44,8 @@ def ragged_inputs(
     width = max(1, cdiv(max([max_len, *lengths]), page_size))
     keys_left = seq_lens[:, None] - page_size * torch.arange(width, device=device)  # from each page on
     in_use = keys_left > 0
-    owners = torch.arange(keys_left.numel(), device=device).view_as(
-        keys_left
-    )  # the entry whose page it lists
+    # For each entry of the table, the one whose page it lists.
+    owners = torch.arange(keys_left.numel(), device=device).view_as(keys_left)
     for rows, tokens in shared:
         longest = max(rows, key=lengths.__getitem__)
         entries = list(rows), slice(tokens // page_size)
@@ -115,8 +114,18 @@ def prepare_plain(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[
 
 
 def prepare_triton(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
-    from perfdb.kernels.mla.latent import mla_decode  # the plain path needs no Triton
+    """An engine's layers share one plan, so making it is not timed."""
+    from perfdb.kernels.mla.latent import mla_decode, plan_decode  # the plain path needs no Triton
 
-    chosen = LatentConfig(**config)
+    q, cache, table, lengths = inputs
+    plan = plan_decode(
+        table,
+        lengths,
+        page_size=cache.shape[1],
+        num_heads=q.shape[2],
+        query_len=q.shape[1],
+        kv_dtype=cache.dtype,
+        config=LatentConfig(**config),
+    )
     poison_next_output(inputs.q, VALUE_WIDTH)
-    return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, config=chosen)
+    return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, plan=plan)

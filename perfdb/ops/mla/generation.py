@@ -11,7 +11,7 @@ from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Constraint, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
 from perfdb.core.sharing import SHARING, Sharing, repeated_tokens, shared_tokens
-from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, Problem
+from perfdb.kernels.mla.latent_config import KEY_WIDTH, MAX_BUNDLE, VALUE_WIDTH, Problem
 from perfdb.ops.mla.latent import triton_implementation
 from perfdb.ops.mla.published_splits import RULE, SGLANG, VLLM, longest_kv_len
 from perfdb.ops.shared.batches import decodes, scattered, shared_decodes
@@ -25,7 +25,6 @@ HEADS = (8, 16, 24, 32, 48, 64, 96, 128)
 TUNED_HEADS, TUNED_RANGES = (16, 32, 48, 64, 96, 128), {"batch_size": (1, 256), "isl": (512, 32768)}
 SHARED_HEADS = (8, 16, 16, 16, 24, 32, 32, 48, 64, 128)  # most often those at which requests share a tile
 TILE = 64  # query rows, and keys
-MAX_BUNDLE = 8  # the most requests that perfdb's kernel puts in one tile
 L2_BYTES_A_STEP = 39_000  # an H100's SM gets so much from DRAM in the 1.8 us of a step whose keys are in L2
 
 

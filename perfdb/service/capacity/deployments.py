@@ -71,7 +71,8 @@ def deployment_of(
     scope = Scope(device, framework, fields.version)
     cache_dtype = fields.kv_cache_dtype or checkpoint.quantization.kv_cache_dtype or DEFAULT_DTYPE
     whole = Replica(
-        architecture_of(checkpoint.config), checkpoint.quantization, cache_dtype, device, Parallelism()
+        *(architecture_of(checkpoint.config), checkpoint.quantization, cache_dtype, device, Parallelism()),
+        runs_perfdb_decode=fields.runs_perfdb_decode,
     )
 
     if not on_roofline:

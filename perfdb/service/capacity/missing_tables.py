@@ -85,14 +85,14 @@ def _alternatives(scope: Scope, table: Table, stored: Sequence[Series]) -> str:
 
 
 def table_name(table: Table) -> str:
-    words = [value for _, value in table.labels] + [table.kernel] * bool(table.kernel)
+    words = [value for _, value in table.labels] + [*filter(None, (table.kernel, table.framework))]
     return f"{table.op_name} ({', '.join(words)})" if words else table.op_name
 
 
 def _collect_command(table: Table, framework: str) -> str | None:
     op = declared_ops().get(table.op_name)
     for implementation in op.bench.implementations if op and op.bench else ():
-        if match_key("framework", implementation.framework) == framework:
+        if match_key("framework", implementation.framework) == (table.framework or framework):
             flags = "".join(f" --{name.replace('_', '-')} {value}" for name, value in table.labels)
             return f"perfdb collect {table.op_name} --impl {implementation.name}{flags}"
     return None

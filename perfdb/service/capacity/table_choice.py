@@ -65,7 +65,7 @@ def measured_shapes(models: Models) -> MeasuredShapes:
 def candidates(stored: Sequence[Series], table: Table) -> list[Series]:
     """Returns those of an op's series that have the table's labels and kernel."""
     found = [series for series in stored if _is_usable(series, table)]
-    for name, value in table.labels:
+    for name, value in (*table.labels, *[("framework", table.framework)] * bool(table.framework)):
         found = matching(found, name, value)
     return found
 

@@ -50,6 +50,8 @@ def differences(fitted_on: Mapping[str, Any], described: Mapping[str, Any]) -> l
     model_key = "parameters" if "parameters" in fitted_on else "model"
     changed = ["model"] if fitted_on[model_key] != described[model_key] else []
     changed += ["prefill_device"] * (fitted_on.get("prefill_device") != described.get("prefill_device"))
+    runs_perfdb = {fields.get("attention_backend") == "perfdb" for fields in (fitted_on, described)}
+    changed += ["attention_backend"] * (len(runs_perfdb) > 1)
     return changed + [
         name for name in KERNEL_FIELDS if name in fitted_on and fitted_on[name] != described.get(name)
     ]

@@ -31,7 +31,8 @@ class Overheads(NamedTuple):
     prefill_scale: float  # likewise, for the GEMMs and collectives of a step with a prompt
     prompt_attention_scale: float  # likewise, for a prompt's attention
     mixed_scale: float  # a decode's attention in a step with a prompt, whose kernel suits it less, over alone
-    shared_scale: float  # reading a cached token that another request of the step reads too, over any other
+    # Reading a cached token that another request of the step reads too, over any other, if no rows tell.
+    shared_scale: float
 
 
 class ErrorRange(NamedTuple):

@@ -1,14 +1,17 @@
 """The kernel time of one replica's steps, tabulated so that a batch is priced in microseconds."""
 
+import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from perfdb.model.arrays import Floats
 from perfdb.serving.cost.costs import Costs
 from perfdb.serving.cost.grids import Axis, Curve, Surface
 from perfdb.serving.cost.steps import (
+    has_measured_sharing,
     price_decodes,
     price_draft,
     price_logits,
@@ -25,6 +28,8 @@ SEQUENCES = Axis((1, 2, 3, 4, 6, 8), per_doubling=2, reach=256)
 CONTEXT = Axis((1, 64, 256), per_doubling=1, reach=16384)
 NEW_TOKENS = Axis((1, 16, 64, 128, 256), per_doubling=2, reach=16384)
 CACHED_TOKENS = Axis((0, 256, 1024), per_doubling=1, reach=8192)
+GROUP_SIZES_A_DOUBLING = 8  # that each get a table of what a shared prefix costs
+OWN_TOKENS = 1024  # after a shared prefix, in those tables; what sharing saves hardly depends on them
 
 
 class StepCost:
@@ -38,6 +43,19 @@ class StepCost:
         self.logits = Curve(lambda tokens: price_logits(replica, tables, tokens).gpu_ms, SEQUENCES)
         self.decodes = Surface(lambda *sizes: self.price_decodes(*sizes).gpu_ms, SEQUENCES, CONTEXT)
         self._prompts: dict[int, Surface] = {}
+        self._prefixes: dict[float, Surface] = {}
+
+    @cached_property
+    def has_measured_sharing(self) -> bool:
+        return has_measured_sharing(self.replica, self.tables)
+
+    def prefix_cost(self, decodes: int, prefix_len: float, group_size: float) -> float:
+        """Returns the unshared tokens that take a decode as long as its shared prefix does."""
+        spacing = 2 ** math.floor(math.log2(group_size)) / GROUP_SIZES_A_DOUBLING
+        size = round(group_size / spacing) * spacing
+        if size not in self._prefixes:
+            self._prefixes[size] = Surface(partial(self._prefix_costs, size), SEQUENCES, CONTEXT)
+        return self._prefixes[size].line(decodes, prefix_len)[0]
 
     def prompts_ms(self, chunks: Sequence[tuple[int, int]]) -> float:
         """Attention over chunks of (new, cached) tokens: each costs its share of a batch of ones like it."""
@@ -76,6 +94,16 @@ class StepCost:
             for part in one_pass.parts
         )
         return costs + Costs(costs.steps, passes, one_pass.warnings)
+
+    def _prefix_costs(self, group_size: float, decodes: Floats, prefix_len: Floats) -> Floats:
+        decodes, length = np.maximum(decodes, group_size), prefix_len + OWN_TOKENS
+        queries = self._speculative_tokens + 1
+        price = partial(price_decodes, self.replica, self.tables, decodes, query_tokens=queries)
+        own_ms = price(OWN_TOKENS).gpu_ms
+        unshared_ms = price(length).gpu_ms - own_ms
+        shared_ms = price(length, prefix_len=prefix_len, num_prefixes=decodes / group_size).gpu_ms - own_ms
+        share = np.divide(shared_ms, unshared_ms, out=np.ones(len(length)), where=unshared_ms > 0)
+        return np.asarray(prefix_len * share.clip(0, 1))
 
     def _tokens_ms(self, phase: Phase, tokens: Floats) -> Floats:
         return price_tokens(self.replica, self.tables, tokens, phase).gpu_ms

@@ -75,10 +75,8 @@ class StepModel:
                 if (microbatch := -(-batch.decodes // self._stages)) > decodes:
                     decodes = microbatch
                 context = batch.context_tokens
-                if batch.shared_tokens:  # these are read from L2 in good part
-                    context -= (1 - overheads.shared_scale) * min(
-                        batch.shared_tokens, context - batch.decodes
-                    )
+                if batch.shared_tokens:
+                    context -= self._saved_tokens(batch, microbatch)
                 value, growth, reach = self._cost.decodes.line(microbatch, context / batch.decodes)
                 scale = overheads.attention_scale * self._curves.attention.at(context)
                 if reach < length:
@@ -97,6 +95,24 @@ class StepModel:
         gpu_ms += attention_ms + self._fixed_ms
         tokens = self._tokens_a_step
         return StepTime(gpu_ms, host_ms, launch_ms, send_ms, slope * tokens, length // tokens + 1)
+
+    @property
+    def has_measured_sharing(self) -> bool:
+        return self._cost.has_measured_sharing
+
+    def _saved_tokens(self, batch: Batch, microbatch: int) -> float:
+        """Returns how much shorter the unshared contexts are that would take as long as the batch's.
+
+        Any kernel finds repeated keys in L2 in good part. Where its rows have measured sharing, they are
+        asked for the equal groups that have as many distinct and repeated tokens as the batch.
+        """
+        cached = batch.context_tokens - batch.decodes
+        if not (self._cost.has_measured_sharing and batch.prefix_tokens):
+            return (1 - self.overheads.shared_scale) * min(batch.shared_tokens, cached)
+        in_prefixes = batch.shared_tokens + batch.prefix_tokens
+        prefix_len = max(1, min(in_prefixes, cached) / batch.decodes)
+        group_size = max(1, min(in_prefixes / batch.prefix_tokens / self._stages, microbatch))
+        return batch.decodes * (prefix_len - self._cost.prefix_cost(microbatch, prefix_len, group_size))
 
     def _time_decodes(self, decodes: int) -> tuple[float, float]:
         """Returns the time of the kernels other than attention, and that of their launch."""

@@ -53,12 +53,25 @@ def price_prompts(
 
 
 def price_decodes(
-    replica: Replica, tables: Tables, decodes: ArrayLike, context_length: ArrayLike, query_tokens: int = 1
+    replica: Replica,
+    tables: Tables,
+    decodes: ArrayLike,
+    context_length: ArrayLike,
+    query_tokens: int = 1,
+    **sharing: Floats,
 ) -> Costs:
     """Prices sequence mixing for `decodes` sequences of `context_length` tokens, new ones included."""
     count, length = _arrays(decodes, context_length)
-    calls = _decode_calls(replica, tables, Decodes(count, np.maximum(length, 1), query_tokens))
+    calls = _decode_calls(replica, tables, Decodes(count, np.maximum(length, 1), query_tokens, **sharing))
     return _priced(replica, tables, calls, count)
+
+
+def has_measured_sharing(replica: Replica, tables: Tables) -> bool:
+    """Tells whether the rows that price its decodes' attention include shared prefixes."""
+    if not isinstance(tables, MeasuredTables):
+        return False
+    calls = _decode_calls(replica, tables, Decodes(np.ones(1), np.ones(1), 1, prefix_len=1))
+    return any(isinstance(call, Call) and "prefix_len" in call.shape for call, _ in calls)
 
 
 def price_logits(replica: Replica, tables: Tables, sequences: ArrayLike) -> Costs:
@@ -162,6 +175,5 @@ def _of_blocks(
 
 def _outside_layers(replica: Replica, tables: Tables) -> Site:
     formats = {"logits": replica.logits_format}
-    return Site(
-        tables, replica.device, replica.parallelism, replica.kv_cache_dtype, formats, replica.deepep_mode
-    )
+    kernels = replica.deepep_mode, replica.runs_perfdb_decode
+    return Site(tables, replica.device, replica.parallelism, replica.kv_cache_dtype, formats, *kernels)

@@ -43,6 +43,7 @@ class Engine:
     container: Container
     fp8_dtype: str = "fp8"  # the format in which it serves a 16-bit checkpoint as fp8
     deepep_modes: Mapping[Role, DeepEpMode] = field(default_factory=dict)  # where that is not `auto`
+    takes_perfdb_decode: bool = False  # perfdb has a plugin for it
 
     def settings(
         self,
@@ -72,6 +73,11 @@ class Engine:
         if not settings.mixed_chunk and not self.scheduler.SEPARATES_PROMPTS:
             raise PerfDBError(
                 f"{self.title} runs prompts and decodes in the same step; leave out mixed_chunk"
+            )
+        if settings.runs_perfdb_decode and not self.takes_perfdb_decode:
+            raise PerfDBError(
+                f"{self.title} cannot run perfdb's decode, as vLLM can; leave out attention_backend",
+                "unsupported",
             )
         room_gib = self.memory(replica, settings).budget().cache_room_gib
         layout = self.cache(replica, settings, room_gib, settings.max_model_len or 1)

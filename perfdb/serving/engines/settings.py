@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, Generic, Never, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Never, Self, TypeVar
 
 from packaging.version import Version
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from perfdb.core.errors import PerfDBError, shown
 from perfdb.core.fields import parse_text
 from perfdb.core.plans import Role
-from perfdb.core.values import REAL, WHOLE, Count, CountOrZero, Positive, Share, Switch, checked
+from perfdb.core.values import CHOICE, REAL, WHOLE, Count, CountOrZero, Positive, Share, Switch, checked
 from perfdb.core.versions import release_number
 from perfdb.serving.workloads.workload import Workload
 
@@ -92,6 +92,10 @@ class Settings(BaseModel, Generic[Unset]):
     max_graph_tokens: Annotated[CountOrZero | Unset, Tried((512, 1024, 2048, 4096))] = _setting(
         "Largest CUDA graph, tokens", "The largest step under a CUDA graph; 0 for no graphs"
     )
+    attention_backend: Annotated[Literal["auto", "perfdb"], CHOICE] | None = _setting(
+        "Attention back end",
+        "perfdb runs MLA decode in perfdb's kernel, on vLLM; auto leaves it to the engine",
+    )
     ignore_eos: Switch | Unset = _setting(
         "Whole outputs",
         "Whether requests ask for their whole output, as benchmarks do; by default, unless they are a trace",
@@ -113,6 +117,10 @@ class Settings(BaseModel, Generic[Unset]):
                 f"a step yields at most {drafts + 1}"
             )
         return self
+
+    @property
+    def runs_perfdb_decode(self) -> bool:
+        return self.attention_backend == "perfdb"
 
     def stated_settings(self) -> dict[str, Any]:
         """Returns the settings that have a value, by name."""

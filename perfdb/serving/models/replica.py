@@ -37,6 +37,7 @@ class Replica:
     parallelism: Parallelism
     holds_draft: bool = False  # for speculative decoding: the draft layer's weights and cache then count
     deepep_mode: DeepEpMode = "auto"  # which kernels take tokens to their experts, if it `uses_all_to_all`
+    runs_perfdb_decode: bool = False  # in its latent attention, in place of the engine's kernel
 
     @property
     def layers(self) -> int:

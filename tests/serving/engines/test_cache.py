@@ -98,7 +98,7 @@ def scheduled(group, requests, together=False):
             assert 0 <= cache.idle <= cache.free and len(steps) < 5000
             steps.append([new for new, _ in batch.chunks])
             scheduler.complete()
-    assert (cache.free, cache.reused) == (layout.blocks, 0)
+    assert (cache.free, cache.reused, cache.shared) == (layout.blocks, 0, 0)
     return queue, steps
 
 

@@ -67,7 +67,7 @@ def test_every_request_ends_and_frees_its_blocks_however_late_its_load(load, eng
         if not (scheduler.running or scheduler.waiting or scheduler.loading):
             break
     assert all(each.generated == each.osl and each.cached_tokens < each.isl for each in queued)
-    assert (scheduler.cache.free, scheduler.cache.reused) == (blocks, 0)
+    assert (scheduler.cache.free, scheduler.cache.reused, scheduler.cache.shared) == (blocks, 0, 0)
 
 
 def test_a_prefix_that_two_requests_miss_is_loaded_once():

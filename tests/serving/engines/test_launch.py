@@ -31,7 +31,7 @@ WITHOUT_FLAGS = {"ignore_eos", "acceptance_length", "host_copy_gbps"}
 def test_every_setting_shows_in_the_command(engine):
     usual = group_of(engine).settings
     values = OTHER_VALUES | {name: not getattr(usual, name) for name in ("chunked_prefill", "mixed_chunk")}
-    assert set(values) == set(Settings.model_fields) - WITHOUT_FLAGS
+    assert set(values) == set(Settings.model_fields) - WITHOUT_FLAGS - {"attention_backend"}  # it needs MLA
     if not ENGINES[engine].scheduler.SEPARATES_PROMPTS:
         del values["mixed_chunk"]
     if engine == "trtllm":
@@ -48,6 +48,7 @@ def test_every_setting_shows_in_the_command(engine):
             WIDE,
             "--data-parallel-size 16 --enable-expert-parallel --all2all-backend deepep_low_latency",
         ),
+        ("vllm", WIDE | {"attention_backend": "perfdb"}, "--attention-backend CUSTOM"),
         ("vllm", {"model": "Qwen3.5-27B"}, "--no-enable-prefix-caching"),
         (
             "vllm",

@@ -141,7 +141,7 @@ def test_tokens_are_conserved_and_the_cache_is_never_overcommitted(load, engine,
         assert scheduler.running <= limits["max_num_seqs"]
         assert 0 <= cache.idle <= cache.free <= blocks
         prompt_tokens += batch.prompt_tokens
-    assert (cache.free, cache.reused) == (blocks, 0)
+    assert (cache.free, cache.reused, cache.shared) == (blocks, 0, 0)
     assert all(each.osl <= each.generated <= each.osl + drafts[0] for each in queued)
     if any(each.preemptions for each in queued):
         assert engine != "trtllm"

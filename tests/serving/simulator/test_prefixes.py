@@ -43,7 +43,7 @@ def simulated_hits(workload, capacity):
         request.computed = request.isl + request.osl - 1
         cache.take(cache.blocks_for(request.computed) - found)
         cache.release(request)
-        assert (cache.free, cache.reused) == (capacity, 0)
+        assert (cache.free, cache.reused, cache.shared) == (capacity, 0, 0)
     return np.array(hits)
 
 

@@ -20,6 +20,7 @@ class Cache(Protocol):
     free: int  # that no request holds, although some still have contents
     least_free: int
     reused: int  # the blocks that requests hold, added up request by request, less the distinct ones
+    shared: int  # the distinct blocks that several requests hold
 
     def blocks_for(self, tokens: int) -> int: ...
 
@@ -60,7 +61,7 @@ class BlockCache:
         self.free = capacity
         self.idle = 0  # the free blocks that have contents
         self.least_free = capacity
-        self.reused = 0
+        self.reused = self.shared = 0
         self._segments: dict[Hashable, Segment] = {}
         self._idle: OrderedDict[Segment, None] = OrderedDict()  # in the order of eviction
         self._shared_blocks: dict[Request, int] = {}  # how many of a request's blocks lie in shared segments
@@ -137,6 +138,7 @@ class BlockCache:
             end = min(span.end, after)
             computed, new = end - max(span.start, before), max(0, end - span.start - segment.blocks)
             segment.blocks += new
+            self.shared += new if segment.users > 1 else 0
             self.free += computed - new  # another request has computed these meanwhile
             self.reused += computed - new
 
@@ -182,10 +184,14 @@ class BlockCache:
             self.free -= segment.blocks
             self.reused -= segment.blocks
         segment.users += 1
+        if segment.users == 2:
+            self.shared += segment.blocks
 
     def _let_go(self, segment: Segment) -> None:
         segment.users -= 1
-        if not segment.users:
+        if segment.users == 1:
+            self.shared -= segment.blocks
+        elif not segment.users:
             self._idle[segment] = None
             self.idle += segment.blocks
             self.free += segment.blocks

@@ -46,6 +46,7 @@ class Batch:
     starting: list[Request] = field(default_factory=list)  # this step ends their prefill
     has_preempted: bool = False
     shared_tokens: int = 0  # of context_tokens, those in blocks that an earlier request holds too
+    prefix_tokens: int = 0  # the distinct ones among those
 
     @property
     def repeats(self) -> bool:

@@ -134,7 +134,9 @@ class Scheduler(ABC):
         decodes = len(decoding.joined_at)
         batch.decodes += decodes
         batch.context_tokens += decoding.context_tokens()
-        batch.shared_tokens = cache.reused * cache.block_size
+        if cache.reused:
+            batch.shared_tokens = cache.reused * cache.block_size
+            batch.prefix_tokens = cache.shared * cache.block_size
         self._budget -= decodes * self._query_tokens
 
     def _preempt(self, request: Request) -> None:

@@ -20,4 +20,5 @@ VLLM = Engine(
     command=command,
     container=CONTAINER,
     deepep_modes=DEEPEP_MODES,
+    takes_perfdb_decode=True,
 )

@@ -9,6 +9,7 @@ from perfdb.core.errors import PerfDBError
 from perfdb.serving.engines.cache import sparse_block_size, state_of
 from perfdb.serving.engines.settings import Asked, EngineSettings
 from perfdb.serving.engines.vllm.cache import recurrent_block_size
+from perfdb.serving.models.architectures.blocks.latent_attention import LatentAttention
 from perfdb.serving.models.replica import Replica
 
 GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (2**31, 16))
@@ -52,6 +53,8 @@ def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
             "leave out speculative_tokens or pp_size",
             "unsupported",
         )
+    if settings.runs_perfdb_decode:
+        _check_perfdb_decode(replica)
     if (state := state_of(replica, settings.speculative_tokens)).recurrent_bytes:
         settings = settings.changed(block_size=recurrent_block_size(state, settings.block_size))
         settings = _with_whole_blocks(settings) if settings.prefix_caching else settings
@@ -68,6 +71,17 @@ def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
         max_graph_tokens=graph_tokens,
         max_graph_prompt_tokens=graph_tokens,
     )
+
+
+def _check_perfdb_decode(replica: Replica) -> None:
+    latent = [block for block, _ in replica.architecture.groups if isinstance(block, LatentAttention)]
+    if not (latent and all(type(block) is LatentAttention and block.has_usual_latent for block in latent)):
+        needed = "a model with dense latent attention (MLA), whose latent is as wide as DeepSeek's"
+    elif (replica.device.sm_version or 0) < A100:
+        needed = "an NVIDIA GPU, Ampere or later"
+    else:
+        return
+    raise PerfDBError(f"perfdb's decode needs {needed}; leave out attention_backend", "unsupported")
 
 
 def _with_whole_blocks(settings: EngineSettings) -> EngineSettings:

@@ -49,6 +49,7 @@ def command(launch: Launch) -> Command:
         "--data-parallel-size": above_one(split.attention_dp_size),
         "--enable-expert-parallel": split.moe_ep_size > 1,
         "--all2all-backend": f"deepep_{DEEPEP_MODES[settings.role]}" if replica.uses_all_to_all else None,
+        "--attention-backend": "CUSTOM" if settings.runs_perfdb_decode else None,
         "--moe-backend": _moe_backend(launch),
         "--quantization": "fp8" if launch.requantized == "fp8" else None,
         "--kv-cache-dtype": _cache_dtype(launch),
@@ -73,6 +74,8 @@ def command(launch: Launch) -> Command:
     environment: dict[str, Any] = {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": 1} if launch.extends_context else {}
     if is_text_only(replica, settings):
         notes.append("# Text only, as priced: without --language-model-only, the cache is smaller.")
+    if settings.runs_perfdb_decode:
+        notes.append("# perfdb must be installed beside vLLM: its plugin is the attention back end CUSTOM.")
     shell_notes, host_flags = [], {}
     if settings.role in KV_ROLES:
         environment["VLLM_NIXL_SIDE_CHANNEL_HOST"] = Variable('"${THIS_HOST:-$(uname -n)}"')

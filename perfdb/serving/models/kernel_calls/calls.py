@@ -32,6 +32,7 @@ class Table(NamedTuple):
     is_difference: bool = False  # of two timings; if most are not positive, the rest are noise
     baseline: Labels = ()  # the rows count as missing if they are far slower than those with these labels
     warning: str = ""  # why the table is only a stand-in
+    framework: str = ""  # of a library, if only that one's rows will do
 
 
 class Call(NamedTuple):
@@ -76,6 +77,8 @@ class Decodes(NamedTuple):
     number: Floats
     length: Floats
     queries: int
+    prefix_len: Amount = 0  # their first tokens, which each has in common with its group
+    num_prefixes: Amount = 1
 
     @property
     def tokens(self) -> Floats:

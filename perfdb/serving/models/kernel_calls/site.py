@@ -42,6 +42,7 @@ class Site:
     kv_cache_dtype: str
     formats: Mapping[str, WeightFormat]  # of the block's matrices, by their names
     deepep_mode: DeepEpMode = "auto"
+    runs_perfdb_decode: bool = False
 
     def first_with_rows(self, *options: Table) -> Table:
         """Returns the first table that has rows. If none has, the first is left for the refusal to name."""

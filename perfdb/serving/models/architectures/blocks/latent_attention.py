@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from perfdb.core.names import DEFAULT_DTYPE
 from perfdb.model.arrays import Floats
 from perfdb.ops.mla.modules import DEEPSEEK, DEEPSEEK_CLASS, MlaWidths
@@ -29,6 +31,11 @@ class LatentAttention(Block):
     @property
     def kind(self) -> str:
         return "latent attention"
+
+    @property
+    def has_usual_latent(self) -> bool:
+        """The tables of MLA decode, and perfdb's kernel, are for DeepSeek's."""
+        return (self.widths.latent, self.widths.rope) == (DEEPSEEK.latent, DEEPSEEK.rope)
 
     def matrices(self, split: Parallelism) -> list[Matrix]:
         heads, (hidden, query_rank, latent, nope, rope, value) = self.heads // split.tp_size, self.widths
@@ -77,16 +84,19 @@ class LatentAttention(Block):
     def decode_calls(self, site: Site, decodes: Decodes) -> Calls:
         """Decode takes each head's query into the latent space instead, and its output back."""
         heads, widths = self.heads // site.parallelism.tp_size, self.widths
-        if whole := self.whole_layer(site):
+        whole = self.whole_layer(site)
+        if whole and site.runs_perfdb_decode:
+            attention = _decode_call(site, decodes, heads)
+            yield from (whole.around_attention(decodes, attention.table), attention)
+            return
+        if whole:
             # A sequence's queries share one reading of its cache, until their FLOPs take longer than that.
             share_read = max(1 / decodes.queries, min(1, heads / COMPUTE_BOUND_HEADS))
             yield from whole.decode_calls(decodes, share_read)
             return
         yield from self.absorb_calls(site, decodes.tokens)
-        if (widths.latent, widths.rope) == (DEEPSEEK.latent, DEEPSEEK.rope):
-            shape: Shape = {"batch_size": decodes.number, "isl": 1, "step": decodes.length - 1}
-            table = _core_table(site, "generation_mla")
-            yield Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries})
+        if self.has_usual_latent:
+            yield _decode_call(site, decodes, heads)
             return
         cached = decodes.number * decodes.length
         flops = 2 * cached * decodes.queries * heads * (2 * widths.latent + widths.rope)
@@ -123,6 +133,18 @@ class LatentAttention(Block):
         return self.dense("latent_up", "kv_b_proj", n, self.widths.latent)._replace(
             is_applied_to_tokens=False
         )
+
+
+def _decode_call(site: Site, decodes: Decodes, heads: int) -> Call:
+    """Kernels differ most in what sharing saves, so only rows of the very one that runs may price that."""
+    shape: Shape = {"batch_size": decodes.number, "isl": 1, "step": decodes.length - 1}
+    table = _core_table(site, "generation_mla")
+    own = table._replace(owner="engine")
+    if site.runs_perfdb_decode:
+        table = own = table._replace(owner="library", framework="perfdb")
+    if np.any(decodes.prefix_len) and site.tables.largest(own, "prefix_len"):
+        shape |= {"prefix_len": decodes.prefix_len, "num_prefixes": decodes.num_prefixes}
+    return Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries})
 
 
 def _core_table(site: Site, op_name: str) -> Table:

@@ -43,6 +43,11 @@ class WholeLayer(NamedTuple):
         shape: Shape = {"batch_size": decodes.tokens, "isl": 1, "step": step, **self.sizes}
         yield Call("decode_attention", self.generation, shape)
 
+    def around_attention(self, decodes: Decodes, kernel: Table) -> Call:
+        """Returns the projections alone: the layer with one key, less what an attention kernel then takes."""
+        shape: Shape = {"batch_size": decodes.tokens, "isl": 1, "step": 0, **self.sizes}
+        return Call("attention_projections", self.generation, shape, less=kernel)
+
 
 def whole_layer(
     site: Site, op_pattern: str, labels: Labels, sizes: dict[str, int], owner: Owner = "engine"
