@@ -35,7 +35,8 @@ def measure_holdout(series: dict[str, str], path: Path) -> None:
         f"--{name.replace('_', '-')}={series[name]}" for name in ("timing", "mla_dtype", "kv_cache_dtype")
     ]
     command = ["collect", OP.name, "--sweep=shared-holdout", f"--impl={impl.name}", f"--out={path}", *flags]
-    subprocess.run([sys.executable, "-m", "perfdb", *command], check=True)
+    if status := subprocess.call([sys.executable, "-m", "perfdb", *command]):
+        sys.exit(status)
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from perfdb.serving.models.replica import Replica
 GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (2**31, 16))
 COARSE_GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (1024, 128), (2**31, 256))
 LOW_LATENCY_TOKENS = 256  # a step under DeepEP's low-latency kernels, whose buffers grow with it
-A100, BLACKWELL = 80, (100, 103)
+A100, ADA, BLACKWELL = 80, 89, (100, 103)
 
 
 def has_coarse_graphs(replica: Replica, settings: Asked | EngineSettings) -> bool:
@@ -79,6 +79,8 @@ def _check_perfdb_decode(replica: Replica) -> None:
         needed = "a model with dense latent attention (MLA), whose latent is as wide as DeepSeek's"
     elif (replica.device.sm_version or 0) < A100:
         needed = "an NVIDIA GPU, Ampere or later"
+    elif replica.kv_cache_dtype == "fp8" and (replica.device.sm_version or 0) < ADA:
+        needed = "Ada, Hopper or later for an fp8 cache"
     else:
         return
     raise PerfDBError(f"perfdb's decode needs {needed}; leave out attention_backend", "unsupported")

@@ -24,6 +24,7 @@ from perfdb.serving.models.kernel_calls.calls import (
 from perfdb.serving.models.kernel_calls.site import Site
 
 USUAL_PROJECTIONS = ("fp8_block", DEFAULT_DTYPE)  # these tables hold few types, and stand in for the rest
+FEW_KEYS = 16  # among the measured lengths, and within one tile of any kernel
 
 
 class WholeLayer(NamedTuple):
@@ -44,8 +45,8 @@ class WholeLayer(NamedTuple):
         yield Call("decode_attention", self.generation, shape)
 
     def around_attention(self, decodes: Decodes, kernel: Table) -> Call:
-        """Returns the projections alone: the layer with one key, less what an attention kernel then takes."""
-        shape: Shape = {"batch_size": decodes.tokens, "isl": 1, "step": 0, **self.sizes}
+        """Returns the projections alone: the layer over a few keys, less what a kernel takes there."""
+        shape: Shape = {"batch_size": decodes.tokens, "isl": 1, "step": FEW_KEYS, **self.sizes}
         return Call("attention_projections", self.generation, shape, less=kernel)
 
 
