@@ -15,7 +15,7 @@ from pathlib import Path
 import pandas as pd
 
 import perfdb
-from benchmarks.sweeps import score
+from benchmarks.sweeps import print_scores
 from perfdb.ops import find_op, implementations
 
 OP = find_op("generation_mla")
@@ -52,15 +52,8 @@ def main() -> None:
     fresh = rows_in(arguments.holdout)
     if len(pd.concat([sweep, fresh]).drop_duplicates(SERIES)) > 1:
         parser.error("the held-out rows are of another series")
-    for name, rows in {
-        "the sweep": sweep,
-        "its unshared rows alone": sweep[sweep["prefix_len"] == 0],
-    }.items():
-        median, mean, coverage = score(rows, fresh)
-        print(
-            f"{len(fresh)} shared decodes, from {name}: "
-            f"median error {median:.1%}, mean {mean:.1%}, coverage {coverage:.0%}"
-        )
+    fits = {"the sweep": sweep, "its unshared rows alone": sweep[sweep["prefix_len"] == 0]}
+    print_scores(OP.name, {name: rows for name, rows in fits.items() if len(rows)}, fresh)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,16 @@ def score(rows: pd.DataFrame, fresh: pd.DataFrame) -> tuple[float, float, float]
     return errors.median(), errors.mean(), found["latency"].between(found["low_ms"], found["high_ms"]).mean()
 
 
+def print_scores(op_name: str, fits: dict[str, pd.DataFrame], fresh: pd.DataFrame) -> None:
+    """`fits` names each set of rows that a model is fitted to."""
+    for name, rows in fits.items():
+        median, mean, coverage = score(rows, fresh)
+        print(
+            f"{op_name}, {len(fresh)} batches, from {name}: "
+            f"median error {median:.1%}, mean {mean:.1%}, coverage {coverage:.0%}"
+        )
+
+
 def adaptive_order(op_name: str, pool: pd.DataFrame, count: int) -> list[int]:
     op = op_in(find_op(op_name), *pool.iloc[0][["framework", "version", "kernel_source", "device"]])
     latency_ms, order = np.full(len(pool), np.nan), []
