@@ -28,10 +28,8 @@ MAX_RAGGED_SHAPES = 600  # that teach the factor; a prediction costs the square 
 # A spike is off by this ratio, and by so many median errors, which is four standard deviations.
 SPIKE_RATIO, SPIKE_MEDIANS = 1.6, 6
 STAND_IN_STRIDE = 4  # where equal rows lack, one ragged shape in so many stands in; the rest teach the factor
-ROBUST_ROUNDS, TRUSTED_ERROR = (
-    4,
-    0.2,
-)  # a shared row so far from its weighted costs counts half in the next round
+ROBUST_ROUNDS = 4
+TRUSTED_ERROR = 0.2  # a shared row so far from its weighted costs counts half in the next round
 NO_FACTOR = Regression(np.empty((0, 0)), np.empty(0), np.empty(0), signal=0.0, noise=0.0)
 
 

@@ -77,7 +77,7 @@ def features_of(op: Op, columns: Columns, equal: Columns, equal_ms: Floats) -> F
     return np.column_stack([log_coordinates_of(op, equal, count), *others])
 
 
-class MeasuredShapes:
+class ExactRows:
     """Holds the rows that are ragged, or those that share prefixes."""
 
     def __init__(self, op: Op, rows: Measurements) -> None:
@@ -120,7 +120,7 @@ class RaggedModel(LatencyModel):
     def __init__(self, op: Op, fit: SeriesFit) -> None:
         super().__init__(op, fit.equal)
         self._ragged, self._factor, self._has_equal_rows = fit.ragged, fit.factor, bool(fit.equal_rows)
-        self._ragged_shapes = MeasuredShapes(op, fit.ragged)
+        self._ragged_shapes = ExactRows(op, fit.ragged)
 
     @property
     def has_learned_spread(self) -> bool:
@@ -182,11 +182,8 @@ class RaggedModel(LatencyModel):
 
 def _from_stand_ins(columns: Columns, found: Estimates) -> Estimates:
     """Answer for unshared batches where every row shares: none of them was measured."""
-    low_ms, high_ms, count = (
-        found.low_ms / STAND_IN_MARGIN,
-        found.high_ms * STAND_IN_MARGIN,
-        len(found.source),
-    )
+    count = len(found.source)
+    low_ms, high_ms = found.low_ms / STAND_IN_MARGIN, found.high_ms * STAND_IN_MARGIN
     return Estimates(found.latency_ms, low_ms, high_ms, np.full(count, EXTRAPOLATED), *np.zeros((2, count)))
 
 
@@ -194,7 +191,7 @@ class SeriesModel(RaggedModel):
     def __init__(self, op: Op, fit: SeriesFit) -> None:
         super().__init__(op, fit)
         self._shared = fit.shared
-        self._shared_shapes = MeasuredShapes(op, fit.shared.rows if fit.shared else NO_ROWS)
+        self._shared_shapes = ExactRows(op, fit.shared.rows if fit.shared else NO_ROWS)
         self._has_unshared_rows = fit.shared is None or fit.shared.has_unshared_rows
 
     @property

@@ -17,10 +17,8 @@ from perfdb.model.latency.model import EXTRAPOLATED, INTERPOLATED, Estimates, Me
 from perfdb.model.ragged.regression import Regression, octaves_beyond
 
 MIN_SHARED_SHAPES = 24  # about twice the weights that they must set
-BEYOND_PER_OCTAVE, MAX_BEYOND = (
-    0.15,
-    1.0,
-)  # a half-width's growth beyond the shared rows, and its most; guesses
+# Beyond the shared rows a half-width grows by so much an octave, up to a limit. Both are guesses.
+BEYOND_PER_OCTAVE, MAX_BEYOND = 0.15, 1.0
 # The prior. An H100 takes 1.8 us for a tile of keys from L2, and 3.4 us for one from DRAM.
 L2_COST = 1.8 / 3.4
 RIDGE_FLOPS_A_BYTE = 275  # it reaches 800 TFLOP/s and 2.9 TB/s; at this intensity, reading less saves nothing

@@ -89,6 +89,7 @@ def test_only_decodes_attention_changes_with_the_back_end(measured):
         ({"model": "DeepSeek-V3.2"}, "dense latent attention"),
         ({"device": "MI300X"}, "an NVIDIA GPU"),
         ({"device": "A100", "kv_cache_dtype": "fp8"}, "Ada, Hopper or later"),
+        ({"block_size": 8}, "multiple of 16"),
         ({"attention_backend": "flashmla"}, "attention_backend.*perfdb"),
         ({}, "perfdb collect generation_mla --impl triton"),
     ],

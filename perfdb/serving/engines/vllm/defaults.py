@@ -15,6 +15,7 @@ from perfdb.serving.models.replica import Replica
 GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (2**31, 16))
 COARSE_GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (1024, 128), (2**31, 256))
 LOW_LATENCY_TOKENS = 256  # a step under DeepEP's low-latency kernels, whose buffers grow with it
+PERFDB_BLOCK_MULTIPLE = 16  # of the sizes that its plugin offers vLLM
 A100, ADA, BLACKWELL = 80, 89, (100, 103)
 
 
@@ -54,7 +55,7 @@ def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
             "unsupported",
         )
     if settings.runs_perfdb_decode:
-        _check_perfdb_decode(replica)
+        _check_perfdb_decode(replica, settings)
     if (state := state_of(replica, settings.speculative_tokens)).recurrent_bytes:
         settings = settings.changed(block_size=recurrent_block_size(state, settings.block_size))
         settings = _with_whole_blocks(settings) if settings.prefix_caching else settings
@@ -73,7 +74,7 @@ def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
     )
 
 
-def _check_perfdb_decode(replica: Replica) -> None:
+def _check_perfdb_decode(replica: Replica, settings: EngineSettings) -> None:
     latent = [block for block, _ in replica.architecture.groups if isinstance(block, LatentAttention)]
     if not (latent and all(type(block) is LatentAttention and block.has_usual_latent for block in latent)):
         needed = "a model with dense latent attention (MLA), whose latent is as wide as DeepSeek's"
@@ -81,6 +82,8 @@ def _check_perfdb_decode(replica: Replica) -> None:
         needed = "an NVIDIA GPU, Ampere or later"
     elif replica.kv_cache_dtype == "fp8" and (replica.device.sm_version or 0) < ADA:
         needed = "Ada, Hopper or later for an fp8 cache"
+    elif settings.block_size % PERFDB_BLOCK_MULTIPLE:
+        needed = f"a block_size that is a multiple of {PERFDB_BLOCK_MULTIPLE}"
     else:
         return
     raise PerfDBError(f"perfdb's decode needs {needed}; leave out attention_backend", "unsupported")
