@@ -160,18 +160,21 @@ def deal_kernel(
     shared = bundles.shared_tiles
     own = tl.where(exists, count_tiles(length, TILE) - shared, 0)
 
-    work = tl.sum(own + _once_a_bundle(bundles, shared), 0) + batch * GAP
-    longest_chunk = tl.cdiv(work, workers)
+    longest_chunk = tl.cdiv(tl.sum(own + _once_a_bundle(bundles, shared), 0) + batch * GAP, workers)
     chunks = _count_chunks(bundles, longest_chunk, workers)
     first_worker, chunked = _before(bundles, chunks), tl.minimum(shared, chunks * longest_chunk)
+    opening = tl.where(
+        chunks > 0, tl.cdiv(chunked, tl.maximum(chunks, 1)) + GAP, 0
+    )  # the room that one takes
     rest = shared - chunked
-    stretch = tl.cdiv(work + tl.sum(_once_a_bundle(bundles, chunks + (rest > 0)), 0) * GAP, workers)
-    rest_widths, own_widths = tl.where(rest > 0, rest + GAP, 0), own + GAP
+    rest_widths, own_widths = tl.where(rest > 0, rest + GAP, 0), tl.where(exists, own + GAP, 0)
+    stretch = tl.cdiv(
+        tl.sum(_once_a_bundle(bundles, chunks * opening + rest_widths) + own_widths, 0), workers
+    )
     if tl.max(shared, 0) == 0:  # as without a plan
         stretch, padded = choose_stretch(lens_ptr, tl.arange(0, SCAN_WIDTH), batch, workers, TILE)
         own_widths = tl.where(padded > 0, padded, own_widths)
 
-    opening = tl.where(chunks > 0, tl.cdiv(chunked, tl.maximum(chunks, 1)) + GAP, 0)
     opened_with = tl.gather(opening, count_up_to(first_worker + chunks, all_workers), 0)
     sizes = tl.where(all_workers < workers, tl.maximum(stretch - opened_with, 0), 0)
     rooms = Rooms(tl.cumsum(sizes, 0), tl.cumsum((sizes > 0).to(tl.int32), 0))

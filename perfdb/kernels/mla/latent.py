@@ -6,6 +6,7 @@ import torch
 
 from perfdb.kernels.mla import latent_portable
 from perfdb.kernels.mla.combine import allocate_pieces, combine
+from perfdb.kernels.mla.entries import ENTRY_BYTES
 from perfdb.kernels.mla.key_lists import pack_lists
 from perfdb.kernels.mla.latent_config import (
     KEY_WIDTH,
@@ -66,7 +67,8 @@ def sparse_mla(
 ) -> torch.Tensor:
     """Attend from each query token to its own list of keys, in prefill or decode.
 
-    q: [tokens, heads, 576]. kv_cache: [slots, 576], as in `mla_decode`.
+    q: [tokens, heads, 576]. kv_cache: [slots, 576], as in `mla_decode`, or uint8 [slots, 656] of vLLM's
+    `fp8_ds_mla` entries.
     indices: int32 [tokens, topk]; -1, or any other that is no slot, names no key.
     Returns [tokens, heads, 512]. A query with no key gets zeros.
     """
@@ -94,12 +96,15 @@ def _attend(
     plan: DecodePlan | None,
 ) -> torch.Tensor:
     q = parts[0]
-    require(
-        sum(each.shape[-1] for each in parts) == cache.shape[-1] == KEY_WIDTH,
-        "q and kv_cache must be 576 wide",
-    )
+    require(sum(each.shape[-1] for each in parts) == KEY_WIDTH, "q must be 576 wide")
     require(q.dtype in (torch.bfloat16, torch.float16), "q's dtype must be bfloat16 or float16")
-    require(cache.dtype in (q.dtype, torch.float8_e4m3fn), "kv_cache must have q's dtype or float8_e4m3fn")
+    if cache.dtype == torch.uint8:
+        require(cache.shape[-1] == ENTRY_BYTES, "a kv_cache of dtype uint8 must hold entries of 656 bytes")
+    else:
+        require(cache.shape[-1] == KEY_WIDTH, "kv_cache must be 576 wide")
+        require(
+            cache.dtype in (q.dtype, torch.float8_e4m3fn), "kv_cache must have q's dtype or float8_e4m3fn"
+        )
     require(cache.is_contiguous(), "kv_cache must be contiguous")
     require(
         table.dim() == 2 and len(table) == len(q), "the page table or indices must have a row for each of q's"

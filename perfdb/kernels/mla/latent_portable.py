@@ -3,8 +3,31 @@
 import triton
 import triton.language as tl
 
-from perfdb.kernels.mla import shares
+from perfdb.kernels.mla import entries, shares
 from perfdb.kernels.mla.schedule import SCAN_WIDTH, count_tiles, prefetch_pages
+
+ENTRY_BYTES, SCALE_BLOCK = tl.constexpr(entries.ENTRY_BYTES), tl.constexpr(entries.SCALE_BLOCK)
+SCALES_BYTE, ROTARY_BYTE = tl.constexpr(entries.SCALES_BYTE), tl.constexpr(entries.ROTARY_BYTE)
+
+
+@triton.jit
+def _load_keys(
+    cache_ptr: tl.tensor, slots: tl.tensor, exists: tl.tensor, DTYPE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Returns the latent and the rotary columns of [BLOCK_N, 1] slots."""
+    latent_columns, rotary_columns = tl.arange(0, 512)[None, :], tl.arange(0, 64)[None, :]
+    if cache_ptr.dtype.element_ty == tl.uint8:
+        rows = cache_ptr + slots * ENTRY_BYTES
+        latent = tl.load(rows + latent_columns, mask=exists, other=0).to(tl.float8e4nv, bitcast=True)
+        scale_rows = (rows + SCALES_BYTE).to(tl.pointer_type(tl.float32))
+        scales = tl.load(scale_rows + tl.arange(0, 512 // SCALE_BLOCK)[None, :], mask=exists, other=0.0)
+        blocks = latent.to(tl.float32).reshape(slots.shape[0], 512 // SCALE_BLOCK, SCALE_BLOCK)
+        latent = (blocks * scales[:, :, None]).reshape(slots.shape[0], 512)
+        rotary_rows = (rows + ROTARY_BYTE).to(tl.pointer_type(tl.bfloat16))
+    else:
+        latent = tl.load(cache_ptr + slots * 576 + latent_columns, mask=exists, other=0.0)
+        rotary_rows = cache_ptr + slots * 576 + 512
+    return latent.to(DTYPE), tl.load(rotary_rows + rotary_columns, mask=exists, other=0.0).to(DTYPE)
 
 
 @triton.jit
@@ -35,9 +58,8 @@ def _attend_piece(
             pages = tl.load(pages_ptr + start // PAGE_SIZE)
         else:
             pages = tl.load(pages_ptr + keys // PAGE_SIZE, mask=exists, other=0)
-        k_rows = cache_ptr + (pages.to(tl.int64) * PAGE_SIZE + keys % PAGE_SIZE)[:, None] * 576
-        k_latent = tl.load(k_rows + latent, mask=exists[:, None], other=0.0).to(q_latent.dtype)
-        k_rotary = tl.load(k_rows + 512 + rotary, mask=exists[:, None], other=0.0).to(q_latent.dtype)
+        slots = pages.to(tl.int64) * PAGE_SIZE + keys % PAGE_SIZE
+        k_latent, k_rotary = _load_keys(cache_ptr, slots[:, None], exists[:, None], q_latent.dtype)
 
         scores = tl.dot(q_rotary, tl.trans(k_rotary), tl.dot(q_latent, tl.trans(k_latent)))
         scores = tl.where(keys[None, :] < visible[:, None], scores * qk_scale, -float("inf"))
@@ -53,7 +75,7 @@ def _attend_piece(
 @triton.jit(do_not_specialize=["batch", "table_width", "num_heads", "query_len"])
 def latent_kernel(
     q: tl.tuple,  # as `shares.query_rows` takes it
-    cache_ptr: tl.tensor,  # [pages * PAGE_SIZE, 576]
+    cache_ptr: tl.tensor,  # [pages * PAGE_SIZE, 576], or `entries`
     table_ptr: tl.tensor,  # [batch, table_width]
     lens_ptr: tl.tensor,  # [batch]
     records_ptr: tl.tensor,  # of a plan, or None

@@ -7,6 +7,7 @@ import torch
 
 from perfdb.kernels.checking import Sampled, poison_next_output, sample_rows
 from perfdb.kernels.lengths import kv_lengths, new_tokens
+from perfdb.kernels.mla import entries
 from perfdb.kernels.mla.decode_bench import SM_SCALE
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, VALUE_WIDTH, LatentConfig
 from perfdb.kernels.tensors import random_tensor, torch_dtype
@@ -14,7 +15,7 @@ from perfdb.kernels.tensors import random_tensor, torch_dtype
 
 class SparseInputs(NamedTuple):
     q: torch.Tensor  # [tokens, heads, 576]
-    kv_cache: torch.Tensor  # [slots, 576]
+    kv_cache: torch.Tensor  # [slots, 576], or `entries`
     indices: torch.Tensor  # [tokens, topk]
 
 
@@ -43,7 +44,10 @@ def ragged_inputs(
     keys = low + torch.randint(2**31, low.shape, device=device) % (high - low)
     indices = torch.where(places < listed, first_slot + keys, -1).int()
     q = random_tensor(len(tokens), num_heads, KEY_WIDTH, dtype=torch_dtype(dtype), device=device)
-    cache = random_tensor(sum(kv_lens), KEY_WIDTH, dtype=torch_dtype(kv_dtype or dtype), device=device)
+    if kv_dtype == entries.DTYPE_NAME:
+        cache = entries.to_entries(random_tensor(sum(kv_lens), KEY_WIDTH, dtype=q.dtype, device=device))
+    else:
+        cache = random_tensor(sum(kv_lens), KEY_WIDTH, dtype=torch_dtype(kv_dtype or dtype), device=device)
     if indices.numel() < 4 * len(cache):  # with more entries than that, hardly any slot is unused
         unused = torch.ones(len(cache), dtype=torch.bool, device=device)
         unused[indices[indices >= 0]] = False
@@ -66,7 +70,7 @@ def make_inputs(point: Mapping[str, Any], device: str) -> SparseInputs:
 def plain_sparse(inputs: SparseInputs) -> torch.Tensor:
     q, cache, indices = inputs
     absent = (indices < 0) | (indices >= len(cache))
-    keys = cache.view(torch.uint8)[indices.masked_fill(absent, 0)].view(cache.dtype).float()
+    keys = entries.widened(cache.view(torch.uint8)[indices.masked_fill(absent, 0)].view(cache.dtype))
     keys.masked_fill_(absent[:, :, None], 0)
     scores = (q.float() @ keys.mT * SM_SCALE).masked_fill_(absent[:, None], -torch.inf)
     return scores.softmax(-1).masked_fill_(absent[:, None], 0) @ keys[..., :VALUE_WIDTH]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from perfdb.kernels.checking import worst_row_error
-from perfdb.kernels.mla import sparse_bench
+from perfdb.kernels.mla import entries, sparse_bench
 from perfdb.kernels.mla.decode_bench import SM_SCALE, DecodeInputs, ragged_inputs, reference
 from perfdb.kernels.mla.latent import mla_decode, sparse_mla
 from perfdb.kernels.mla.latent_config import HOPPER, NARROW, WIDE, LatentConfig
@@ -156,6 +156,26 @@ def test_sparse_lists_with_gaps(heads, topk, splits, tile, device, dtype):
     out = sparse_mla(q, cache, indices, sm_scale=SM_SCALE, config=tile._replace(num_kv_splits=splits))
     assert (out[0] == 0).all()
     assert worst_row_error(out, plain_sparse(SparseInputs(q, cache, indices))) <= TOLERANCE
+
+
+def test_entries_of_656_bytes_are_laid_out_as_in_vllm():
+    key = torch.randn(576) * torch.tensor([1, 30, 0.01, 4, 1]).repeat_interleave(128)[:576]
+    entry = entries.to_entries(key)
+    scales = entry[512:528].view(torch.float32)
+    assert torch.allclose(scales, key[:512].view(4, 128).abs().amax(1) / 448)
+    assert torch.equal(entry[128:256].view(torch.float8_e4m3fn).float().abs().max(), torch.tensor(448.0))
+    assert torch.equal(entry[528:].view(torch.bfloat16), key[512:].bfloat16())
+    assert worst_row_error(entries.widened(entry).view(9, 64), key.view(9, 64)) < 0.05
+
+
+def test_sparse_attention_reads_entries_of_656_bytes(tile, device, dtype):
+    q, cache, indices = sparse_bench.ragged_inputs(
+        [1, 2], [30, 400], 20, topk=200, device=device, dtype=dtype
+    )
+    gains = 2 * torch.rand((len(cache), 9, 1), device=device)  # so that every block has its own scale
+    inputs = SparseInputs(q, entries.to_entries((cache.view(-1, 9, 64) * gains).flatten(1)), indices)
+    out = sparse_mla(*inputs, sm_scale=SM_SCALE, config=tile._replace(num_kv_splits=2))
+    assert worst_row_error(out, plain_sparse(inputs)) <= TOLERANCE
 
 
 def test_sparse_inputs_and_reference_agree_with_dense_attention_while_every_key_fits(device):

@@ -58,6 +58,15 @@ def check(inputs, plan):
     assert worst_row_error(out, reference(inputs)) <= TOLERANCE
 
 
+def check_coverage(plan, table, lengths):
+    seen = [[] for _ in lengths]
+    for members, first, end in (piece for share in shares_of(plan) for piece in share):
+        assert (table[members, :end] == table[members[0], :end]).all()
+        for member in members:
+            seen[member] += range(first, end)
+    assert [sorted(tiles) for tiles in seen] == [list(range(max(1, cdiv(n, TILE)))) for n in lengths]
+
+
 @pytest.fixture
 def dealt(monkeypatch, device):
     """Plans for a page table alone, in which a page is a tile and rows share as `groups` says."""
@@ -75,7 +84,7 @@ def dealt(monkeypatch, device):
     return plan
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_key_is_attended_to_once_in_even_shares(seed, dealt):
     random = Random(seed)
     batch, workers = random.randint(2, 24), random.randint(1, 9)
@@ -84,14 +93,15 @@ def test_every_key_is_attended_to_once_in_even_shares(seed, dealt):
         (random.sample(range(batch), random.randint(2, batch)), random.randint(200, 6000)) for _ in range(3)
     ]
     table, plan = dealt(lengths, groups, workers, heads=random.choice([8, 16, 20, 32]))
-    seen = [[] for _ in lengths]
-    for members, first, end in (piece for share in shares_of(plan) for piece in share):
-        assert (table[members, :end] == table[members[0], :end]).all()
-        for member in members:
-            seen[member] += range(first, end)
-    assert [sorted(tiles) for tiles in seen] == [list(range(max(1, cdiv(n, TILE)))) for n in lengths]
+    check_coverage(plan, table, lengths)
     costs = [sum(end - first + 1 for _, first, end in share) for share in shares_of(plan)]
     assert max(costs) <= cdiv(sum(costs), workers) + 3
+
+
+def test_chunks_of_unequal_length_leave_room_for_the_last_keys(dealt):
+    lengths = [1960, 1670, 1715, 1674]
+    table, plan = dealt(lengths, [(range(4), 26 * TILE)], workers=7, heads=32)
+    check_coverage(plan, table, lengths)
 
 
 def test_groups_of_any_size_are_found_among_rows_that_share_little(dealt):

@@ -10,12 +10,16 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from perfdb.kernels.gluon import barriers
-from perfdb.kernels.mla.latent_hopper.fetching import Cache, Place, advance, fetch, first_cursor
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, announce, at, wait_for
+from perfdb.kernels.mla import entries
+from perfdb.kernels.mla.latent_hopper.fetching import Cache, Place, advance, copy_rows, fetch, first_cursor
+from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, Buffers, announce, at, wait_for
 from perfdb.kernels.mla.shares import Share
 
 # 16 values a thread. Neighbouring lanes take different rows, which the swizzle puts in different banks.
 CONVERT = gl.constexpr(gl.BlockedLayout([1, 16], [8, 4], [4, 1], [0, 1]))
+
+SCALE_BLOCK = gl.constexpr(entries.SCALE_BLOCK)
+SCALES_BYTE, ROTARY_BYTE = gl.constexpr(entries.SCALES_BYTE), gl.constexpr(entries.ROTARY_BYTE)
 
 # Four e4m3 values to bfloat16. Each byte is sign-extended to 16 bits, and shifted until its exponent
 # ends where bfloat16's does. That is its value over 2^120, the difference of the biases, even if it
@@ -39,22 +43,32 @@ class Landing(NamedTuple):
 
     parts: gl.tuple  # from columns 0, 256 and 512
     landed: gl.tuple  # a barrier for each
+    scales: gl.tuple  # of `entries`, [TILE, 1] for each block; those of a part arrive with it
 
 
 @gluon.jit
-def allocate_landing(ARRIVALS: gl.constexpr) -> Landing:
-    parts = (
-        gl.allocate_shared_memory(gl.float8e4nv, [TILE, 256], gl.NVMMASharedLayout(128, 8)),
-        gl.allocate_shared_memory(gl.float8e4nv, [TILE, 256], gl.NVMMASharedLayout(128, 8)),
-        gl.allocate_shared_memory(gl.float8e4nv, [TILE, 64], gl.NVMMASharedLayout(64, 8)),
-    )
-    return Landing(parts, (barriers(1, ARRIVALS), barriers(1, ARRIVALS), barriers(1, ARRIVALS)))
+def _allocate_scales() -> gl.shared_memory_descriptor:
+    return gl.allocate_shared_memory(gl.float32, [TILE, 1], gl.SwizzledSharedLayout(1, 1, 1, [0, 1]))
+
+
+@gluon.jit
+def allocate_landing(cache: Cache, ARRIVALS: gl.constexpr) -> Landing:
+    first = gl.allocate_shared_memory(gl.float8e4nv, [TILE, 256], gl.NVMMASharedLayout(128, 8))
+    second = gl.allocate_shared_memory(gl.float8e4nv, [TILE, 256], gl.NVMMASharedLayout(128, 8))
+    if cache.ptr.dtype.element_ty.is_uint8():
+        rotary = gl.allocate_shared_memory(gl.bfloat16, [TILE, 64], SWIZZLED)
+        scales = (_allocate_scales(), _allocate_scales(), _allocate_scales(), _allocate_scales())
+    else:
+        rotary = gl.allocate_shared_memory(gl.float8e4nv, [TILE, 64], gl.NVMMASharedLayout(64, 8))
+        scales = ()
+    landed = (barriers(1, ARRIVALS), barriers(1, ARRIVALS), barriers(1, ARRIVALS))
+    return Landing((first, second, rotary), landed, scales)
 
 
 @gluon.jit
 def _widen(keys: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
     """Exact, except that a NaN becomes 480 in bfloat16."""
-    if DTYPE.is_bf16():
+    if DTYPE.is_bf16() and keys.dtype.is_fp8():
         bits = keys.to(gl.int8, bitcast=True)
         widened = gl.inline_asm_elementwise(E4M3_TO_BFLOAT16, "=r,=r,r", [bits], gl.bfloat16, True, 4)
     else:
@@ -67,14 +81,27 @@ def _convert_part(
     landing: Landing, PART: gl.constexpr, step: gl.tensor, target: gl.shared_memory_descriptor
 ) -> None:
     wait_for(landing.landed[PART], step)
-    target.store(_widen(landing.parts[PART].load(CONVERT), target.dtype))
+    if len(landing.scales) > 0 and PART < 2:
+        # A scale is rounded to bfloat16, as the product is. It could underflow in float16.
+        FACTOR: gl.constexpr = gl.bfloat16 if target.dtype.is_bf16() else gl.float32
+        for block in gl.static_range(2):  # both at once would spill registers
+            keys = landing.parts[PART].slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).load(CONVERT)
+            scaled = _widen(keys, target.dtype) * landing.scales[2 * PART + block].load(CONVERT).to(FACTOR)
+            target.slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).store(scaled.to(target.dtype))
+    else:
+        target.store(_widen(landing.parts[PART].load(CONVERT), target.dtype))
 
 
 @gluon.jit
 def _fetch_part(
     landing: Landing, PART: gl.constexpr, cache: Cache, place: Place, PAGE_SIZE: gl.constexpr
 ) -> None:
-    fetch(cache, place, landing.parts[PART], landing.landed[PART].index(0), 256 * PART, PAGE_SIZE)
+    HAS_SCALES: gl.constexpr = len(landing.scales) > 0
+    if HAS_SCALES and PART < 2:
+        for block in gl.static_range(2 * PART, 2 * PART + 2):
+            copy_rows(cache, place, landing.scales[block], SCALES_BYTE + 4 * block, PAGE_SIZE)
+    COLUMN: gl.constexpr = ROTARY_BYTE if HAS_SCALES and PART == 2 else 256 * PART
+    fetch(cache, place, landing.parts[PART], landing.landed[PART].index(0), COLUMN, PAGE_SIZE)
 
 
 @gluon.jit

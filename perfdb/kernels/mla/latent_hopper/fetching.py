@@ -11,12 +11,14 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
 from perfdb.kernels.gluon import copy_async, tma_load
+from perfdb.kernels.mla import entries
 from perfdb.kernels.mla.latent_hopper.state import TILE, padding_of
 from perfdb.kernels.mla.shares import Share, end_key_of, first_tile_of, next_piece, table_row_of
 
 # 16 bytes a thread, for the eight warps that copy a 16-bit cache and the four that copy an fp8 one.
 COPY = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0]))
 COPY_FP8 = gl.constexpr(gl.BlockedLayout([1, 16], [8, 4], [4, 1], [1, 0]))
+ENTRY_BYTES = gl.constexpr(entries.ENTRY_BYTES)
 
 
 class Cache(NamedTuple):
@@ -51,7 +53,9 @@ def prefetch_where(pointers: gl.tensor, mask: gl.tensor) -> None:
 
 @gluon.jit
 def _rows(cache: Cache) -> gl.tensor:
-    return gl.arange(0, TILE, gl.SliceLayout(1, COPY_FP8 if cache.ptr.dtype.element_ty.is_fp8() else COPY))
+    return gl.arange(
+        0, TILE, gl.SliceLayout(1, COPY_FP8 if cache.ptr.dtype.element_ty.primitive_bitwidth == 8 else COPY)
+    )
 
 
 @gluon.jit
@@ -86,6 +90,31 @@ def advance(cursor: Cursor, share: Share, cache: Cache, PAGE_SIZE: gl.constexpr)
 
 
 @gluon.jit
+def copy_rows(
+    cache: Cache,
+    place: Place,
+    target: gl.shared_memory_descriptor,
+    COLUMN: gl.constexpr,
+    PAGE_SIZE: gl.constexpr,
+) -> None:
+    """Start the threads' own copies. In `entries` a column is a byte, and the target gives the type."""
+    WIDTH: gl.constexpr = target.shape[1]
+    keys = place.first_key + _rows(cache)
+    slots = place.pages * PAGE_SIZE + (keys.to(gl.uint32) % PAGE_SIZE).to(gl.int32)
+    if cache.ptr.dtype.element_ty.is_uint8():
+        EACH: gl.constexpr = min(WIDTH, 128 // target.dtype.primitive_bitwidth)
+        LAYOUT: gl.constexpr = gl.BlockedLayout([1, EACH], [8, 4], [4, 1], [1, 0])  # rows as in COPY_FP8
+        keys = gl.convert_layout(keys, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
+        slots = gl.convert_layout(slots, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
+        rows = (cache.ptr + slots.to(gl.int64) * ENTRY_BYTES + COLUMN).to(gl.pointer_type(target.dtype))
+        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+    else:
+        rows = cache.ptr + slots.to(gl.int64) * 576
+        columns = COLUMN + gl.arange(0, WIDTH, gl.SliceLayout(0, keys.type.layout.parent))
+    copy_async(target, rows[:, None] + columns[None, :], (keys >= 0)[:, None])
+
+
+@gluon.jit
 def fetch(
     cache: Cache,
     place: Place,
@@ -101,11 +130,7 @@ def fetch(
         corner = [place.pages, place.first_key, COLUMN]
         tma_load(cache.descriptors[COLUMN // 512], corner, landed, target.reshape([1, TILE, WIDTH]))
     else:
-        keys = place.first_key + _rows(cache)
-        slots = place.pages * PAGE_SIZE + (keys.to(gl.uint32) % PAGE_SIZE).to(gl.int32)
-        columns = COLUMN + gl.arange(0, WIDTH, gl.SliceLayout(0, keys.type.layout.parent))
-        rows = cache.ptr + slots.to(gl.int64) * 576
-        copy_async(target, rows[:, None] + columns[None, :], (keys >= 0)[:, None])
+        copy_rows(cache, place, target, COLUMN, PAGE_SIZE)
         async_copy.mbarrier_arrive(landed, increment_count=False)
 
 

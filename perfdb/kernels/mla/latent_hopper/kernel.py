@@ -20,7 +20,7 @@ SCAN = gl.constexpr(gl.BlockedLayout([SCAN_WIDTH.value // 32], [32], [4], [0]))
 
 def describe(cache: torch.Tensor) -> dict[str, TensorDescriptor | None]:
     """The kernel's arguments for the copy engine, which serves if no tile can straddle two pages."""
-    if cache.shape[1] % TILE.value or cache.numel() == 0:
+    if cache.shape[1] % TILE.value or cache.numel() == 0 or cache.dtype == torch.uint8:
         return {"latent_descriptor": None, "rotary_descriptor": None}
 
     def descriptor(columns: int) -> TensorDescriptor:
@@ -69,9 +69,9 @@ def latent_kernel(
     output = Output(out_ptr, partial_ptr, num_heads * query_len)
     queries = Queries(q, lse_ptr, qk_scale, v_scale, num_heads, query_len)
     q_tail = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
-    if cache_ptr.dtype.element_ty.is_fp8():
+    if cache_ptr.dtype.element_ty.primitive_bitwidth == 8:
         buffers = allocate_buffers(DTYPE, 2, 1)
-        landing = allocate_landing(1 if BY_TMA else 128)  # every copying thread arrives
+        landing = allocate_landing(cache, 1 if BY_TMA else 128)  # every copying thread arrives
         q_256 = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
         q_384 = gl.allocate_shared_memory(DTYPE, [TILE, 64], SWIZZLED)
         gl.warp_specialize(
