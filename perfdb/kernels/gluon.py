@@ -3,12 +3,22 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+from perfdb.kernels.tensors import require
 
 if hasattr(gl, "barrier"):  # Triton renamed these after 3.6
     sync_partition, copy_async, tma_load = gl.barrier, async_copy.async_load, tma.async_load
 else:
     sync_partition = gl.thread_barrier
     copy_async, tma_load = async_copy.async_copy_global_to_shared, tma.async_copy_global_to_shared
+
+
+class Descriptor(TensorDescriptor):  # type: ignore[misc]
+    """Of a contiguous tensor. Triton's checks outlast a launch, and only the address could fail them."""
+
+    def __post_init__(self) -> None:
+        require(self.base.data_ptr() % 16 == 0, "every tensor must start at a multiple of 16 bytes")
 
 
 @gluon.jit

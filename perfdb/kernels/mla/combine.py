@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from perfdb.kernels.gpu import cdiv
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.latent_config import MAX_WORKERS, VALUE_WIDTH
 
 ROW_GROUP = tl.constexpr(16)  # two programs merge this many rows of two pieces, half the columns each
@@ -131,11 +132,16 @@ def _combine_kernel(
         _merge_for(tl.program_id(1), out_ptr, partial_ptr, lse_ptr, resumed_ptr, num_rows)
 
 
-def combine(pieces: Pieces, overlap: bool, planned_workers: int = 0) -> None:
+def combine(launcher: Launcher, pieces: Pieces, overlap: bool, planned_workers: int = 0) -> None:
     count, rows, _ = pieces.partial.shape
     if count > 1:
         at_once = min(count, PIECES_A_WORKER * planned_workers) if planned_workers else count
-        options = {"launch_pdl": True} if overlap else {}
-        _combine_kernel[2 * cdiv(rows, ROW_GROUP.value), at_once](
-            *pieces, rows, overlap, planned_workers > 0, maxnreg=REGISTERS, **options
+        launcher.launch(
+            _combine_kernel,
+            (2 * cdiv(rows, ROW_GROUP.value), at_once, 1),
+            (*pieces, rows),
+            OVERLAP=overlap,
+            IS_PLANNED=planned_workers > 0,
+            maxnreg=REGISTERS,
+            launch_pdl=overlap,
         )

@@ -1,9 +1,12 @@
 """MLA with the up-projections absorbed: all heads attend to one cache of 576-wide latent rows."""
 
+import math
 from typing import Any
 
 import torch
 
+from perfdb.kernels.gpu import cdiv
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla import latent_portable
 from perfdb.kernels.mla.combine import allocate_pieces, combine
 from perfdb.kernels.mla.entries import ENTRY_BYTES
@@ -17,6 +20,7 @@ from perfdb.kernels.mla.latent_config import (
     grid,
 )
 from perfdb.kernels.mla.plan import DecodePlan, StepShape, check_plan, plan_decode
+from perfdb.kernels.mla.shares import STRIDE_UNIT
 from perfdb.kernels.tensors import INTERPRETER, LOG2_E, gpu_at, require
 
 __all__ = ["DecodePlan", "mla_decode", "plan_decode", "sparse_mla"]
@@ -77,12 +81,37 @@ def sparse_mla(
     return _attend((q,), kv_cache[:, None], indices, None, sm_scale, kv_scale, config, None)
 
 
-def _with_strides(parts: tuple[torch.Tensor, ...]) -> tuple[tuple[torch.Tensor, int, int], ...]:
-    """Returns the latent and the rotary part, each with its strides of tokens and of heads."""
-    if len(parts) == 1:
-        parts = parts[0][..., :VALUE_WIDTH], parts[0][..., VALUE_WIDTH:]
-    by_token = [(part if part.stride(-1) == 1 else part.contiguous()).flatten(0, -3) for part in parts]
-    return tuple((part, part.stride(0), part.stride(1)) for part in by_token)
+def _by_token(part: torch.Tensor) -> torch.Tensor:
+    """Returns [tokens, heads, width] with aligned rows. It is a copy only where it must be."""
+    part = part.flatten(0, -3)
+    token_stride, head_stride, stride = part.stride()
+    is_aligned = stride == 1 and (token_stride | head_stride) % STRIDE_UNIT.value == 0
+    return part if is_aligned else part.clone(memory_format=torch.contiguous_format)
+
+
+def _query_arguments(parts: tuple[torch.Tensor, ...], is_planned: bool) -> tuple[Any, ...]:
+    """Returns them as `shares.query_rows` takes them."""
+    if not is_planned:
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous(), None, None, None, None, None
+    latent, rotary = map(_by_token, parts if len(parts) > 1 else parts[0].split(VALUE_WIDTH, -1))
+    strides = (*latent.stride()[:2], *rotary.stride()[:2])
+    return latent, rotary, *(stride // STRIDE_UNIT.value for stride in strides)
+
+
+def _check(parts: tuple[torch.Tensor, ...], cache: torch.Tensor, table: torch.Tensor) -> None:
+    q = parts[0]
+    require(len(parts) > 1 or q.shape[-1] == KEY_WIDTH, "q must be 576 wide")
+    require(q.dtype in (torch.bfloat16, torch.float16), "q's dtype must be bfloat16 or float16")
+    if cache.dtype == torch.uint8:
+        require(cache.shape[-1] == ENTRY_BYTES, "a kv_cache of dtype uint8 must hold entries of 656 bytes")
+    else:
+        require(cache.shape[-1] == KEY_WIDTH, "kv_cache must be 576 wide")
+        is_readable = cache.dtype in (q.dtype, torch.float8_e4m3fn)
+        require(is_readable, "kv_cache must have q's dtype or float8_e4m3fn")
+    require(cache.is_contiguous(), "kv_cache must be contiguous")
+    has_rows = table.dim() == 2 and table.shape[0] == q.shape[0]
+    require(has_rows, "the page table or indices must have a row for each of q's")
+    require(table.dtype == torch.int32, "the page table or indices must be int32")
 
 
 def _attend(
@@ -95,61 +124,46 @@ def _attend(
     config: LatentConfig | None,
     plan: DecodePlan | None,
 ) -> torch.Tensor:
-    q = parts[0]
-    require(sum(each.shape[-1] for each in parts) == KEY_WIDTH, "q must be 576 wide")
-    require(q.dtype in (torch.bfloat16, torch.float16), "q's dtype must be bfloat16 or float16")
-    if cache.dtype == torch.uint8:
-        require(cache.shape[-1] == ENTRY_BYTES, "a kv_cache of dtype uint8 must hold entries of 656 bytes")
-    else:
-        require(cache.shape[-1] == KEY_WIDTH, "kv_cache must be 576 wide")
-        require(
-            cache.dtype in (q.dtype, torch.float8_e4m3fn), "kv_cache must have q's dtype or float8_e4m3fn"
-        )
-    require(cache.is_contiguous(), "kv_cache must be contiguous")
-    require(
-        table.dim() == 2 and len(table) == len(q), "the page table or indices must have a row for each of q's"
-    )
-    require(table.dtype == torch.int32, "the page table or indices must be int32")
+    _check(parts, cache, table)
     require(sm_scale > 0 and kv_scale > 0, "sm_scale and kv_scale must be positive")
-    out = q.new_empty((*q.shape[:-1], VALUE_WIDTH))
+    *leading, heads, _ = parts[0].shape
+    out = parts[0].new_empty((*leading, heads, VALUE_WIDTH))
     if out.numel() == 0:
         return out
-    heads, query_len = q.shape[-2], q.shape[1] if q.dim() == 4 else 1
-    (num_pages, page_size, _), width, gpu = cache.shape, table.shape[1], gpu_at(q.device)
-    problem = Problem(len(q), heads * query_len, max(1, width * page_size), cache.itemsize)
+    batch, query_len = leading[0], math.prod(leading[1:])
+    (num_pages, page_size, _), width, gpu = cache.shape, table.shape[1], gpu_at(out.device)
+    rows, records, resumed = heads * query_len, None, None
     if plan:
-        check_plan(plan, StepShape(len(q), query_len, heads, page_size), config)
-    config = plan.config if plan else checked_config(config, problem, gpu)
+        check_plan(plan, StepShape(batch, query_len, heads, page_size), config)
+        config, workers = plan.config, plan.workers
+        if plan.tables:
+            records, resumed = plan.tables.records, plan.tables.resumed
+    else:
+        problem = Problem(batch, rows, max(1, width * page_size), cache.itemsize)
+        config = checked_config(config, problem, gpu)
+        workers = grid(config, problem, gpu)[1]
 
     overlap = gpu.sm_version >= 90  # from Hopper on, a kernel can be launched while the one before runs
     table = table.contiguous()
     if lengths is None:
         table, lengths = pack_lists(table, num_pages, overlap)
-    options: dict[str, Any] = {"num_warps": config.num_warps, "num_stages": config.num_stages}
-    if overlap:
-        options["launch_pdl"] = True
+    queries = _query_arguments(parts, records is not None)
+    pieces = allocate_pieces(out, workers, rows, resumed)
+    scales = (float(sm_scale * kv_scale * LOG2_E), float(kv_scale))
+    arguments = (*queries, cache, table, lengths, records, *pieces, *scales, batch, width, heads, query_len)
+    options: dict[str, Any] = {"PAGE_SIZE": page_size, "launch_pdl": overlap}
+    options |= {"num_warps": config.num_warps, "num_stages": config.num_stages}
     if config.path == "hopper":
         from perfdb.kernels.mla.latent_hopper import kernel as hopper  # the interpreter cannot load Gluon
 
-        kernel = hopper.latent_kernel
-        options |= hopper.describe(cache)
+        kernel, arguments = hopper.latent_kernel, (*arguments, *hopper.describe(cache))
     else:
         kernel = latent_portable.latent_kernel
         options |= {"BLOCK_H": config.block_h, "BLOCK_N": config.block_n}
         options |= {"ON_GPU": gpu != INTERPRETER, "OVERLAP": overlap}
 
-    row_tiles, workers = grid(config, problem, gpu)
-    queries: Any
-    if plan and plan.tables:
-        queries, records, workers = _with_strides(parts), plan.tables.records, plan.workers
-        pieces = allocate_pieces(out, workers, problem.rows, plan.tables.resumed)
-    else:
-        queries, records = torch.cat(parts, -1) if len(parts) > 1 else q.contiguous(), None
-        pieces = allocate_pieces(out, workers, problem.rows)
-    scales = (float(sm_scale * kv_scale * LOG2_E), float(kv_scale))
-    sizes = (len(q), width, heads, query_len)
-    kernel[row_tiles, workers](
-        queries, cache, table, lengths, records, *pieces, *scales, *sizes, PAGE_SIZE=page_size, **options
-    )
-    combine(pieces, overlap, 0 if records is None else workers)
+    launcher = Launcher(*queries[: 1 if records is None else 2], cache, table, lengths)
+    variant = (records is None, arguments[-1] is None)  # without a plan, and without the copy engine
+    launcher.launch(kernel, (cdiv(rows, config.block_h), workers, 1), arguments, variant, **options)
+    combine(launcher, pieces, overlap, 0 if records is None else workers)
     return out

@@ -72,9 +72,14 @@ def _attend_piece(
     return acc, total, peak
 
 
-@triton.jit(do_not_specialize=["batch", "table_width", "num_heads", "query_len"])
+@triton.jit(do_not_specialize=shares.SIZES)
 def latent_kernel(
-    q: tl.tuple,  # as `shares.query_rows` takes it
+    q_ptr: tl.tensor,  # this and the next five as `shares.query_rows` takes them
+    rotary_ptr: tl.tensor,
+    q_token_stride: tl.tensor,
+    q_head_stride: tl.tensor,
+    rotary_token_stride: tl.tensor,
+    rotary_head_stride: tl.tensor,
     cache_ptr: tl.tensor,  # [pages * PAGE_SIZE, 576], or `entries`
     table_ptr: tl.tensor,  # [batch, table_width]
     lens_ptr: tl.tensor,  # [batch]
@@ -105,6 +110,7 @@ def latent_kernel(
     piece, first_tile, steps = shares.find_share(lens_ptr, records_ptr, resumed_ptr, lanes, batch, BLOCK_N)
     share = shares.Share(lens_ptr, records_ptr, piece, first_tile, steps)
 
+    q = (q_ptr, rotary_ptr, q_token_stride, q_head_stride, rotary_token_stride, rotary_head_stride)
     num_rows, first_row, rows = num_heads * query_len, tl.program_id(0) * BLOCK_H, tl.arange(0, BLOCK_H)
     # A row must not see the keys of later tokens. A bundle's keys all come before those.
     later_tokens = tl.maximum(query_len - 1 - (first_row + rows) // num_heads, 0)

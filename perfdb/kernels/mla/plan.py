@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.dealing import deal_kernel
 from perfdb.kernels.mla.latent_config import (
     MAX_WORKERS,
@@ -71,14 +72,21 @@ def plan_decode(
         return out
 
     table, lengths = page_table.contiguous(), seq_lens.contiguous()
+    launcher, (order, links, *_) = Launcher(table, lengths), out.tables
     max_size = min(bundle_size(out.config, num_heads * query_len), batch)
     if max_size > 1:
-        order, links, *_ = out.tables
-        sort_kernel[(batch,)](table, lengths, order, batch, width, page_size, num_warps=8)
-        link_kernel[(batch - 1,)](table, lengths, order, links, width, query_len, page_size, num_warps=8)
-    lanes = next(each for each in WIDTHS if batch < each)
-    deal_kernel[(out.workers,)](
-        lengths, *out.tables, batch, max_size, lanes, out.config.block_n, num_warps=16
+        options = {"PAGE_SIZE": page_size, "num_warps": 8}
+        launcher.launch(sort_kernel, (batch, 1, 1), (table, lengths, order, batch, width), **options)
+        launcher.launch(
+            link_kernel, (batch - 1, 1, 1), (table, lengths, order, links, width, query_len), **options
+        )
+    launcher.launch(
+        deal_kernel,
+        (out.workers, 1, 1),
+        (lengths, *out.tables, batch, max_size),
+        WIDTH=next(each for each in WIDTHS if batch < each),
+        TILE=out.config.block_n,
+        num_warps=16,
     )
     return out
 

@@ -9,9 +9,8 @@ import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from perfdb.kernels.gluon import barriers, hide_from
+from perfdb.kernels.gluon import Descriptor, barriers, hide_from
 from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.prefill_hopper_copy import BLOCK, HALF, STAGES, copy_tiles, field, take_task
 from perfdb.kernels.mla.prefill_tasks import (
@@ -24,7 +23,6 @@ from perfdb.kernels.mla.prefill_tasks import (
     SLOT,
     Tasks,
 )
-from perfdb.kernels.tensors import require
 
 MMA = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 16]))
 OPERAND = gl.constexpr(gl.DotOperandLayout(0, MMA.value, 2))
@@ -218,13 +216,6 @@ def _prefill_kernel(
     )
 
 
-class _Descriptor(TensorDescriptor):  # type: ignore[misc]
-    """Triton's checks of five descriptors outlast the launch. Here only an address could fail them."""
-
-    def __post_init__(self) -> None:
-        require(self.base.data_ptr() % 16 == 0, "q, k and v must start at a multiple of 16 bytes")
-
-
 def launch(
     launcher: Launcher, tensors: tuple[torch.Tensor, ...], tasks: Tasks, scale: float, sm_count: int
 ) -> None:
@@ -234,11 +225,11 @@ def launch(
     key_width, value_width = heads * 192, heads * 128
     q_shape, k_shape, strides = [new_tokens, key_width], [tokens, key_width], [key_width, 1]
     descriptors = (
-        _Descriptor(q, q_shape, strides, [64, 128], SWIZZLED),
-        _Descriptor(q, q_shape, strides, [64, 64], SWIZZLED),
-        _Descriptor(k, k_shape, strides, [128, 128], SWIZZLED),
-        _Descriptor(k, k_shape, strides, [128, 64], SWIZZLED),
-        _Descriptor(v, [tokens, value_width], [value_width, 1], [128, 128], SWIZZLED),
+        Descriptor(q, q_shape, strides, [64, 128], SWIZZLED),
+        Descriptor(q, q_shape, strides, [64, 64], SWIZZLED),
+        Descriptor(k, k_shape, strides, [128, 128], SWIZZLED),
+        Descriptor(k, k_shape, strides, [128, 64], SWIZZLED),
+        Descriptor(v, [tokens, value_width], [value_width, 1], [128, 128], SWIZZLED),
     )
     arguments = (*descriptors, out, tasks.partial, tasks.lse, tasks.table, tasks.counts, scale, heads)
     grid = (min(tasks.limit, sm_count), 1, 1)

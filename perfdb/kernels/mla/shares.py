@@ -25,6 +25,13 @@ SLOTS = tl.constexpr(MEMBERS.value + MAX_BUNDLE)  # each one's row of `Pieces.ls
 LAST_MEMBER = tl.constexpr(MAX_BUNDLE - 1)
 FIELDS = tl.constexpr(32)
 
+STRIDE_UNIT = tl.constexpr(
+    8
+)  # a query's strides are given in these, so that its rows are known to be aligned
+# The attention kernels' integers. No value of them has a kernel compiled anew.
+STRIDES = ("q_token_stride", "q_head_stride", "rotary_token_stride", "rotary_head_stride")
+SIZES = ("batch", "table_width", "num_heads", "query_len", *STRIDES)
+
 
 class Share(NamedTuple):
     lens_ptr: tl.tensor
@@ -122,20 +129,20 @@ def query_rows(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Returns pointers to the rows' latent columns, and to their rotary ones.
 
-    `q` points to [batch, query_len * heads, 576]. With a plan it is a pair instead, of the latent and the
-    rotary part, and each is a pointer with the strides of tokens and of heads.
+    With a plan, `q` is pointers to the latent and the rotary part, and then each one's strides of tokens and
+    of heads. Without one, the first points to [batch, query_len * heads, 576], and the rest are None.
     """
     num_rows = num_heads * query_len
     if share.records_ptr is None:
-        latent = q + (piece.to(tl.int64) * num_rows + first_row) * 576 + rows * 576
+        latent = q[0] + (piece.to(tl.int64) * num_rows + first_row) * 576 + rows * 576
         rotary = latent + 512
     else:
         rows += first_row
         seqs = _of_members(share, piece, rows, num_rows, MEMBERS)
         tokens = (seqs * query_len + rows % num_rows // num_heads).to(tl.int64)
         heads = (rows % num_heads).to(tl.int64)
-        latent = q[0][0] + tokens * q[0][1] + heads * q[0][2]
-        rotary = q[1][0] + tokens * q[1][1] + heads * q[1][2]
+        latent = q[0] + (tokens * q[2] + heads * q[3]) * STRIDE_UNIT
+        rotary = q[1] + (tokens * q[4] + heads * q[5]) * STRIDE_UNIT
     return latent, rotary
 
 

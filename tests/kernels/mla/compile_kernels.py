@@ -1,7 +1,7 @@
 """Compile MLA kernels for a GPU that is not there, and print what each needs as JSON.
 
-The arguments are the device, and then each kernel as FUNCTION:PATH or FUNCTION:PATH:fp8. The small kernels
-that run before and after those are left out, unless ALL_KERNELS is set.
+The arguments are the device, and then each kernel as FUNCTION:PATH or FUNCTION:PATH:CACHE. The small kernels
+that run before and after those are left out, unless they are a plan's or ALL_KERNELS is set.
 """
 
 import json
@@ -17,6 +17,7 @@ from perfdb.kernels import tensors
 from perfdb.ops.shared.fields import gpu_of
 
 GPU = gpu_of(find_device(sys.argv[1]))
+CACHES = {"": torch.bfloat16, "fp8": torch.float8_e4m3fn, "entries": torch.uint8}
 launched = []
 
 
@@ -32,7 +33,11 @@ class AbsentGpu:
 
 
 def compile_only(kernel, *arguments, grid, warmup, run=triton.JITFunction.run, **options):
-    if os.environ.get("ALL_KERNELS") or kernel.__name__.endswith(("latent_kernel", "prefill_kernel")):
+    if (
+        os.environ.get("ALL_KERNELS")
+        or function == "planned"
+        or kernel.__name__.endswith(("latent_kernel", "prefill_kernel"))
+    ):
         launched.append(run(kernel, *arguments, grid=grid, warmup=True, **options))
 
 
@@ -45,15 +50,18 @@ def zeros(*shape, dtype=torch.bfloat16):
     return torch.zeros(shape, dtype=dtype)
 
 
-def latent_estimate(function, path, kv_dtype=torch.bfloat16):
+def latent_estimate(function, path, kv_dtype):
     from perfdb.kernels.mla import latent, latent_config
 
     problem = latent_config.Problem(2, 128, 1024, kv_dtype.itemsize)
     config = next(c for c in latent_config.candidates(problem, GPU) if c.path == path)
-    q, cache = zeros(2, 128, 576), zeros(4, 64, 576, dtype=kv_dtype)
+    q, cache = zeros(2, 128, 576), zeros(4, 64, 656 if kv_dtype == torch.uint8 else 576, dtype=kv_dtype)
     table, lengths = zeros(2, 16, dtype=torch.int32), zeros(2, dtype=torch.int32)
     if function == "sparse":
         latent.sparse_mla(q, cache.flatten(0, 1), table, sm_scale=1.0, config=config)
+    elif function == "planned":
+        plan = latent.plan_decode(table, lengths, page_size=64, num_heads=8, config=config)
+        latent.mla_decode(q[:, :8], cache, table, lengths, sm_scale=1.0, plan=plan)
     else:
         latent.mla_decode(q, cache, table, lengths, sm_scale=1.0, config=config)
     return latent_config.shared_memory_bytes(config, problem, GPU)
@@ -70,11 +78,11 @@ def prefill_estimate(path):
 
 
 for name in sys.argv[2:]:
-    function, path, *is_fp8 = name.split(":")
+    function, path, cache = f"{name}:".split(":")[:3]
     if function == "prefill":
         estimate = prefill_estimate(path)
     else:
-        estimate = latent_estimate(function, path, torch.float8_e4m3fn if is_fp8 else torch.bfloat16)
+        estimate = latent_estimate(function, path, CACHES[cache])
     largest = max(launched, key=lambda kernel: kernel.metadata.shared)
     print(json.dumps([name, largest.metadata.shared, estimate, "wgmma" in largest.asm["ptx"]]))
     launched.clear()

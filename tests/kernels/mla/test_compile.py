@@ -16,8 +16,8 @@ OLDEST_TRITON = Path(sys.prefix) / "triton" / "3.6.0"  # `make test` puts it the
 @pytest.mark.parametrize(
     ("device", "triton", "kernels"),
     [
-        ("L40S", "", ["sparse:portable", "prefill:portable"]),
-        ("H100", "", ["decode:hopper", "sparse:hopper:fp8", "prefill:hopper"]),
+        ("L40S", "", ["sparse:portable:entries", "prefill:portable"]),
+        ("H100", "", ["planned:hopper", "sparse:hopper:entries", "prefill:hopper"]),
         ("H100", OLDEST_TRITON, ["decode:hopper:fp8", "prefill:hopper"]),
     ],
     ids=["sm89", "sm90", "sm90-oldest"],

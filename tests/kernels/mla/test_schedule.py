@@ -9,6 +9,7 @@ import triton.language as tl
 
 from perfdb.kernels.checking import worst_row_error
 from perfdb.kernels.gpu import cdiv
+from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.combine import allocate_pieces, combine
 from perfdb.kernels.mla.schedule import SCAN_WIDTH, take_share
 
@@ -63,6 +64,6 @@ def test_any_number_of_pieces_merges(count, rows, device):
     pieces.out[0], pieces.partial[1:] = values[0], values[1:]
     pieces.lse[0, 0], pieces.lse[1:, 1] = lse[0], lse[1:]
     pieces.resumed[:] = torch.tensor([(0, worker, count if worker else 0) for worker in range(count)])
-    combine(pieces, overlap=False)
+    combine(Launcher(pieces.out), pieces, overlap=False)
     weights = lse.exp2() / lse.exp2().sum(0)
     assert worst_row_error(pieces.out[0], (values * weights[:, :, None]).sum(0)) < 1e-3

@@ -55,12 +55,14 @@ def _allocate_scales() -> gl.shared_memory_descriptor:
 def allocate_landing(cache: Cache, ARRIVALS: gl.constexpr) -> Landing:
     first = gl.allocate_shared_memory(gl.float8e4nv, [TILE, 256], gl.NVMMASharedLayout(128, 8))
     second = gl.allocate_shared_memory(gl.float8e4nv, [TILE, 256], gl.NVMMASharedLayout(128, 8))
-    if cache.ptr.dtype.element_ty.is_uint8():
+    HAS_SCALES: gl.constexpr = cache.ptr.dtype.element_ty.is_uint8()
+    if HAS_SCALES:
         rotary = gl.allocate_shared_memory(gl.bfloat16, [TILE, 64], SWIZZLED)
-        scales = (_allocate_scales(), _allocate_scales(), _allocate_scales(), _allocate_scales())
     else:
         rotary = gl.allocate_shared_memory(gl.float8e4nv, [TILE, 64], gl.NVMMASharedLayout(64, 8))
-        scales = ()
+    scales = (
+        (_allocate_scales(), _allocate_scales(), _allocate_scales(), _allocate_scales()) if HAS_SCALES else ()
+    )
     landed = (barriers(1, ARRIVALS), barriers(1, ARRIVALS), barriers(1, ARRIVALS))
     return Landing((first, second, rotary), landed, scales)
 

@@ -1,39 +1,49 @@
 """The kernel's entry point, which deals out the work and starts the warpgroups."""
 
+from functools import lru_cache
+
 import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from triton.language.extra.cuda import gdc_wait
 
+from perfdb.kernels.gluon import Descriptor
 from perfdb.kernels.mla.latent_hopper.accumulating import Output, accumulate, accumulate_and_fetch
 from perfdb.kernels.mla.latent_hopper.converting import allocate_landing, convert
 from perfdb.kernels.mla.latent_hopper.fetching import Cache
 from perfdb.kernels.mla.latent_hopper.scoring import Queries, score
 from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, allocate_buffers
 from perfdb.kernels.mla.schedule import SCAN_WIDTH, prefetch_pages
-from perfdb.kernels.mla.shares import Share, find_share, prefetch_plan
+from perfdb.kernels.mla.shares import SIZES, Share, find_share, prefetch_plan
 
 # Each warp scans all the lengths by itself, which needs no barrier.
 SCAN = gl.constexpr(gl.BlockedLayout([SCAN_WIDTH.value // 32], [32], [4], [0]))
 
 
-def describe(cache: torch.Tensor) -> dict[str, TensorDescriptor | None]:
+@lru_cache
+def _layout(columns: int, itemsize: int) -> gl.NVMMASharedLayout:
+    return gl.NVMMASharedLayout(min(128, columns * itemsize), 8 * itemsize, rank=3)
+
+
+def describe(kv_cache: torch.Tensor) -> tuple[Descriptor | None, ...]:
     """The kernel's arguments for the copy engine, which serves if no tile can straddle two pages."""
-    if cache.shape[1] % TILE.value or cache.numel() == 0 or cache.dtype == torch.uint8:
-        return {"latent_descriptor": None, "rotary_descriptor": None}
-
-    def descriptor(columns: int) -> TensorDescriptor:
-        layout = gl.NVMMASharedLayout(min(128, columns * cache.itemsize), 8 * cache.itemsize, rank=3)
-        return TensorDescriptor.from_tensor(cache, [1, TILE.value, columns], layout)
-
-    latent_columns = 256 if cache.itemsize == 1 else 512  # an fp8 tile is fetched in halves
-    return {"latent_descriptor": descriptor(latent_columns), "rotary_descriptor": descriptor(64)}
+    shape, strides, itemsize = list(kv_cache.shape), list(kv_cache.stride()), kv_cache.itemsize
+    if shape[1] % TILE.value or 0 in shape or kv_cache.dtype == torch.uint8:
+        return None, None
+    widths = 256 if itemsize == 1 else 512, 64  # an fp8 tile's latent columns are fetched in halves
+    return tuple(
+        Descriptor(kv_cache, shape, strides, [1, TILE.value, n], _layout(n, itemsize)) for n in widths
+    )
 
 
-@gluon.jit(do_not_specialize=["batch", "table_width", "num_heads", "query_len"])
+@gluon.jit(do_not_specialize=SIZES)
 def latent_kernel(
-    q: gl.tuple,
+    q_ptr: gl.tensor,
+    rotary_ptr: gl.tensor,
+    q_token_stride: gl.tensor,
+    q_head_stride: gl.tensor,
+    rotary_token_stride: gl.tensor,
+    rotary_head_stride: gl.tensor,
     cache_ptr: gl.tensor,
     table_ptr: gl.tensor,
     lens_ptr: gl.tensor,
@@ -67,6 +77,7 @@ def latent_kernel(
     prefetch_plan(share, resumed_ptr)
     cache = Cache(cache_ptr, table_ptr, table_width, (latent_descriptor, rotary_descriptor) if BY_TMA else ())
     output = Output(out_ptr, partial_ptr, num_heads * query_len)
+    q = (q_ptr, rotary_ptr, q_token_stride, q_head_stride, rotary_token_stride, rotary_head_stride)
     queries = Queries(q, lse_ptr, qk_scale, v_scale, num_heads, query_len)
     q_tail = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
     if cache_ptr.dtype.element_ty.primitive_bitwidth == 8:
