@@ -7,6 +7,7 @@ from typing import NamedTuple
 HEADS = (16, 32, 64, 128)
 CONTEXT = 131_072  # tokens; engines make the page table this wide, whatever the batch
 EQUAL = ((1, 1024), (1, 32768), (8, 4096), (32, 4096), (64, 2048), (256, 1024), (128, 8192))
+SHARED_PART = 0.9  # of each request's tokens
 PROMPTS = ((16, 1, 1024), (16, 1, 8192), (16, 8, 2048), (128, 1, 4096), (128, 4, 1024), (16, 1, 32768))
 
 
@@ -17,6 +18,8 @@ class Decode(NamedTuple):
     kv_dtype: str = "bfloat16"  # perfdb's; the peers always read bfloat16
     max_len: int = 0  # the page table's width in tokens, if it is wider than the longest sequence
     is_replayed: bool = False  # perfdb's graph is captured on other lengths
+    page_size: int = 64
+    shared: tuple[tuple[list[int], int], ...] = ()  # each group's rows, and the tokens that they share
 
 
 class Prefill(NamedTuple):
@@ -29,6 +32,7 @@ class Sparse(NamedTuple):
     heads: int
     lengths: list[int]  # cached and new tokens; each new one lists up to 2,048 keys
     new_tokens: int
+    kv_dtype: str = "bfloat16"  # or vLLM's entries, which the peers then read too
 
 
 Case = Decode | Prefill | Sparse
@@ -57,6 +61,21 @@ def decode_suites(random: Random) -> dict[str, list[Case]]:
         batches = ([4096] * 32, [4096] * 128, odd(33, 100), ragged(64), ragged(200))
         return [Decode(heads, lengths, kv_dtype="fp8") for lengths in batches]
 
+    def shared(heads: int, batch: int, groups: int) -> Decode:
+        """The groups are of unequal sizes, and their rows are mixed."""
+        length, group_of = random.randint(8000, 32_000), [random.randrange(groups) for _ in range(batch)]
+        rows = [[row for row in range(batch) if group_of[row] == group] for group in sorted(set(group_of))]
+        return Decode(
+            heads, [length] * batch, shared=tuple((each, int(SHARED_PART * length)) for each in rows)
+        )
+
+    def paged(page_size: int) -> list[Case]:
+        return [
+            Decode(heads, lengths, page_size=page_size)
+            for heads in HEADS
+            for lengths in (odd(3, 31), odd(33, 200), ragged(64))
+        ]
+
     return {
         "log-normal": [Decode(heads, ragged(batch)) for heads in HEADS for batch in (16, 64, 256)],
         "one-long": [Decode(heads, one_long(batch)) for heads in HEADS for batch in (16, 64)],
@@ -76,18 +95,34 @@ def decode_suites(random: Random) -> dict[str, list[Case]]:
             for heads in (16, 128)
             for lengths in (ragged(64), one_long(64))
         ],
+        **{f"pages-{page_size}": paged(page_size) for page_size in (1, 16, 64)},
+        **{
+            f"shared-{heads}": [
+                shared(heads, random.randint(*sizes), groups)
+                for sizes in ((32, 40), (41, 128), (129, 256))
+                for groups in (1, 3, 8)
+            ]
+            for heads in (16, 32)
+        },
     }
 
 
 def sparse_suites(random: Random) -> dict[str, list[Case]]:
+    def decodes(heads: tuple[int, ...], median: int) -> list[Sparse]:
+        return [
+            Sparse(each, log_normal(random, batch, median), 1) for each in heads for batch in (8, 64, 256)
+        ]
+
+    sizes = ((128, 4096), (128, 8192), (128, 32768), (64, 32768), (16, 32768))
+    suites = {
+        "sparse-prefill": [Sparse(heads, [length], 4096) for heads, length in sizes],
+        "sparse-decode": decodes((64, 128), 1000),
+        "sparse-decode-long": decodes(HEADS, 8000),
+    }
     return {
-        "sparse-prefill": [
-            Sparse(heads, [length], 4096)
-            for heads, length in ((128, 4096), (128, 8192), (128, 32768), (64, 32768), (16, 32768))
-        ],
-        "sparse-decode": [
-            Sparse(heads, log_normal(random, batch, 1000), 1) for heads in (64, 128) for batch in (8, 64, 256)
-        ],
+        name + suffix: [case._replace(kv_dtype=kv_dtype) for case in cases]
+        for name, cases in suites.items()
+        for suffix, kv_dtype in (("", "bfloat16"), ("-fp8", "fp8_ds_mla"))
     }
 
 

@@ -1,14 +1,18 @@
 """perfdb's MLA kernels at their default configs, beside the faster of their peers. Needs an H100 or H200.
 
 Each result is checked before it is timed, as the replay of a CUDA graph with a cold L2. Peers that
-are not installed are left out; `benchmarks.unpack_peers` gets them.
+are not installed are left out; `benchmarks.unpack_peers` gets them. A decode's plan is made outside the
+timer, as the peers' schedules are. Its time, and that of the call with no plan, stand beside the others.
 """
 
 import argparse
-from collections.abc import Callable
+import math
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
-from statistics import geometric_mean, median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import torch
@@ -19,20 +23,24 @@ from perfdb.kernels import dense, deployed
 from perfdb.kernels.checking import sampled_error, worst_row_error
 from perfdb.kernels.mla import decode_bench, sparse_bench
 from perfdb.kernels.mla.decode_bench import SM_SCALE
-from perfdb.kernels.mla.latent import mla_decode, sparse_mla
+from perfdb.kernels.mla.latent import mla_decode, plan_decode, sparse_mla
 from perfdb.kernels.mla.prefill import mla_prefill
 from perfdb.kernels.tensors import random_tensor, torch_dtype
 
 ROUNDS, SAMPLES = 3, 7  # the kernels take turns, so that a drifting clock falls on all alike
 TOLERANCE = 0.02
-PEERS = ("FlashMLA", "FlashAttention-3")
+PEERS = ("FlashMLA", "FlashAttention-3", "with 32 splits", "fa3-fwd")  # FlashAttention-3 is vLLM's build
+COLUMNS = ("perfdb", "with no plan", "its plan", *PEERS)
+CONFIGS = {"FlashAttention-3": {"num_splits": 0}, "with 32 splits": {"num_splits": 32}}
+DECODE_PEERS = {"FlashMLA": "flashmla_decode"} | dict.fromkeys(CONFIGS, "vllm_fa3_decode")
 
 
 class Contest(NamedTuple):
     own: deployed.Call
-    peers: dict[str, deployed.Call]
+    others: dict[str, deployed.Call]  # the peers, and perfdb's other calls
     error: Callable[[torch.Tensor], float]
     lengths: torch.Tensor | None = None  # to be changed while perfdb's graph is captured
+    plan_again: Callable[[], object] | None = None
 
 
 @cache
@@ -46,9 +54,13 @@ def is_installed(entry_point: str) -> bool:
 
 
 def peer_calls(inputs: Any, entry_points: dict[str, str]) -> dict[str, deployed.Call]:
-    return {
-        peer: getattr(deployed, name)(inputs, {}) for peer, name in entry_points.items() if is_installed(name)
-    }
+    """Returns the calls of the peers that are installed and take such inputs."""
+    calls = {}
+    for peer, name in entry_points.items():
+        with suppress(NotImplementedError):
+            if is_installed(name):
+                calls[peer] = getattr(deployed, name)(inputs, CONFIGS.get(peer, {}))
+    return calls
 
 
 def decode_contest(case: Decode) -> Contest:
@@ -60,23 +72,36 @@ def decode_contest(case: Decode) -> Contest:
         kv_dtype=case.kv_dtype,
         query_len=case.query_len,
         max_len=case.max_len,
+        page_size=case.page_size,
+        shared=case.shared,
     )
+    sizes: dict[str, Any] = {
+        "page_size": case.page_size,
+        "num_heads": case.heads,
+        "query_len": case.query_len,
+    }
+    make_plan = partial(plan_decode, inputs.page_table, inputs.seq_lens, **sizes)
+    plan, attend = make_plan(), partial(mla_decode, *inputs, sm_scale=SM_SCALE)
     widened = inputs._replace(kv_cache=inputs.kv_cache.to(torch.bfloat16))
     return Contest(
-        partial(mla_decode, *inputs, sm_scale=SM_SCALE),
-        peer_calls(widened, {"FlashMLA": "flashmla_decode", "FlashAttention-3": "fa3_decode"}),
+        partial(attend, plan=plan),
+        {"with no plan": attend} | peer_calls(widened, DECODE_PEERS),
         partial(worst_row_error, expected=decode_bench.reference(inputs)),
         inputs.seq_lens if case.is_replayed else None,
+        partial(make_plan, out=plan),
     )
 
 
 def sparse_contest(case: Sparse) -> Contest:
     new_lens = [case.new_tokens] * len(case.lengths)
-    inputs = sparse_bench.ragged_inputs(new_lens, case.lengths, case.heads, topk=2048, device="cuda")
+    inputs = sparse_bench.ragged_inputs(
+        new_lens, case.lengths, case.heads, topk=2048, device="cuda", kv_dtype=case.kv_dtype
+    )
     inputs.kv_cache.nan_to_num_()  # FlashMLA may read slots that no list names
+    flashmla = "flashmla_sparse" if inputs.kv_cache.is_floating_point() else "flashmla_sparse_decode"
     return Contest(
         partial(sparse_mla, *inputs, sm_scale=SM_SCALE),
-        peer_calls(inputs, {"FlashMLA": "flashmla_sparse"}),
+        peer_calls(inputs, {"FlashMLA": flashmla, "FlashAttention-3": "vllm_fa3_sparse"}),
         partial(sampled_error, expected=sparse_bench.reference(inputs)),
     )
 
@@ -90,7 +115,7 @@ def prefill_contest(case: Prefill) -> Contest:
     inputs = dense.Packed.of(q, k, v, case.lengths, kv_lens)
     return Contest(
         partial(mla_prefill, q, k, v, inputs.q_starts, inputs.k_starts, max(case.lengths), sm_scale=SM_SCALE),
-        peer_calls(inputs, {"FlashAttention-3": "fa3"}),
+        peer_calls(inputs, {"FlashAttention-3": "vllm_fa3_prefill", "fa3-fwd": "fa3"}),
         partial(sampled_error, expected=dense.attention_reference(inputs)),
     )
 
@@ -101,18 +126,27 @@ def contest_of(case: Case) -> Contest:
     return sparse_contest(case) if isinstance(case, Sparse) else prefill_contest(case)
 
 
+@contextmanager
+def with_other_lengths(contest: Contest) -> Iterator[None]:
+    if contest.lengths is None or not contest.plan_again:
+        yield
+        return
+    real_lengths = contest.lengths.clone()
+    contest.lengths.fill_(1)
+    contest.plan_again()
+    yield
+    contest.lengths.copy_(real_lengths)
+    contest.plan_again()
+
+
 def checked_timer(
-    runtime: CudaRuntime, call: deployed.Call, contest: Contest, lengths: torch.Tensor | None = None
+    runtime: CudaRuntime, call: deployed.Call, contest: Contest
 ) -> Callable[[int], list[float]]:
-    """A timer of a graph whose replay is right. With `lengths`, it is captured while they are all 1."""
+    """A timer of a graph whose replay is right."""
     outputs = []
-    real_lengths = None if lengths is None else lengths.clone()
-    if lengths is not None:
-        lengths.fill_(1)
-    call()
-    timer = runtime.timer(lambda: outputs.append(call()), "graph_cold")
-    if lengths is not None and real_lengths is not None:
-        lengths.copy_(real_lengths)
+    with with_other_lengths(contest) if call is contest.own else nullcontext():
+        call()
+        timer = runtime.timer(lambda: outputs.append(call()), "graph_cold")
     outputs[0].fill_(torch.nan)
     timer(1)
     if not (error := contest.error(outputs[0])) <= TOLERANCE:
@@ -121,8 +155,14 @@ def checked_timer(
 
 
 def microseconds(runtime: CudaRuntime, contest: Contest) -> dict[str, float]:
-    timers = {"perfdb": checked_timer(runtime, contest.own, contest, contest.lengths)}
-    timers |= {peer: checked_timer(runtime, call, contest) for peer, call in contest.peers.items()}
+    timers = {}
+    for name, call in {"perfdb": contest.own, **contest.others}.items():
+        try:
+            timers[name] = checked_timer(runtime, call, contest)
+        except ValueError as error:
+            print(f"{name} FAILED in the next row: {error}")
+    if contest.plan_again:
+        timers["its plan"] = runtime.timer(contest.plan_again, "graph_cold")
     rounds = [{name: median(timer(SAMPLES)) for name, timer in timers.items()} for _ in range(ROUNDS)]
     return {name: 1e3 * median(times[name] for times in rounds) for name in timers}
 
@@ -132,6 +172,8 @@ def describe(case: Case) -> str:
     text = f"{batch} x {mean}" + (f", longest {longest}" if longest > mean else "")
     if isinstance(case, Decode) and case.query_len > 1:
         text += f", {case.query_len} query tokens"
+    if isinstance(case, Decode) and case.shared:
+        text += f", in {len(case.shared)} groups"
     if isinstance(case, Prefill) and any(case.prefixes):
         text += f", after {sum(case.prefixes) // batch}"
     return text
@@ -139,13 +181,13 @@ def describe(case: Case) -> str:
 
 def run_suite(runtime: CudaRuntime, cases: list[Case]) -> list[float]:
     """Print a row for each case. Returns perfdb's speeds over the faster peer."""
-    print("| heads | lengths | perfdb |", " | ".join(PEERS), "| speed |")
+    print("| heads | lengths |", " | ".join(COLUMNS), "| speed |")
     speeds = []
     for case in cases:
         times = microseconds(runtime, contest_of(case))
-        cells = [f"{times[name]:.1f}" if name in times else "" for name in ("perfdb", *PEERS)]
+        cells = [f"{times[name]:.1f}" if name in times else "" for name in COLUMNS]
         if peer_times := [times[peer] for peer in PEERS if peer in times]:
-            speeds.append(min(peer_times) / times["perfdb"])
+            speeds.append(min(peer_times) / times.get("perfdb", math.nan))
             cells.append(f"{speeds[-1]:.2f}")
         print(f"| {case.heads} | {describe(case)} |", " | ".join(cells), "|", flush=True)
     return speeds
@@ -157,8 +199,11 @@ def compile_kernels(chosen: dict[str, list[Case]]) -> None:
     for case in (case for cases in chosen.values() for case in cases):
         shrunk = case._replace(lengths=[4096])
         shrunk = shrunk._replace(prefixes=[0]) if isinstance(shrunk, Prefill) else shrunk
+        shrunk = shrunk._replace(shared=()) if isinstance(shrunk, Decode) else shrunk
         small[repr(shrunk)] = shrunk
-    calls = [contest_of(case).own for case in small.values()]
+    contests = [contest_of(case) for case in small.values()]
+    calls = [each.own for each in contests]
+    calls += [each.others["with no plan"] for each in contests if each.plan_again]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda call: call(), calls))
 
@@ -180,7 +225,8 @@ def main() -> None:
     print("\nperfdb's speed over the faster peer\n| suite | geometric mean | worst |")
     for name, ratios in speeds.items():
         if ratios:
-            print(f"| {name} | {geometric_mean(ratios):.2f} | {min(ratios):.2f} |")
+            print(f"| {name} | {math.exp(fmean(map(math.log, ratios))):.2f} | {min(ratios):.2f} |")
+    sys.exit(any(math.isnan(ratio) for ratios in speeds.values() for ratio in ratios))
 
 
 if __name__ == "__main__":
