@@ -13,7 +13,7 @@ from perfdb.ops.shared.fields import gpu_of, split_traits
 KERNELS = "perfdb.kernels.mla"
 MODULES = (
     *("latent", "latent_config", "latent_portable", "schedule", "combine", "key_lists"),
-    *("plan", "prefixes", "dealing", "shares"),
+    *("plan", "prefixes", "dealing", "shares", "entries"),
     *(
         f"latent_hopper.{name}"
         for name in ("kernel", "state", "scoring", "accumulating", "fetching", "converting")
