@@ -62,8 +62,10 @@ def deployment_of(
     framework = match_key("framework", fields.framework)
     engine = engine_of(framework)
     checkpoint, device = _checkpoint(fields, engine), device_of(fields.device, snapshot)
-    is_calibrated_device = calibration is not None and calibration.deployment["device"] == device.name
-    if calibration and is_calibrated_device:
+    if (
+        calibration
+        and {"device": device.name, "framework": framework}.items() <= calibration.deployment.items()
+    ):
         on_roofline = calibration.prior == "roofline"
         fields = _with_measured_settings(
             fields, calibration, checkpoint, partial(_computed_tokens, snapshot, models)

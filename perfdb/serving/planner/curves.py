@@ -54,6 +54,11 @@ class Curve(NamedTuple):
         return _ranks(self.deployment)
 
     @property
+    def idle(self) -> Point:
+        """Returns what a request meets that has the replica to itself."""
+        return self.points[0]._replace(prefill_load=0, tpot_ms=self.points[0].decode_ms)
+
+    @property
     def busiest(self) -> Point:
         return max(self.points, key=lambda point: point.requests_per_s)
 
@@ -109,8 +114,7 @@ def least_replicas(curve: Curve, demand: Demand) -> float | None:
     def may_pass(point: Point) -> bool:
         return all(_least_ms(metric, curve, point, demand) <= ms for metric, ms in demand.limits.items())
 
-    idle = curve.points[0]._replace(tpot_ms=curve.points[0].decode_ms)
-    if not may_pass(idle):
+    if not may_pass(curve.idle):
         return None
     keeping_up = (demand.requests_per_s or 0) / curve.max_requests_per_s / CAPACITY_ERROR
     within = list(filter(may_pass, curve.points))
@@ -121,12 +125,12 @@ def least_replicas(curve: Curve, demand: Demand) -> float | None:
 
 
 def out_of_reach(curves: Iterable[Curve], demand: Demand) -> dict[Metric, float]:
-    """Returns the limits that no replica meets even at its lightest load, each with the least latency."""
+    """Returns the limits that no replica meets even when it is idle, each with the least latency."""
     least: dict[Metric, float] = {}
     for curve in curves:
         for metric in demand.limits:
             if curve.role == "both" or metric.latency in LATENCIES_OF[curve.role]:
-                latency_ms = _latency_ms(metric, curve, curve.points[0], demand)
+                latency_ms = _latency_ms(metric, curve._replace(points=[curve.idle]), curve.idle, demand)
                 least[metric] = min(least.get(metric, math.inf), latency_ms)
     return {
         metric: ms for metric, ms in least.items() if demand.lightness[metric] * ms > demand.limits[metric]

@@ -51,6 +51,8 @@ def test_a_limit_that_only_the_widest_layout_meets_is_met(tables):
     query = SERVER | LOAD | TUNED | {"model": "Qwen3-32B", "requests_per_s": 2, "num_requests": 40}
     query |= {"max_ttft_p99_ms": 110, "mode": "aggregated"}
     assert tables.plan(**query, tp_size=4).options == []
+    crowded = tables.plan(**query | {"requests_per_s": 200, "osl": 2}, max_gpus=8)
+    assert "the load needs about" in crowded.answer and "idle" not in crowded.answer
     assert tables.plan(**query).options[0] == tables.plan(**query, tp_size=8).options[0]
 
 
