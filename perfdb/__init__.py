@@ -4,23 +4,22 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from perfdb.core.capacity import BenchResult, Calibration, Estimate, Simulation
-from perfdb.core.errors import PerfDBError
-from perfdb.core.plans import Plan
-from perfdb.core.results import (
-    ConfigTable,
-    ImportReport,
-    PerfDBWarning,
-    Prediction,
-    Recommendation,
-    RunReport,
-)
-
 if TYPE_CHECKING:
     import pandas as pd
 
     from perfdb import plot
     from perfdb.collect.own.declaring import declare_op, implementation
+    from perfdb.core.capacity import BenchResult, Calibration, Estimate, Simulation
+    from perfdb.core.errors import PerfDBError
+    from perfdb.core.plans import Plan
+    from perfdb.core.results import (
+        ConfigTable,
+        ImportReport,
+        PerfDBWarning,
+        Prediction,
+        Recommendation,
+        RunReport,
+    )
     from perfdb.service.connection import Connection
 
 __all__ = [
@@ -44,6 +43,22 @@ __all__ = [
 ]
 __version__ = "0.3.0"
 
+# Loaded on first use, since every vLLM beside perfdb imports this module to find the plugin.
+_NAMES_BY_MODULE = {
+    "collect.own.declaring": ("declare_op", "implementation"),
+    "core.capacity": ("BenchResult", "Calibration", "Estimate", "Simulation"),
+    "core.errors": ("PerfDBError",),
+    "core.plans": ("Plan",),
+    "core.results": (
+        "ConfigTable",
+        "ImportReport",
+        "PerfDBWarning",
+        "Prediction",
+        "Recommendation",
+        "RunReport",
+    ),
+}
+
 
 def connect(url: str | None = None, *, token: str | None = None) -> "Connection":
     """Open a database by its SQLAlchemy URL, or a server by its http(s) URL.
@@ -63,6 +78,7 @@ def compare_files(
 
     Any field is a filter. `baseline` and `candidate` pick a version or a run, where a file holds several.
     """
+    from perfdb.core.errors import PerfDBError
     from perfdb.service.quality import comparing
     from perfdb.service.query.frames import warned
 
@@ -78,8 +94,13 @@ def compare_files(
 
 
 def __getattr__(name: str) -> object:
-    if name in ("declare_op", "implementation"):
-        return getattr(importlib.import_module(f"{__name__}.collect.own.declaring"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     if name != "plot":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.plot")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

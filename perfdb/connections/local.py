@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 class Database(Connection):
     """Safe to share between threads. What `Connection` does not declare is for perfdb's own use."""
 
-    def __init__(self, url: str) -> None:
-        self.store = Store(url)
+    def __init__(self, url: str, read_only: bool = False) -> None:
+        self.store = Store(url, read_only)
         self.catalog = Catalog(self.store)
         self.models = Models(self.store)
         self.recommender = Recommender(self.store, self.models)

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from perfdb.connections.local import Database
 
 
-def open_connection(url: str | None, token: str | None = None) -> Connection:
+def open_connection(url: str | None, token: str | None = None, read_only: bool = False) -> Connection:
+    """With `read_only`, a database is never created, migrated or written to."""
     url = str(url or os.environ.get("PERFDB_URL", "")).strip()
     if url.casefold().startswith(("http://", "https://")):
         from perfdb.connections.remote import Client
@@ -22,9 +23,10 @@ def open_connection(url: str | None, token: str | None = None) -> Connection:
     from perfdb.service.data.importing import top_up
 
     if url:
-        return Database(url)
-    database = Database(f"sqlite:///{data_folder() / 'perfdb.db'}")
-    top_up(database.store)
+        return Database(url, read_only)
+    database = Database(f"sqlite:///{data_folder(create=not read_only) / 'perfdb.db'}", read_only)
+    if not read_only:
+        top_up(database.store)
     return database
 
 

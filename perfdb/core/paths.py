@@ -13,11 +13,11 @@ def shipped(folder: str) -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parent / folder
 
 
-def data_folder() -> Path:
+def data_folder(create: bool = True) -> Path:
     """The folder of the user's own database, and of records that wait for a server."""
     import platformdirs  # a host that collects to a file need not have it
 
     try:
-        return platformdirs.user_data_path("perfdb", ensure_exists=True)
+        return platformdirs.user_data_path("perfdb", ensure_exists=create)
     except OSError as error:
         raise PerfDBError(f"cannot create {error.filename}: {error.strerror}; set XDG_DATA_HOME") from None

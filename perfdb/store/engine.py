@@ -32,18 +32,22 @@ class Engine:
     """
 
     def __init__(
-        self, url: str, after_migration: Callable[[sa.Connection], None], is_reopened: bool = False
+        self,
+        url: str,
+        after_migration: Callable[[sa.Connection], None],
+        is_reopened: bool = False,
+        read_only: bool = False,
     ) -> None:
-        """`after_migration` runs in the migration's transaction."""
+        """`after_migration` runs in the migration's transaction. `read_only` creates and migrates nothing."""
         try:
             parsed = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
             raise PerfDBError(f"the database URL cannot be read; it should look like {EXAMPLES}") from None
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         self.name = (parsed if self.is_sqlite else parsed.set(query={})).render_as_string(hide_password=True)
-        self._engine = sqlite_engine(parsed) if self.is_sqlite else _postgresql(parsed)
+        self._engine = sqlite_engine(parsed, read_only) if self.is_sqlite else _postgresql(parsed)
         self.in_memory = self.is_sqlite and is_in_memory(parsed)
-        self._url, self._after_migration = url, after_migration
+        self._url, self._after_migration, self._read_only = url, after_migration, read_only
         self._copy: PrivateCopy | None = None
         self._following = threading.Lock()
         self._is_open = is_reopened
@@ -67,7 +71,7 @@ class Engine:
     @contextmanager
     def write(self, wait_s: float = WRITE_WAIT_S) -> Iterator[sa.Connection]:
         """A transaction that commits at the end, or not at all."""
-        if self._copy:
+        if self._copy or self._read_only:
             raise PerfDBError("cannot write to the database: it is read-only", "read_only")
         with self._write(wait_s) as connection:
             yield connection
@@ -106,6 +110,10 @@ class Engine:
             found = _schema_revision(connection)
         if found == schema.REVISION:
             return
+        if self._read_only:
+            self.close()
+            cause = f"{self.name} does not have schema {schema.REVISION}"
+            raise PerfDBError(f"{cause}; `perfdb --db URL runs` migrates an older one", "read_only")
         try:
             self._upgrade()
         except PerfDBError as error:

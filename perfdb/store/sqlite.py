@@ -9,6 +9,8 @@ from typing import cast
 
 import sqlalchemy as sa
 
+from perfdb.core.errors import PerfDBError
+
 BUSY_WAIT_S = 30
 
 
@@ -16,12 +18,14 @@ def is_in_memory(url: sa.URL) -> bool:
     return url.database in (None, "", ":memory:")
 
 
-def sqlite_engine(url: sa.URL) -> sa.Engine:
+def sqlite_engine(url: sa.URL, read_only: bool = False) -> sa.Engine:
     path = None if is_in_memory(url) else Path(str(url.database)).resolve()
+    if read_only and not (path and os.access(path, os.R_OK)):
+        raise PerfDBError(f"there is no database to read at {url}", "not_found")
     if (
         path
         and os.access(path, os.R_OK)
-        and not all(os.access(each, os.W_OK) for each in (path, path.parent))
+        and (read_only or not all(os.access(each, os.W_OK) for each in (path, path.parent)))
     ):
         return sa.create_engine(url, poolclass=sa.NullPool, creator=lambda: _connect_read_only(path))
     # An in-memory database lives in its one connection, which threads take in turn.

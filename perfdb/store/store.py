@@ -17,8 +17,8 @@ MODEL_WAIT_S = 0.1
 class Store:
     commits = 0  # by any store of this process, so that its caches can notice them without a query
 
-    def __init__(self, url: str) -> None:
-        self._engine = Engine(url, settle_after_migration)
+    def __init__(self, url: str, read_only: bool = False) -> None:
+        self._engine = Engine(url, settle_after_migration, read_only=read_only)
         self.name, self.in_memory = self._engine.name, self._engine.in_memory
         self._listed: dict[int, list[StoredPart]] = {}
         self._is_detached = False

@@ -13,7 +13,7 @@ from perfdb.core.ragged import Ragged
 from perfdb.core.sharing import SHARING, Sharing, repeated_tokens, shared_tokens
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, MAX_BUNDLE, VALUE_WIDTH, Problem
 from perfdb.ops.mla.latent import triton_implementation
-from perfdb.ops.mla.published_splits import RULE, SGLANG, VLLM, longest_kv_len
+from perfdb.ops.mla.published_splits import RULE, SGLANG, VLLM, VLLM_FA3, longest_kv_len
 from perfdb.ops.shared.batches import decodes, scattered, shared_decodes
 from perfdb.ops.shared.benches import TOLERANCE, deployed, plain_implementation
 from perfdb.ops.shared.fields import MLA_FIELDS, element_bytes, grid, powers_of_two, up_to_tokens
@@ -140,6 +140,7 @@ IMPLEMENTATIONS = (
     SGLANG,
     deployed("flashmla", "dense_decode", "flashmla_decode"),
     deployed("fa3", "flash_attn_with_kvcache", "fa3_decode"),
+    VLLM_FA3,
 )
 
 OPS = (

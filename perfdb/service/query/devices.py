@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfdb.core.devices import DEVICES, GPU, Device, find_device
 from perfdb.core.errors import PerfDBError, listing, shown
@@ -15,8 +15,10 @@ from perfdb.core.names import match_key
 from perfdb.core.values import Checked, Count, Gpus, Positive, Word
 from perfdb.formats.files import parse_json
 from perfdb.formats.folders import read_object
-from perfdb.service.query.catalog import Snapshot
 from perfdb.service.query.frames import stated
+
+if TYPE_CHECKING:  # `bench` reads devices on hosts that have no SQLAlchemy
+    from perfdb.service.query.catalog import Snapshot
 
 NEEDED = ("memory_gib", "bandwidth_gbps")
 LISTED_ONLY = ("aliases", "rows")  # `list_devices` adds these, and its entries may be passed back
@@ -41,7 +43,7 @@ class Figures(Checked):
     kind: Word | None = None
 
 
-def device_of(given: str | Mapping[str, Any], snapshot: Snapshot) -> Device:
+def device_of(given: str | Mapping[str, Any], snapshot: "Snapshot") -> Device:
     """`given` is a name, or a mapping of a name and figures. The name is that of the device's tables."""
     description = stated(given) if isinstance(given, Mapping) else {"name": given}
     known = ("name", "like", *Figures.model_fields)
@@ -56,7 +58,7 @@ def device_of(given: str | Mapping[str, Any], snapshot: Snapshot) -> Device:
     return _complete(_with_figures(device, description))
 
 
-def described_device(name: str, snapshot: Snapshot) -> Device:
+def described_device(name: str, snapshot: "Snapshot") -> Device:
     """One that perfdb does not know has the figures that it reported to a collector, if any."""
     device = find_device(name)
     if device.memory_gib:
@@ -68,7 +70,7 @@ def described_device(name: str, snapshot: Snapshot) -> Device:
     return device
 
 
-def list_devices(snapshot: Snapshot) -> list[dict[str, Any]]:
+def list_devices(snapshot: "Snapshot") -> list[dict[str, Any]]:
     """Those that perfdb knows, and all others that have rows."""
     rows = Counter({device.name: 0 for device in DEVICES})
     for series in snapshot.series:

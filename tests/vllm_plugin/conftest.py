@@ -1,0 +1,3 @@
+from tests.kernels.conftest import device, quick_interpreter
+
+__all__ = ["device", "quick_interpreter"]
