@@ -21,6 +21,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +59,11 @@ TOLERANCE = 0.02  # of the worst row; rounding to bfloat16 alone gives about 0.0
 FLASHMLA_TOLERANCE = 0.1  # of the mean row, since it also rounds queries and weights to FP8's three bits
 MIN_FROM_EQUAL_SCORES = 0.2  # the mean row's distance from what equal scores would give
 FEW_TOKENS, MANY_TOKENS = range(1000, 1004), range(1000, 30_000)  # text of the first always has drafts
+OWN_LENGTHS_BY_PREFIX = {
+    5000: (40, 70, 130, 300, 400, 450, 450, 500, 900),
+    1500: (33, 64, 200, 400, 400, 700),
+    0: (30, 63, 500, 2000, 6000),
+}
 
 SHORT = {"isl": 256, "osl": 256, "range_ratio": 0.5}
 SHORT_LOADS = {"short, 1 client": (1, 5), "short, 16 clients": (16, 48), "short, 128 clients": (128, 384)}
@@ -70,30 +76,7 @@ PREFILL_MARGIN = 1.3
 def send_wave(server: Server, alphabets: Sequence[range], seed: int) -> None:
     """Sends two groups that each share a prefix, and requests that share none. They end unevenly."""
     random = np.random.default_rng(seed)
-    prefixes = [random.choice(MANY_TOKENS, length).tolist() for length in (5000, 1500)]
-    starts = [prefixes[0]] * 9 + [prefixes[1]] * 6 + [[]] * 5
-    own_lengths = [
-        40,
-        70,
-        130,
-        300,
-        400,
-        450,
-        450,
-        500,
-        900,
-        33,
-        64,
-        200,
-        400,
-        400,
-        700,
-        30,
-        63,
-        500,
-        2000,
-        6000,
-    ]
+    prefixes = [random.choice(MANY_TOKENS, length).tolist() for length in OWN_LENGTHS_BY_PREFIX]
 
     def complete(prompt: list[int], max_tokens: int, alphabet: range = MANY_TOKENS) -> None:
         allowed = {"allowed_token_ids": [*alphabet]} if alphabet == FEW_TOKENS else {}
@@ -101,15 +84,18 @@ def send_wave(server: Server, alphabets: Sequence[range], seed: int) -> None:
             "/v1/completions", model=SERVED, prompt=prompt, max_tokens=max_tokens, ignore_eos=True, **allowed
         )
 
-    for prefix in prefixes:
+    for prefix in filter(None, prefixes):
         complete(prefix, 1)
-    chosen = [alphabets[n % len(alphabets)] for n in range(len(starts))]
-    prompts = [
-        start + random.choice(alphabet, length).tolist()
-        for start, alphabet, length in zip(starts, chosen, own_lengths, strict=True)
-    ]
-    with ThreadPoolExecutor(len(prompts)) as pool:
-        list(pool.map(complete, prompts, random.integers(20, 70, len(prompts)).tolist(), chosen))
+    parts = [(prefix, length) for prefix in prefixes for length in OWN_LENGTHS_BY_PREFIX[len(prefix)]]
+    with ThreadPoolExecutor(len(parts)) as pool:
+        sent = []
+        for (prefix, length), alphabet in zip(parts, cycle(alphabets)):
+            prompt = prefix + random.choice(alphabet, length).tolist()
+            sent.append(pool.submit(complete, prompt, int(random.integers(30, 80)), alphabet))
+        for _ in range(3):  # long prompts among the others' decodes, which then run outside graphs
+            complete(random.choice(MANY_TOKENS, 1000).tolist(), 3)
+        for each in sent:
+            each.result()
 
 
 def check(run: Run) -> None:

@@ -20,7 +20,9 @@ from perfdb.kernels.mla.plan import WIDTHS
 from perfdb.kernels.tensors import torch_dtype
 from perfdb.vllm_plugin.configs import Configs, Decodes
 
-MAX_ROWS = WIDTHS[-1] - 1  # a plan of more finds no shared pages
+# A plan of WIDTHS[-1] rows finds no shared pages. A multiple of four int32s keeps a step's later parts
+# aligned, as they must be for the kernels that were compiled at the start.
+MAX_ROWS = WIDTHS[-1] - 4
 
 Queries = tuple[torch.Tensor, torch.Tensor]  # latent [tokens, heads, 512], and rotary [tokens, heads, 64]
 

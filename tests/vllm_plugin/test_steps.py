@@ -79,3 +79,9 @@ def test_only_steps_of_equal_drafts_can_be_captured(
     monkeypatch.setattr(steps, "plan_decode", lambda *_, **__: None)  # which is slow in the interpreter
     step = planner.plan(requests_of(inputs, query_lens, num_tokens))
     assert (step.is_replayable, planner.for_graph(step).is_replayable) == (False, is_uniform)
+
+
+def test_the_parts_of_a_large_step_are_aligned_like_the_first(planner, inputs, monkeypatch):
+    monkeypatch.setattr(steps, "plan_decode", lambda *_, **__: None)
+    _, second = planner.plan(requests_of(inputs, [1000, 1000, 500])).calls
+    assert (second.page_table.data_ptr() % 16, second.seq_lens.data_ptr() % 16) == (0, 0)
