@@ -182,7 +182,7 @@ def test_a_live_servers_untold_settings_are_inferred_and_kept(db):
 
 
 def test_a_measured_cache_keeps_its_shortfall_and_a_plan_tells_what_the_server_rejects(db):
-    live = {"kv_cache_tokens": 64_000, "max_num_seqs": 32, "max_model_len": 3100}
+    live = {"kv_cache_tokens": 64_000, "max_num_seqs": 32, "max_model_len": 3100, "host_cache_gib": 20}
     results = [measured(db, LIGHT | {"isl": 2900}).assign(token_ids=True)]
     fit = db.calibrate(name="live", results=results, is_live=True, **SERVER, **live)
     assert fit.constants["tokenize_us"] == 0
