@@ -17,8 +17,8 @@ from vllm.v1.attention.backends.mla.flashattn_mla import FlashAttnMLAImpl, Flash
 from vllm.v1.attention.backends.mla.flashmla import FlashMLAImpl, FlashMLAMetadataBuilder
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
+from perfdb.kernels.mla.latent_config import FASTEST_PAGE_SIZE
 from perfdb.vllm_plugin.backend import (
-    PREFERRED_PAGE_SIZE,
     PerfdbMLABackend,
     PerfdbMLADecodeMetadata,
     PerfdbMLAImpl,
@@ -138,7 +138,7 @@ class ComparedImpl(PerfdbMLAImpl):
             return torch.where(is_live[:, None], distance, 0.0)
 
         pages = metadata.decode.block_table[:, SHARED_PAGE]
-        has_page = metadata.decode.seq_lens > (SHARED_PAGE + 1) * PREFERRED_PAGE_SIZE
+        has_page = metadata.decode.seq_lens > (SHARED_PAGE + 1) * FASTEST_PAGE_SIZE
         is_sharing = has_page & (((pages[:, None] == pages) & has_page).sum(1) > 1)
         errors, place = from_expected(out), COMPARISONS.index(comparison)
         sums = is_live.sum() * self.num_heads, is_sharing.sum(), errors.sum(), from_expected(equal).sum()

@@ -20,7 +20,7 @@ from vllm.platforms import current_platform
 from vllm.v1.attention.backend import AttentionCGSupport, MultipleOf
 
 from perfdb.core.errors import PerfDBError
-from perfdb.kernels.mla.latent_config import VALUE_WIDTH
+from perfdb.kernels.mla.latent_config import FASTEST_PAGE_SIZE, VALUE_WIDTH, VLLM_PAGE_MULTIPLE
 from perfdb.kernels.tensors import gpu_at
 from perfdb.vllm_plugin.configs import Decodes, recommended
 from perfdb.vllm_plugin.refusals import DTYPES, FP8_CACHES, Setup, refusals
@@ -28,8 +28,6 @@ from perfdb.vllm_plugin.steps import Planner, Queries, Requests, Step, in_parts
 
 logger = init_logger(f"vllm.{__name__}")  # vLLM shows only the loggers below its own
 
-PREFERRED_PAGE_SIZE = 64  # the Hopper path is fastest on a multiple of it
-PAGE_MULTIPLE = 16  # as in vLLM's other MLA back ends, whose prefill this one uses
 # As in vLLM's default back end, a request with at most these new tokens is a decode. Its prefill would
 # project the whole context up again.
 MAX_DECODE_TOKENS = 512
@@ -153,11 +151,11 @@ class PerfdbMLABackend(MLACommonBackend):
 
     @staticmethod
     def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[Any]:
-        return [MultipleOf(PAGE_MULTIPLE)]
+        return [MultipleOf(VLLM_PAGE_MULTIPLE)]
 
     @classmethod
     def get_preferred_block_size(cls, default_block_size: int) -> int:
-        return PREFERRED_PAGE_SIZE
+        return FASTEST_PAGE_SIZE
 
     @classmethod
     def supported_kv_cache_layouts(cls) -> tuple[Any, ...]:

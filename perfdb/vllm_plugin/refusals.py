@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from perfdb.kernels.mla.latent_config import KEY_WIDTH
+from perfdb.kernels.mla.latent_config import FIRST_SM_VERSION, FIRST_SM_VERSION_WITH_FP8, KEY_WIDTH
 
 DTYPES = ("bfloat16", "float16")
 FP8_CACHES = ("fp8", "fp8_e4m3")
-FIRST_SM_VERSION, FIRST_SM_VERSION_WITH_FP8 = 80, 89
 
 
 class Setup(NamedTuple):

@@ -10,6 +10,9 @@ KEY_WIDTH, VALUE_WIDTH = 576, 512
 MAX_SPLITS = 512
 MAX_WORKERS = 256  # the most pieces of one sequence that `combine` can merge
 MAX_BUNDLE = 8  # the most sequences that attend to a shared prefix in one tile of query rows
+FASTEST_PAGE_SIZE = 64  # or a multiple of it, which the Hopper path fetches with the copy engine
+VLLM_PAGE_MULTIPLE = 16  # as in vLLM's other MLA back ends, whose prefill the plugin uses
+FIRST_SM_VERSION, FIRST_SM_VERSION_WITH_FP8 = 80, 89
 KEYS_AN_SM_WHEN_LARGE = 128  # with fewer, narrow tiles are worth trying for the programs that they add
 
 

@@ -6,6 +6,12 @@ A change is dated to the first release that is known to have it.
 from typing import Any
 
 from perfdb.core.errors import PerfDBError
+from perfdb.kernels.mla.latent_config import (
+    FASTEST_PAGE_SIZE,
+    FIRST_SM_VERSION,
+    FIRST_SM_VERSION_WITH_FP8,
+    VLLM_PAGE_MULTIPLE,
+)
 from perfdb.serving.engines.cache import sparse_block_size, state_of
 from perfdb.serving.engines.settings import Asked, EngineSettings
 from perfdb.serving.engines.vllm.cache import recurrent_block_size
@@ -15,8 +21,7 @@ from perfdb.serving.models.replica import Replica
 GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (2**31, 16))
 COARSE_GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (1024, 128), (2**31, 256))
 LOW_LATENCY_TOKENS = 256  # a step under DeepEP's low-latency kernels, whose buffers grow with it
-PERFDB_BLOCK_MULTIPLE = 16  # of the sizes that its plugin offers vLLM
-A100, ADA, BLACKWELL = 80, 89, (100, 103)
+A100, BLACKWELL = 80, (100, 103)
 
 
 def has_coarse_graphs(replica: Replica, settings: Asked | EngineSettings) -> bool:
@@ -37,10 +42,11 @@ def defaults(replica: Replica, asked: Asked) -> dict[str, Any]:
     if replica.uses_all_to_all and asked.role != "prefill":
         tokens = LOW_LATENCY_TOKENS
     caches_states = asked.is_since("0.36") or bool(asked.host_cache_gib)  # a host cache is of no use without
+    block_size = FASTEST_PAGE_SIZE if asked.runs_perfdb_decode else 64 if asked.is_since("0.35") else 16
     return {
         "max_num_batched_tokens": tokens,
         "max_num_seqs": sequences,
-        "block_size": sparse_block_size(replica) or (64 if asked.is_since("0.35") else 16),
+        "block_size": sparse_block_size(replica) or block_size,
         "prefix_caching": caches_states or not state_of(replica).recurrent_bytes,
         "max_graph_tokens": graph_tokens,
         "graph_padding": COARSE_GRAPH_PADDING if has_coarse_graphs(replica, asked) else GRAPH_PADDING,
@@ -78,12 +84,12 @@ def _check_perfdb_decode(replica: Replica, settings: EngineSettings) -> None:
     latent = [block for block, _ in replica.architecture.groups if isinstance(block, LatentAttention)]
     if not (latent and all(type(block) is LatentAttention and block.has_usual_latent for block in latent)):
         needed = "a model with dense latent attention (MLA), whose latent is as wide as DeepSeek's"
-    elif (replica.device.sm_version or 0) < A100:
+    elif (replica.device.sm_version or 0) < FIRST_SM_VERSION:
         needed = "an NVIDIA GPU, Ampere or later"
-    elif replica.kv_cache_dtype == "fp8" and (replica.device.sm_version or 0) < ADA:
+    elif replica.kv_cache_dtype == "fp8" and (replica.device.sm_version or 0) < FIRST_SM_VERSION_WITH_FP8:
         needed = "Ada, Hopper or later for an fp8 cache"
-    elif settings.block_size % PERFDB_BLOCK_MULTIPLE:
-        needed = f"a block_size that is a multiple of {PERFDB_BLOCK_MULTIPLE}"
+    elif settings.block_size % VLLM_PAGE_MULTIPLE:
+        needed = f"a block_size that is a multiple of {VLLM_PAGE_MULTIPLE}"
     else:
         return
     raise PerfDBError(f"perfdb's decode needs {needed}; leave out attention_backend", "unsupported")
