@@ -160,28 +160,28 @@ def deal_kernel(
     shared = bundles.shared_tiles
     own = tl.where(exists, count_tiles(length, TILE) - shared, 0)
 
+    # Cut the prefixes into chunks, and find how long every worker's share must then be.
     longest_chunk = tl.cdiv(tl.sum(own + _once_a_bundle(bundles, shared), 0) + batch * GAP, workers)
     chunks = _count_chunks(bundles, longest_chunk, workers)
     first_worker, chunked = _before(bundles, chunks), tl.minimum(shared, chunks * longest_chunk)
-    opening = tl.where(
-        chunks > 0, tl.cdiv(chunked, tl.maximum(chunks, 1)) + GAP, 0
-    )  # the room that one takes
+    chunk_width = tl.where(chunks > 0, tl.cdiv(chunked, tl.maximum(chunks, 1)) + GAP, 0)
     rest = shared - chunked
     rest_widths, own_widths = tl.where(rest > 0, rest + GAP, 0), tl.where(exists, own + GAP, 0)
-    stretch = tl.cdiv(
-        tl.sum(_once_a_bundle(bundles, chunks * opening + rest_widths) + own_widths, 0), workers
-    )
+    widths = _once_a_bundle(bundles, chunks * chunk_width + rest_widths) + own_widths
+    stretch = tl.cdiv(tl.sum(widths, 0), workers)
     if tl.max(shared, 0) == 0:  # as without a plan
         stretch, padded = choose_stretch(lens_ptr, tl.arange(0, SCAN_WIDTH), batch, workers, TILE)
         own_widths = tl.where(padded > 0, padded, own_widths)
 
-    opened_with = tl.gather(opening, count_up_to(first_worker + chunks, all_workers), 0)
+    # Give each worker the room on the line that its chunk leaves.
+    opened_with = tl.gather(chunk_width, count_up_to(first_worker + chunks, all_workers), 0)
     sizes = tl.where(all_workers < workers, tl.maximum(stretch - opened_with, 0), 0)
     rooms = Rooms(tl.cumsum(sizes, 0), tl.cumsum((sizes > 0).to(tl.int32), 0))
     is_mine = all_workers == worker
     end, rank = tl.sum(tl.where(is_mine, rooms.ends, 0), 0), tl.sum(tl.where(is_mine, rooms.ranks, 0), 0)
     room = (end - tl.sum(tl.where(is_mine, sizes, 0), 0), end, rank)
 
+    # Count the pieces of each sequence, and number their partial outputs.
     rests = _span(rooms, _before(bundles, rest_widths), chunked, rest)
     own_starts = tl.sum(_once_a_bundle(bundles, rest_widths), 0) + tl.cumsum(own_widths, 0) - own_widths
     owns = _span(rooms, own_starts, shared, own)
@@ -191,19 +191,17 @@ def deal_kernel(
     first_partial = tl.where(partials > 0, tl.cumsum(partials, 0) - partials, num_partials)
     sequences = Sequences(seq, length, partials + 1, first_partial)
 
+    # Write this worker's records: its chunk, then rests of prefixes, then own keys.
     has_ended = _once_a_bundle(bundles, (rest > 0) & (rests.start + rest <= room[0]))
     spans_before = tl.sum(has_ended + (exists & (own_starts + own <= room[0])).to(tl.int32), 0)
     tables = Tables(records_ptr, resumed_ptr, workers + worker + spans_before)
     chunk, count = worker - first_worker, tl.maximum(chunks, 1)
-    is_taken, tiles = (
-        (chunk >= 0) & (chunk < chunks),
-        (chunked * chunk // count, chunked * (chunk + 1) // count),
-    )
+    is_taken = (chunk >= 0) & (chunk < chunks)
+    tiles = chunked * chunk // count, chunked * (chunk + 1) // count
     taken, steps = _write_pieces(tables, sequences, bundles, is_taken, 0, tiles, chunk, TILE)
     more, rest_steps = _write_span(tables, sequences, bundles, rests, room, taken, chunks, TILE)
     alone = Bundles(tl.zeros_like(places), tl.zeros_like(places) + 1, shared)
-    _, own_steps = _write_span(
-        tables, sequences, alone, owns, room, taken + more, chunks + rests.pieces, TILE
-    )
+    shared_pieces = chunks + rests.pieces
+    _, own_steps = _write_span(tables, sequences, alone, owns, room, taken + more, shared_pieces, TILE)
     tl.store(records_ptr + worker * FIELDS + STEPS, steps + rest_steps + own_steps)
     tl.store(resumed_ptr, num_partials)

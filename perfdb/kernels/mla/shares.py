@@ -25,9 +25,7 @@ SLOTS = tl.constexpr(MEMBERS.value + MAX_BUNDLE)  # each one's row of `Pieces.ls
 LAST_MEMBER = tl.constexpr(MAX_BUNDLE - 1)
 FIELDS = tl.constexpr(32)
 
-STRIDE_UNIT = tl.constexpr(
-    8
-)  # a query's strides are given in these, so that its rows are known to be aligned
+STRIDE_UNIT = tl.constexpr(8)  # of a query's strides, which tells the compiler that its rows are aligned
 # The attention kernels' integers. No value of them has a kernel compiled anew.
 STRIDES = ("q_token_stride", "q_head_stride", "rotary_token_stride", "rotary_head_stride")
 SIZES = ("batch", "table_width", "num_heads", "query_len", *STRIDES)
@@ -87,9 +85,10 @@ def first_tile_of(share: Share, piece: tl.tensor) -> tl.tensor:
 @triton.jit
 def end_key_of(share: Share, piece: tl.tensor, exists: tl.tensor = None) -> tl.tensor:
     """The share's last piece may end sooner, when the steps run out."""
-    place = (
-        share.lens_ptr + piece if share.records_ptr is None else share.records_ptr + piece * FIELDS + END_KEY
-    )
+    if share.records_ptr is None:
+        place = share.lens_ptr + piece
+    else:
+        place = share.records_ptr + piece * FIELDS + END_KEY
     return tl.load(place) if exists is None else tl.load(place, mask=exists, other=0)
 
 
