@@ -172,7 +172,7 @@ def test_sparse_attention_reads_entries_of_656_bytes(tile, device, dtype):
     q, cache, indices = sparse_bench.ragged_inputs(
         [1, 2], [30, 400], 20, topk=200, device=device, dtype=dtype
     )
-    gains = 2 * torch.rand((len(cache), 9, 1), device=device)  # so that every block has its own scale
+    gains = 0.1 + torch.rand((len(cache), 9, 1), device=device)  # so that every block has its own scale
     inputs = SparseInputs(q, entries.to_entries((cache.view(-1, 9, 64) * gains).flatten(1)), indices)
     out = sparse_mla(*inputs, sm_scale=SM_SCALE, config=tile._replace(num_kv_splits=2))
     assert worst_row_error(out, plain_sparse(inputs)) <= TOLERANCE

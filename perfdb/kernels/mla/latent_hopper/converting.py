@@ -79,17 +79,26 @@ def _widen(keys: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
+def _scale(keys: gl.tensor, scales: gl.tensor) -> gl.tensor:
+    """Two bfloat16 parts of a scale are quicker than float32, and one alone would double the error."""
+    if keys.dtype.is_bf16():
+        high = scales.to(gl.bfloat16)
+        scaled = gl.fma(keys, high, keys * (scales - high.to(gl.float32)).to(gl.bfloat16))
+    else:
+        scaled = (keys * scales).to(keys.dtype)
+    return scaled
+
+
+@gluon.jit
 def _convert_part(
     landing: Landing, PART: gl.constexpr, step: gl.tensor, target: gl.shared_memory_descriptor
 ) -> None:
     wait_for(landing.landed[PART], step)
     if len(landing.scales) > 0 and PART < 2:
-        # A scale is rounded to bfloat16, as the product is. It could underflow in float16.
-        FACTOR: gl.constexpr = gl.bfloat16 if target.dtype.is_bf16() else gl.float32
         for block in gl.static_range(2):  # both at once would spill registers
             keys = landing.parts[PART].slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).load(CONVERT)
-            scaled = _widen(keys, target.dtype) * landing.scales[2 * PART + block].load(CONVERT).to(FACTOR)
-            target.slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).store(scaled.to(target.dtype))
+            scaled = _scale(_widen(keys, target.dtype), landing.scales[2 * PART + block].load(CONVERT))
+            target.slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).store(scaled)
     else:
         target.store(_widen(landing.parts[PART].load(CONVERT), target.dtype))
 
