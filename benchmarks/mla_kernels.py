@@ -33,6 +33,7 @@ PEERS = ("FlashMLA", "FlashAttention-3", "with 32 splits", "fa3-fwd")  # FlashAt
 COLUMNS = ("perfdb", "with no plan", "its plan", *PEERS)
 CONFIGS = {"FlashAttention-3": {"num_splits": 0}, "with 32 splits": {"num_splits": 32}}
 DECODE_PEERS = {"FlashMLA": "flashmla_decode"} | dict.fromkeys(CONFIGS, "vllm_fa3_decode")
+PREFILL_PEERS = {"FlashAttention-3": "vllm_fa3_prefill", "fa3-fwd": "fa3"}
 
 
 class Contest(NamedTuple):
@@ -115,7 +116,7 @@ def prefill_contest(case: Prefill) -> Contest:
     inputs = dense.Packed.of(q, k, v, case.lengths, kv_lens)
     return Contest(
         partial(mla_prefill, q, k, v, inputs.q_starts, inputs.k_starts, max(case.lengths), sm_scale=SM_SCALE),
-        peer_calls(inputs, {"FlashAttention-3": "vllm_fa3_prefill", "fa3-fwd": "fa3"}),
+        peer_calls(inputs, PREFILL_PEERS),
         partial(sampled_error, expected=dense.attention_reference(inputs)),
     )
 

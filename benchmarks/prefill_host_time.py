@@ -5,22 +5,16 @@ in short bursts, with no wait for the GPU. Peers that are not installed are left
 """
 
 import time
-from functools import partial
 from statistics import median
 
 import torch
 
 from benchmarks.mla_cases import Prefill
-from benchmarks.mla_kernels import TOLERANCE, describe, peer_calls
-from perfdb.kernels import dense, deployed
-from perfdb.kernels.checking import poison_next_output, sampled_error
-from perfdb.kernels.mla.decode_bench import SM_SCALE
-from perfdb.kernels.mla.prefill import mla_prefill
-from perfdb.kernels.tensors import random_tensor
+from benchmarks.mla_kernels import PREFILL_PEERS, TOLERANCE, describe, prefill_contest
+from perfdb.kernels import deployed
 
 ROUNDS = 30  # the kernels take turns, so that a busy host falls on all alike
 BURST = 25  # calls; their launches must not fill the driver's queue, or the host would wait for the GPU
-PEERS = {"vLLM's FlashAttention-3": "vllm_fa3_prefill", "fa3-fwd": "fa3"}
 CASES = (  # perfdb launches two kernels, or four with long prefixes
     Prefill(16, [1024], [0]),
     Prefill(128, [700, 30, 200, 5], [0, 0, 0, 0]),
@@ -38,28 +32,19 @@ def burst_microseconds(call: deployed.Call) -> float:
 
 
 def host_microseconds(case: Prefill) -> dict[str, float]:
-    kv_lens = [new + prefix for new, prefix in zip(case.lengths, case.prefixes, strict=True)]
-    q, k, v = (
-        random_tensor(sum(lengths), case.heads, width, dtype=torch.bfloat16, device="cuda")
-        for lengths, width in ((case.lengths, 192), (kv_lens, 192), (kv_lens, 128))
-    )
-    inputs = dense.Packed.of(q, k, v, case.lengths, kv_lens)
-    expected = dense.attention_reference(inputs)
-    own = partial(
-        mla_prefill, q, k, v, inputs.q_starts, inputs.k_starts, max(case.lengths), sm_scale=SM_SCALE
-    )
-    calls: dict[str, deployed.Call] = {"perfdb": own, **peer_calls(inputs, PEERS)}
+    contest = prefill_contest(case)
+    calls = {"perfdb": contest.own, **contest.others}
     for name, call in calls.items():
-        call()  # this one compiles, and the next is launched as the timed ones are
-        poison_next_output(q, 128)
-        if not (error := sampled_error(call(), expected)) <= TOLERANCE:
+        # The first call compiles. The next is launched as the timed ones are, and reuses its memory.
+        call().fill_(torch.nan)
+        if not (error := contest.error(call())) <= TOLERANCE:
             raise ValueError(f"{name} has a relative error of {error:.3g}")
     rounds = [{name: burst_microseconds(call) for name, call in calls.items()} for _ in range(ROUNDS)]
     return {name: median(times[name] for times in rounds) for name in calls}
 
 
 def main() -> None:
-    names = ("perfdb", *PEERS)
+    names = ("perfdb", *PREFILL_PEERS)
     results = [host_microseconds(case) for case in CASES]
     print(f"Host time of a call on {torch.cuda.get_device_name()}, in microseconds")
     print("| heads | lengths |", " | ".join(names), "|")
