@@ -113,7 +113,7 @@ def sparse_suites(random: Random) -> dict[str, list[Case]]:
             Sparse(each, log_normal(random, batch, median), 1) for each in heads for batch in (8, 64, 256)
         ]
 
-    sizes = ((128, 4096), (128, 8192), (128, 32768), (64, 32768), (16, 32768))
+    sizes = ((128, 4096), (128, 8192), (128, 32768), (64, 32768), (32, 8192), (16, 32768))
     suites = {
         "sparse-prefill": [Sparse(heads, [length], 4096) for heads, length in sizes],
         "sparse-decode": decodes((64, 128), 1000),

@@ -34,7 +34,7 @@ from perfdb.service.capacity import benching
 
 STAGES = ("check", "default", "perfdb")
 CUSTOM = "--attention-backend CUSTOM"
-TIMED = "--max-model-len 65536"
+TIMED = f"--max-model-len 65536 --gpu-memory-utilization 0.5 --kv-cache-memory-bytes {30 * 2**30}"
 CHECKED = (
     f"{CUSTOM} --max-model-len 8192 --max-num-seqs 32 --max-cudagraph-capture-size 128 "
     f"--gpu-memory-utilization 0.3 --kv-cache-memory-bytes {2 * 2**30}"

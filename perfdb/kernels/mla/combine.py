@@ -118,7 +118,7 @@ def _combine_kernel(
     lse_ptr: tl.tensor,
     resumed_ptr: tl.tensor,
     num_rows: tl.tensor,
-    OVERLAP: tl.constexpr,  # launched while the first stage drains
+    OVERLAP: tl.constexpr,  # launched as the first stage ends; any sooner, it would crowd onto the idle SMs
     IS_PLANNED: tl.constexpr,
 ) -> None:
     if IS_PLANNED:

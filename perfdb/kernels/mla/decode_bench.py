@@ -114,18 +114,17 @@ def prepare_plain(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[
 
 
 def prepare_triton(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
-    """Shared pages need a plan. An engine's layers have one between them, so making it is not timed."""
+    """An engine's layers have one plan between them, so making it is not timed."""
     from perfdb.kernels.mla.latent import mla_decode, plan_decode  # the plain path needs no Triton
 
-    (q, cache, table, lengths), chosen, plan = inputs, LatentConfig(**config), None
-    if len(table[:, 0].unique()) < len(table):
-        plan = plan_decode(
-            table,
-            lengths,
-            page_size=cache.shape[1],
-            num_heads=q.shape[2],
-            query_len=q.shape[1],
-            config=chosen,
-        )
+    q, cache, table, lengths = inputs
+    plan = plan_decode(
+        table,
+        lengths,
+        page_size=cache.shape[1],
+        num_heads=q.shape[2],
+        query_len=q.shape[1],
+        config=LatentConfig(**config),
+    )
     poison_next_output(inputs.q, VALUE_WIDTH)
-    return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, config=chosen, plan=plan)
+    return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, plan=plan)

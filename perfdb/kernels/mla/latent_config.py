@@ -18,7 +18,7 @@ KEYS_AN_SM_WHEN_LARGE = 128  # with fewer, narrow tiles are worth trying for the
 
 def revision() -> str:
     """Raise this whenever the kernels' speed at their default config changes."""
-    return "3"
+    return "4"
 
 
 class Problem(NamedTuple):

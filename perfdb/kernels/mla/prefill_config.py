@@ -7,7 +7,7 @@ from perfdb.kernels.gpu import Gpu
 
 def revision() -> str:
     """Raise this whenever the kernels' speed at their default config changes."""
-    return "2"
+    return "3"
 
 
 class PrefillConfig(NamedTuple):

@@ -2,15 +2,18 @@
 
 Programs stay resident and work through a table of tasks. In each, one warp copies tiles, and two
 warpgroups of 64 query rows share the tensor cores. Each warpgroup starts a tile's QK product together
-with the previous tile's PV product, so that exponentials hide behind matrix products.
+with the previous tile's PV product, so that exponentials hide behind matrix products. What is
+left of a step after its products bounds the speed, so most steps skip rescaling the accumulator.
 """
+
+from typing import NamedTuple
 
 import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
 
-from perfdb.kernels.gluon import Descriptor, barriers, hide_from
+from perfdb.kernels.gluon import Descriptor, barriers, hide_from, pinned, sum_in_lanes, weigh
 from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.prefill_hopper_copy import BLOCK, HALF, STAGES, copy_tiles, field, take_task
 from perfdb.kernels.mla.prefill_tasks import (
@@ -28,6 +31,25 @@ MMA = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 16]))
 OPERAND = gl.constexpr(gl.DotOperandLayout(0, MMA.value, 2))
 BY_ROW = gl.constexpr(gl.SliceLayout(1, MMA.value))
 SWIZZLED = gl.NVMMASharedLayout(128, 16)
+# A warp multiplies its accumulator, of 64 values a thread, only if some factor is not 1. Gluon's own `if`
+# would need all four warps to agree. Operands 128 and 130 are the factors of a thread's two rows.
+RESCALE = gl.constexpr(
+    "{ .reg .pred p; setp.neu.f32 p, $128, 1.0; setp.neu.or.f32 p, $130, 1.0, p;"
+    " vote.sync.any.pred p, p, -1; @!p bra.uni UNCHANGED;"
+    + "".join(f" mul.f32 ${n}, ${n}, ${128 + n};" for n in range(64))
+    + " UNCHANGED: }"
+)
+RESCALE_OPERANDS = gl.constexpr(",".join(["=f"] * 64 + [*map(str, range(64))] + ["f"] * 64))
+
+
+class State(NamedTuple):
+    """A warpgroup's online softmax. The last tile's weights are not yet in the accumulator."""
+
+    acc: gl.tensor
+    weights: gl.tensor
+    peak: gl.tensor
+    totals: gl.tensor
+    decay: gl.tensor  # the factor on `acc`, before they are added
 
 
 @gluon.jit
@@ -61,89 +83,102 @@ def _operand(weights: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _start_values(weights: gl.tensor, values: gl.tuple, count: gl.tensor, acc: gl.tensor) -> gl.base_value:
+def _start_values(state: State, values: gl.tuple, count: gl.tensor) -> gl.base_value:
     tiles, full, _ = values
+    operands = [state.acc, state.decay[:, None]]
+    acc = gl.inline_asm_elementwise(RESCALE, RESCALE_OPERANDS, operands, gl.float32, True, 64)
     mbarrier.wait(full.index(count % STAGES), count // STAGES & 1)
-    return warpgroup_mma(weights, tiles.index(count % STAGES), acc, is_async=True)
+    return warpgroup_mma(state.weights, tiles.index(count % STAGES), acc, is_async=True)
 
 
 @gluon.jit
-def _softmax(
-    scores: gl.tensor,
-    peak: gl.tensor,
-    total: gl.tensor,
-    diagonal: gl.tensor,
-    scale: gl.tensor,
-    MASKED: gl.constexpr,
-) -> gl.tuple:
+def _hide_after(scores: gl.tensor, diagonal: gl.tensor) -> gl.tensor:
     """`diagonal` is the last of the tile's keys that its first row sees."""
-    if MASKED:
-        last = diagonal + gl.arange(0, HALF, gl.SliceLayout(1, MMA))
-        scores = hide_from(scores, last + 1)
-    new_peak = gl.maximum(peak, gl.max(scores, 1) * scale)
-    weights = gl.exp2(scores * scale - new_peak[:, None])
-    decay = gl.exp2(peak - new_peak)
-    return weights, new_peak, total * decay + gl.sum(weights, 1), decay
+    return hide_from(scores, diagonal + 1 + gl.arange(0, HALF, BY_ROW))
 
 
 @gluon.jit
 def _step(
-    state: gl.tuple,
-    context: gl.tuple,
-    count: gl.tensor,
-    diagonal: gl.tensor,
-    MASKED: gl.constexpr,
-    WHICH: gl.constexpr,
-) -> gl.tuple:
-    """Scores of tile `count`, and the values of the tile before it."""
-    acc, weights, peak, total, decay = state
+    state: State, context: gl.tuple, count: gl.tensor, diagonal: gl.tensor, WHICH: gl.constexpr
+) -> State:
+    """Scores of tile `count`, and the values of the tile before it. With no diagonal, no key is hidden."""
     q, keys, values, scale, turns = context
-    operand = _operand(weights, q[0].dtype)
     product = _start_scores(q, keys, turns, count, WHICH)
-    summed = _start_values(operand, values, count - 1, acc * decay[:, None])
+    summed = _start_values(state, values, count - 1)
     scores = warpgroup_mma_wait(1, deps=[product])
     mbarrier.arrive(keys[3].index(WHICH * STAGES + count % STAGES))
-    weights, peak, total, decay = _softmax(scores, peak, total, diagonal, scale, MASKED)
+    if diagonal is not None:
+        scores = _hide_after(scores, diagonal)
+    weights, peak, totals, decay = weigh(scores, state.peak, state.totals, scale)
     # Left alone, the compilers move the softmax below the wait for the values, which it is meant to
     # overlap. They move nothing past this copy of its result, nor past a wait that has long been over.
-    total = gl.inline_asm_elementwise("mov.b32 $0, $1;", "=f,f", [total], gl.float32, False, 1)
+    totals = pinned(totals)
     mbarrier.wait(values[1].index((count - 1) % STAGES), (count - 1) // STAGES & 1)
     acc = warpgroup_mma_wait(0, deps=[summed])
     mbarrier.arrive(values[2].index((count - 1) % STAGES))
-    return acc, weights, peak, total, decay
+    return State(acc, _operand(weights, q[0].dtype), peak, totals, decay)
+
+
+@gluon.jit
+def _work_on(
+    task: gl.tensor,
+    shared: gl.tuple,
+    outputs: gl.tuple,
+    scale: gl.tensor,
+    count: gl.tensor,  # of the tiles of earlier tasks
+    WHICH: gl.constexpr,
+) -> None:
+    queries, keys, values, turns = shared
+    q = (queries[0].index(WHICH).load(OPERAND), queries[1].index(WHICH))  # all of it would spill registers
+    product = _start_scores(q, keys, turns, count, WHICH)
+    tiles = gl.cdiv(field(task, KEYS), BLOCK)
+    masked_tiles = tiles - (field(task, DIAGONAL) + 1) // BLOCK
+    diagonal = field(task, DIAGONAL) + WHICH * HALF - (tiles - 1) * BLOCK
+    scores = warpgroup_mma_wait(0, deps=[product])
+    mbarrier.arrive(keys[3].index(WHICH * STAGES + count % STAGES))
+    acc = gl.zeros([HALF, 128], gl.float32, MMA)
+    peak = gl.full([HALF], -1e30, gl.float32, BY_ROW)  # finite, so that a hidden tile gives no NaN
+    weights, peak, totals, _ = weigh(_hide_after(scores, diagonal), peak, sum_in_lanes(acc), scale)
+    state = State(acc, _operand(weights, q[0].dtype), peak, totals, gl.full_like(peak, 1))
+    context = (q, keys, values, scale, turns)
+    for tile in range(1, masked_tiles):
+        state = _step(state, context, count + tile, diagonal + tile * BLOCK, WHICH)
+    for tile in range(gl.maximum(1, masked_tiles), tiles):
+        state = _step(state, context, count + tile, None, WHICH)
+
+    last = count + tiles - 1
+    acc = warpgroup_mma_wait(0, deps=[_start_values(state, values, last)])
+    mbarrier.arrive(values[2].index(last % STAGES))
+    total = gl.convert_layout(gl.sum(state.totals, 1), BY_ROW, assert_trivial=True)
+    _finish(task, outputs, (acc * (1 / total)[:, None]).to(q[0].dtype), state.peak + gl.log2(total), WHICH)
+
+
+@gluon.jit
+def _pass_on(shared: gl.tuple, count: gl.tensor) -> None:
+    """The second warpgroup has no queries in a short block. It only gives up its turn and the tile."""
+    _, keys, values, turns = shared
+    slot, phase = count % STAGES, count // STAGES & 1
+    mbarrier.wait(turns.index(1), count & 1)
+    mbarrier.arrive(turns.index(0))
+    mbarrier.arrive(keys[3].index(STAGES + slot))
+    mbarrier.wait(values[1].index(slot), phase)
+    mbarrier.arrive(values[2].index(slot))
 
 
 @gluon.jit
 def _attend(shared: gl.tuple, outputs: gl.tuple, scale: gl.tensor, WHICH: gl.constexpr) -> None:
-    queries, keys, values, turns = shared
-    q = (queries[0].index(WHICH), queries[1].index(WHICH))
-    context = (q, keys, values, scale, turns)
     count, taken = 0, 0
-    task = take_task(queries, taken, WHICH)
+    task = take_task(shared[0], taken, WHICH)
     while field(task, KEYS) > 0:
-        product = _start_scores(q, keys, turns, count, WHICH)
         tiles = gl.cdiv(field(task, KEYS), BLOCK)
-        masked_tiles = tiles - (field(task, DIAGONAL) + 1) // BLOCK
-        diagonal = field(task, DIAGONAL) + WHICH * HALF - (tiles - 1) * BLOCK
-        scores = warpgroup_mma_wait(0, deps=[product])
-        mbarrier.arrive(keys[3].index(WHICH * STAGES + count % STAGES))
-        peak = gl.full([HALF], -1e30, gl.float32, BY_ROW)  # finite, so that a hidden tile gives no NaN
-        weights, peak, total, decay = _softmax(scores, peak, gl.zeros_like(peak), diagonal, scale, True)
-        state = (gl.zeros([HALF, 128], gl.float32, MMA), weights, peak, total, decay)
-        for tile in range(1, masked_tiles):
-            state = _step(state, context, count + tile, diagonal + tile * BLOCK, True, WHICH)
-        for tile in range(gl.maximum(1, masked_tiles), tiles):
-            state = _step(state, context, count + tile, 0, False, WHICH)
+        if WHICH == 1 and field(task, QUERIES) <= HALF:
+            for tile in range(tiles):
+                _pass_on(shared, count + tile)
+        else:
+            _work_on(task, shared, outputs, scale, count, WHICH)
         count += tiles
-
-        acc, weights, peak, total, decay = state
-        operand = _operand(weights, q[0].dtype)
-        summed = _start_values(operand, values, count - 1, acc * decay[:, None])
-        acc = warpgroup_mma_wait(0, deps=[summed])
-        mbarrier.arrive(values[2].index((count - 1) % STAGES))
-        _finish(task, outputs, (acc * (1 / total)[:, None]).to(q[0].dtype), peak + gl.log2(total), WHICH)
         taken += 1
-        task = take_task(queries, taken, WHICH)
+        task = take_task(shared[0], taken, WHICH)
 
 
 @gluon.jit

@@ -29,7 +29,12 @@ IN_EVERY_THREAD = gl.constexpr(gl.BlockedLayout([FIELDS.value], [32], [4], [0]))
 
 @gluon.jit
 def field(task: gl.tensor, FIELD: gl.constexpr) -> gl.tensor:
-    return gl.sum(gl.where(gl.arange(0, FIELDS, task.type.layout) == FIELD, task, 0), 0)
+    """The reduction changes nothing, but shows the compiler that a warp's lanes agree.
+
+    Loop counts and barriers' addresses then stay in uniform registers.
+    """
+    value = gl.sum(gl.where(gl.arange(0, FIELDS, task.type.layout) == FIELD, task, 0), 0)
+    return gl.inline_asm_elementwise("redux.sync.max.s32 $0, $1, -1;", "=r,r", [value], gl.int32, True, 1)
 
 
 @gluon.jit

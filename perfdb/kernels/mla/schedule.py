@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 SCAN_WIDTH = tl.constexpr(256)  # sequences read at once
-CHANGE_KEYS = tl.constexpr(64)  # changing sequence takes about as long as attending to this many keys
+CHANGE_KEYS = tl.constexpr(192)  # changing sequence takes about as long as attending to this many keys
 MERGE_KEYS = tl.constexpr(128)  # and so does merging the pieces, if every worker leaves some
 
 

@@ -109,11 +109,16 @@ def rows_of(share: Share, piece: tl.tensor, num_rows: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _of_members(
-    share: Share, piece: tl.tensor, rows: tl.tensor, num_rows: tl.tensor, FIELD: tl.constexpr
-) -> tl.tensor:
-    """The result means nothing for rows that the piece lacks."""
-    return _field(share, piece, tl.minimum(rows // num_rows, LAST_MEMBER) + FIELD)
+def _divide(rows: tl.tensor, divisor: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Returns quotients and remainders. Up to a million rows float32 is exact, and far shorter."""
+    quotients = ((rows + 0.5) * (1.0 / divisor)).to(tl.int32)
+    return quotients, rows - quotients * divisor
+
+
+@triton.jit
+def _of_members(share: Share, piece: tl.tensor, members: tl.tensor, FIELD: tl.constexpr) -> tl.tensor:
+    """The result means nothing for members that the piece lacks."""
+    return _field(share, piece, tl.minimum(members, LAST_MEMBER) + FIELD)
 
 
 @triton.jit
@@ -136,10 +141,10 @@ def query_rows(
         latent = q[0] + (piece.to(tl.int64) * num_rows + first_row) * 576 + rows * 576
         rotary = latent + 512
     else:
-        rows += first_row
-        seqs = _of_members(share, piece, rows, num_rows, MEMBERS)
-        tokens = (seqs * query_len + rows % num_rows // num_heads).to(tl.int64)
-        heads = (rows % num_heads).to(tl.int64)
+        members, own_rows = _divide(first_row + rows, num_rows)
+        own_tokens, heads = _divide(own_rows, num_heads)
+        tokens = (_of_members(share, piece, members, MEMBERS) * query_len + own_tokens).to(tl.int64)
+        heads = heads.to(tl.int64)
         latent = q[0] + (tokens * q[2] + heads * q[3]) * STRIDE_UNIT
         rotary = q[1] + (tokens * q[4] + heads * q[5]) * STRIDE_UNIT
     return latent, rotary
@@ -164,11 +169,11 @@ def output_rows(
             target_ptr = out_ptr + (piece.to(tl.int64) * num_rows + first_row) * 512
         targets = target_ptr + rows * 512
     else:
-        rows += first_row
-        slots = _of_members(share, piece, rows, num_rows, SLOTS)
-        is_partial = slots % 2 == 1
-        owners = tl.where(is_partial, slots // 2, _of_members(share, piece, rows, num_rows, MEMBERS))
-        offsets = (owners.to(tl.int64) * num_rows + rows % num_rows) * 512
+        members, own_rows = _divide(first_row + rows, num_rows)
+        slots = _of_members(share, piece, members, SLOTS)
+        is_partial = (slots & 1) == 1
+        owners = tl.where(is_partial, slots >> 1, _of_members(share, piece, members, MEMBERS))
+        offsets = (owners.to(tl.int64) * num_rows + own_rows) * 512
         targets = tl.where(is_partial, partial_ptr, out_ptr) + offsets
     return targets
 
@@ -186,6 +191,6 @@ def lse_places(
     if share.records_ptr is None:
         places = (2 * tl.program_id(1) + tl.minimum(first_tile, 1)) * num_rows + first_row + rows
     else:
-        rows += first_row
-        places = _of_members(share, piece, rows, num_rows, SLOTS) * num_rows + rows % num_rows
+        members, own_rows = _divide(first_row + rows, num_rows)
+        places = _of_members(share, piece, members, SLOTS) * num_rows + own_rows
     return places

@@ -111,7 +111,7 @@ def ragged_sweep(seed: int = 5, count: int = 400, heads: Sequence[int] = HEADS) 
 def shared_sweep() -> Iterator[Point]:
     """It has shapes that share nothing too, so that a series of this sweep alone shows what sharing saves."""
     yield from up_to_tokens(2**23, scattered(8, SHARED_HEADS, batch_size=(1, 320), isl=(256, 65536)), 80)
-    yield from islice(shared_decodes(9, SHARED_HEADS, 2**23), 400)
+    yield from islice(shared_decodes(9, SHARED_HEADS, 2**23), 560)
 
 
 def holdout_sweep() -> Iterator[Point]:

@@ -6,6 +6,7 @@ that run before and after those are left out, unless they are a plan's or ALL_KE
 
 import json
 import os
+import re
 import sys
 
 import torch
@@ -77,6 +78,13 @@ def prefill_estimate(path):
     return prefill_config.shared_memory_bytes(config, GPU)
 
 
+def count_unused_barriers(kernel):
+    setting_up, _, partitions = kernel.asm["ttgir"].partition("ttg.warp_specialize(")
+    barriers = re.findall(r"(%\w+) = ttg.local_alloc .*x1xi64", setting_up)
+    assert barriers or not partitions
+    return sum(not re.search(rf"{name}\b", partitions) for name in barriers)
+
+
 for name in sys.argv[2:]:
     function, path, cache = f"{name}:".split(":")[:3]
     if function == "prefill":
@@ -84,5 +92,6 @@ for name in sys.argv[2:]:
     else:
         estimate = latent_estimate(function, path, CACHES[cache])
     largest = max(launched, key=lambda kernel: kernel.metadata.shared)
-    print(json.dumps([name, largest.metadata.shared, estimate, "wgmma" in largest.asm["ptx"]]))
+    uses_wgmma = "wgmma" in largest.asm["ptx"]
+    print(json.dumps([name, largest.metadata.shared, estimate, uses_wgmma, count_unused_barriers(largest)]))
     launched.clear()

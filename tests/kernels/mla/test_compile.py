@@ -18,7 +18,7 @@ OLDEST_TRITON = Path(sys.prefix) / "triton" / "3.6.0"  # `make test` puts it the
     [
         ("L40S", "", ["sparse:portable:entries", "prefill:portable"]),
         ("H100", "", ["planned:hopper", "sparse:hopper:entries", "prefill:hopper"]),
-        ("H100", OLDEST_TRITON, ["decode:hopper:fp8", "prefill:hopper"]),
+        ("H100", OLDEST_TRITON, ["decode:hopper:fp8", "sparse:hopper", "prefill:hopper"]),
     ],
     ids=["sm89", "sm90", "sm90-oldest"],
 )
@@ -32,6 +32,7 @@ def test_kernels_compile_and_fit(device, triton, kernels):
     assert done.returncode == 0, done.stderr
     built = [json.loads(line) for line in done.stdout.splitlines()]
     assert [name for name, *_ in built] == kernels
-    for name, shared_bytes, estimate, uses_wgmma in built:
+    for name, shared_bytes, estimate, uses_wgmma, unused_barriers in built:
         assert shared_bytes <= find_device(device).shared_memory_bytes, name
         assert uses_wgmma if "hopper" in name else shared_bytes <= estimate, name
+        assert unused_barriers == 0, name  # their memory would also be another buffer's

@@ -168,12 +168,14 @@ def test_entries_of_656_bytes_are_laid_out_as_in_vllm():
     assert worst_row_error(entries.widened(entry).view(9, 64), key.view(9, 64)) < 0.05
 
 
-def test_sparse_attention_reads_entries_of_656_bytes(tile, device, dtype):
+@pytest.mark.parametrize("gain", [1, 8192])  # the keys then reach about 40,000
+def test_sparse_attention_reads_entries_of_656_bytes(gain, tile, device, dtype):
     q, cache, indices = sparse_bench.ragged_inputs(
         [1, 2], [30, 400], 20, topk=200, device=device, dtype=dtype
     )
     gains = 0.1 + torch.rand((len(cache), 9, 1), device=device)  # so that every block has its own scale
-    inputs = SparseInputs(q, entries.to_entries((cache.view(-1, 9, 64) * gains).flatten(1)), indices)
+    keys = (cache.view(-1, 9, 64) * gains * gain).flatten(1)
+    inputs = SparseInputs(q / gain, entries.to_entries(keys), indices)
     out = sparse_mla(*inputs, sm_scale=SM_SCALE, config=tile._replace(num_kv_splits=2))
     assert worst_row_error(out, plain_sparse(inputs)) <= TOLERANCE
 

@@ -13,9 +13,11 @@ from perfdb.kernels.mla import shares
 from perfdb.kernels.mla.decode_bench import SM_SCALE, ragged_inputs, reference
 from perfdb.kernels.mla.latent import mla_decode, plan_decode
 from perfdb.kernels.mla.latent_config import HOPPER, MAX_WORKERS, WIDE
+from perfdb.kernels.mla.schedule import CHANGE_KEYS
 
 TOLERANCE = 0.01
 TILE = 64
+GAP = CHANGE_KEYS.value // TILE
 
 
 @pytest.fixture(params=[WIDE, pytest.param(HOPPER, marks=pytest.mark.hopper)], ids=lambda tile: tile.path)
@@ -94,8 +96,8 @@ def test_every_key_is_attended_to_once_in_even_shares(seed, dealt):
     ]
     table, plan = dealt(lengths, groups, workers, heads=random.choice([8, 16, 20, 32]))
     check_coverage(plan, table, lengths)
-    costs = [sum(end - first + 1 for _, first, end in share) for share in shares_of(plan)]
-    assert max(costs) <= cdiv(sum(costs), workers) + 3
+    costs = [sum(end - first + GAP for _, first, end in share) for share in shares_of(plan)]
+    assert max(costs) <= cdiv(sum(costs), workers) + 3 * GAP
 
 
 def test_chunks_of_unequal_length_leave_room_for_the_last_keys(dealt):

@@ -47,6 +47,19 @@ def test_ragged_batches_with_a_cached_prefix(config, new, cached, heads, device,
     assert worst_row_error(out, expected) <= 0.01
 
 
+@pytest.mark.hopper
+@pytest.mark.parametrize("gains", [(0.01, 0.01), (30, 0.1), (0.1, 30)], ids=["flat", "falling", "rising"])
+def test_scores_whose_peak_moves_along_the_keys(gains, device, dtype):
+    """Only every third query sees it move, so a warp rescales some of its rows and not others."""
+    shapes = [(300, 192), (1500, 192), (1500, 128)]
+    q, k, v = (random_tensor(n, 4, width, dtype=torch_dtype(dtype), device=device) for n, width in shapes)
+    q[torch.arange(len(q)) % 3 > 0] *= 0.01
+    k *= torch.linspace(*gains, len(k), device=device)[:, None, None]
+    starts = torch.tensor([[0, len(q)], [0, len(k)]], dtype=torch.int32, device=device)
+    out = mla_prefill(q, k, v, *starts, len(q), sm_scale=192**-0.5, config=HOPPER)
+    assert worst_row_error(out, written_out(q, k, v)) <= 0.01
+
+
 @pytest.mark.gpu
 def test_a_captured_graph_follows_new_lengths(device):
     shapes = [(600, 192), (9000, 192), (9000, 128)]

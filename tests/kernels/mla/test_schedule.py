@@ -11,7 +11,7 @@ from perfdb.kernels.checking import worst_row_error
 from perfdb.kernels.gpu import cdiv
 from perfdb.kernels.launching import Launcher
 from perfdb.kernels.mla.combine import allocate_pieces, combine
-from perfdb.kernels.mla.schedule import SCAN_WIDTH, take_share
+from perfdb.kernels.mla.schedule import CHANGE_KEYS, SCAN_WIDTH, take_share
 
 TILE = 64
 
@@ -42,7 +42,10 @@ def test_every_tile_is_taken_once_and_the_work_is_even(batch, workers, spread, d
 
     taken = [tiles[tiles.index((seq, first)) :][:steps] if steps else [] for seq, first, steps in shares]
     assert [tile for share in taken for tile in share] == tiles
-    assert max(steps for *_, steps in shares) <= cdiv(len(tiles) + batch, workers) + 2
+    assert (
+        max(steps for *_, steps in shares)
+        <= cdiv(len(tiles) + batch * CHANGE_KEYS.value // TILE, workers) + 2
+    )
     for worker, (share, (seq, before, count)) in enumerate(zip(taken, resumed, strict=True)):
         if share and share[0][1] > 0:
             sharers = [other for other in range(workers) if any(s == seq for s, _ in taken[other])]

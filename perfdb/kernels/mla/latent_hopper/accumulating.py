@@ -22,7 +22,7 @@ from perfdb.kernels.mla.latent_hopper.fetching import (
     first_cursor,
     prefetch_rotary,
 )
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, at, wait_for
+from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, at, first_query_row, wait_for
 from perfdb.kernels.mla.schedule import count_tiles
 from perfdb.kernels.mla.shares import Share
 
@@ -90,7 +90,7 @@ def _store(
 ) -> None:
     """By way of the last step's latent buffer, for 16-byte stores."""
     out_ptr, partial_ptr, num_rows = output
-    first_row = gl.program_id(0) * TILE
+    first_row = first_query_row()
     rows = gl.arange(0, TILE, gl.SliceLayout(1, COPY))[:, None]
     targets = shares.output_rows(
         share, piece.name, piece.is_resumed, first_row, rows, out_ptr, partial_ptr, num_rows
@@ -105,16 +105,39 @@ def _store(
 
 
 @gluon.jit
+def _end_step(
+    acc: gl.tensor, piece: Piece, share: Share, buffers: Buffers, step: gl.tensor, output: Output
+) -> tuple[gl.tensor, Piece]:
+    """After a piece's last step, store its result and begin the next."""
+    if step == piece.last_step:
+        following = _next_piece(piece, share)
+        _store(acc, share, buffers, step, piece, output)
+        acc, piece = gl.zeros_like(acc), following
+    return acc, piece
+
+
+@gluon.jit
+def _fetch_latent(
+    buffers: Buffers, step: gl.tensor, cache: Cache, place: Place, PAGE_SIZE: gl.constexpr
+) -> None:
+    prefetch_rotary(cache, place, PAGE_SIZE)
+    fetch(cache, place, at(buffers.latent, step), at(buffers.latent_ready, step), 0, PAGE_SIZE)
+
+
+@gluon.jit
+def _fetch_rotary(
+    buffers: Buffers, step: gl.tensor, cache: Cache, place: Place, PAGE_SIZE: gl.constexpr
+) -> None:
+    fetch(cache, place, at(buffers.rotary, step), at(buffers.rotary_ready, step), 512, PAGE_SIZE)
+
+
+@gluon.jit
 def accumulate(share: Share, buffers: Buffers, output: Output) -> None:
     """Beside a warpgroup that refills each stage once it is free."""
     piece, acc = _first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT_IN_HALVES)
     for step in range(share.steps):
-        acc = _rescale(acc, buffers, step)
-        acc = _add_values(acc, buffers, step)
-        if step == piece.last_step:
-            following = _next_piece(piece, share)
-            _store(acc, share, buffers, step, piece, output)
-            piece, acc = following, gl.zeros([TILE, 512], gl.float32, OUTPUT_IN_HALVES)
+        acc = _add_values(_rescale(acc, buffers, step), buffers, step)
+        acc, piece = _end_step(acc, piece, share, buffers, step, output)
         mbarrier.arrive(at(buffers.stage_free, step))
 
 
@@ -122,29 +145,44 @@ def accumulate(share: Share, buffers: Buffers, output: Output) -> None:
 def accumulate_and_fetch(
     share: Share, buffers: Buffers, output: Output, cache: Cache, PAGE_SIZE: gl.constexpr
 ) -> None:
-    """After each step, refill its buffers: the rotary one for two steps on, and the latent one for three."""
+    """After each step, TMA refills its buffers: the rotary one for two steps on, and the latent for three."""
     cursor = first_cursor(share, cache, PAGE_SIZE)
-    rotary_place = Place(cursor.place.pages * 0, gl.to_tensor(0))  # Triton's loops do not carry an alias
+    two_on = Place(cursor.place.pages * 0, gl.to_tensor(0))  # Triton's loops do not carry an alias
     piece, acc = _first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT)
     for step in range(-3, share.steps):  # the negative steps only fill the buffers
         if step >= 0:
             acc = _rescale(acc, buffers, step)
-            # With the next tile's QK first, this product runs during that tile's softmax.
-            # Threads that copy the keys themselves have no time to wait for that.
-            if len(cache.descriptors) > 0 and step != piece.last_step:
+            if step != piece.last_step:  # after the next tile's QK, this runs during that tile's softmax
                 wait_for(buffers.scores_issued, step + 1)
             acc = _add_values(acc, buffers, step)
         if (step + 2 >= 0) & (step + 2 < share.steps):
-            target, landed = at(buffers.rotary, step + 2), at(buffers.rotary_ready, step + 2)
-            fetch(cache, rotary_place, target, landed, 512, PAGE_SIZE)
-        if step == piece.last_step:
-            following = _next_piece(piece, share)
-            _store(acc, share, buffers, step, piece, output)
-            piece, acc = following, gl.zeros([TILE, 512], gl.float32, OUTPUT)
+            _fetch_rotary(buffers, step + 2, cache, two_on, PAGE_SIZE)
+        acc, piece = _end_step(acc, piece, share, buffers, step, output)
         if step + 3 < share.steps:
-            target, landed = at(buffers.latent, step + 3), at(buffers.latent_ready, step + 3)
-            fetch(cache, cursor.place, target, landed, 0, PAGE_SIZE)
-            prefetch_rotary(cache, cursor.place, PAGE_SIZE)
-        rotary_place = cursor.place
+            _fetch_latent(buffers, step + 3, cache, cursor.place, PAGE_SIZE)
+        two_on = cursor.place
         if step + 4 < share.steps:
             cursor = advance(cursor, share, cache, PAGE_SIZE)
+
+
+@gluon.jit
+def accumulate_and_copy(
+    share: Share, buffers: Buffers, output: Output, cache: Cache, PAGE_SIZE: gl.constexpr
+) -> None:
+    """The threads start their own copies while the next tile's QK runs, and multiply during its softmax."""
+    cursor = first_cursor(share, cache, PAGE_SIZE)
+    piece, acc = _first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT)
+    for step in range(-2, share.steps):  # the negative steps only fill the buffers
+        two_on, has_two_on = cursor.place, step + 2 < share.steps
+        if step + 3 < share.steps:
+            cursor = advance(cursor, share, cache, PAGE_SIZE)
+        if step >= 0:
+            acc = _rescale(acc, buffers, step)
+            if has_two_on:
+                _fetch_latent(buffers, step + 2, cache, two_on, PAGE_SIZE)
+            acc = _add_values(acc, buffers, step)
+        elif has_two_on:
+            _fetch_latent(buffers, step + 2, cache, two_on, PAGE_SIZE)
+        if has_two_on:
+            _fetch_rotary(buffers, step + 2, cache, two_on, PAGE_SIZE)
+        acc, piece = _end_step(acc, piece, share, buffers, step, output)

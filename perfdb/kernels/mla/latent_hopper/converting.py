@@ -22,20 +22,18 @@ SCALE_BLOCK = gl.constexpr(entries.SCALE_BLOCK)
 SCALES_BYTE, ROTARY_BYTE = gl.constexpr(entries.SCALES_BYTE), gl.constexpr(entries.ROTARY_BYTE)
 
 # Four e4m3 values to bfloat16. Each byte is sign-extended to 16 bits, and shifted until its exponent
-# ends where bfloat16's does. That is its value over 2^120, the difference of the biases, even if it
-# is subnormal. The GPU's own conversions go by way of float32, and are slower.
-E4M3_TO_BFLOAT16 = gl.constexpr("""{
-    .reg .b32 low, high, scale;
+# ends where bfloat16's does. That is its value over BIAS_RATIO, even if it is subnormal. The GPU's own
+# conversions go by way of float32, and are slower.
+E4M3_AS_BFLOAT16 = gl.constexpr("""{
+    .reg .b32 low, high;
     prmt.b32 low, $2, 0, 0x9180;
     prmt.b32 high, $2, 0, 0xb3a2;
     shl.b32 low, low, 4;
     shl.b32 high, high, 4;
-    and.b32 low, low, 0x87f087f0;
-    and.b32 high, high, 0x87f087f0;
-    mov.b32 scale, 0x7b807b80;
-    mul.bf16x2 $0, low, scale;
-    mul.bf16x2 $1, high, scale;
+    and.b32 $0, low, 0x87f087f0;
+    and.b32 $1, high, 0x87f087f0;
 }""")
+BIAS_RATIO = gl.constexpr(2.0**120)  # of the two types' exponents
 
 
 class Landing(NamedTuple):
@@ -68,25 +66,22 @@ def allocate_landing(cache: Cache, ARRIVALS: gl.constexpr) -> Landing:
 
 
 @gluon.jit
-def _widen(keys: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
-    """Exact, except that a NaN becomes 480 in bfloat16."""
+def _widen(keys: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
+    """With no scales it is exact, except that a NaN becomes 480 in bfloat16.
+
+    Two bfloat16 parts of a scale are quicker than float32, and one alone would double the error.
+    """
     if DTYPE.is_bf16() and keys.dtype.is_fp8():
         bits = keys.to(gl.int8, bitcast=True)
-        widened = gl.inline_asm_elementwise(E4M3_TO_BFLOAT16, "=r,=r,r", [bits], gl.bfloat16, True, 4)
+        small = gl.inline_asm_elementwise(E4M3_AS_BFLOAT16, "=r,=r,r", [bits], gl.bfloat16, True, 4)
+        if scales is None:
+            widened = small * gl.full_like(small, BIAS_RATIO)
+        else:
+            high = (scales * BIAS_RATIO).to(gl.bfloat16)
+            widened = gl.fma(small, high, small * (scales * BIAS_RATIO - high.to(gl.float32)).to(gl.bfloat16))
     else:
-        widened = keys.to(DTYPE)
+        widened = keys.to(DTYPE) if scales is None else (keys.to(DTYPE) * scales).to(DTYPE)
     return widened
-
-
-@gluon.jit
-def _scale(keys: gl.tensor, scales: gl.tensor) -> gl.tensor:
-    """Two bfloat16 parts of a scale are quicker than float32, and one alone would double the error."""
-    if keys.dtype.is_bf16():
-        high = scales.to(gl.bfloat16)
-        scaled = gl.fma(keys, high, keys * (scales - high.to(gl.float32)).to(gl.bfloat16))
-    else:
-        scaled = (keys * scales).to(keys.dtype)
-    return scaled
 
 
 @gluon.jit
@@ -97,10 +92,10 @@ def _convert_part(
     if len(landing.scales) > 0 and PART < 2:
         for block in gl.static_range(2):  # both at once would spill registers
             keys = landing.parts[PART].slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).load(CONVERT)
-            scaled = _scale(_widen(keys, target.dtype), landing.scales[2 * PART + block].load(CONVERT))
+            scaled = _widen(keys, landing.scales[2 * PART + block].load(CONVERT), target.dtype)
             target.slice(block * SCALE_BLOCK, SCALE_BLOCK, dim=1).store(scaled)
     else:
-        target.store(_widen(landing.parts[PART].load(CONVERT), target.dtype))
+        target.store(_widen(landing.parts[PART].load(CONVERT), None, target.dtype))
 
 
 @gluon.jit

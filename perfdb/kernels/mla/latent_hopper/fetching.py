@@ -39,6 +39,7 @@ class Cursor(NamedTuple):
     """The tile to fetch next, which may be pieces ahead of the one in use."""
 
     piece: gl.tensor
+    table_row: gl.tensor
     tile: gl.tensor
     end_key: gl.tensor
     place: Place
@@ -60,9 +61,9 @@ def _rows(cache: Cache) -> gl.tensor:
 
 @gluon.jit
 def _locate(
-    share: Share, cache: Cache, piece: gl.tensor, tile: gl.tensor, end_key: gl.tensor, PAGE_SIZE: gl.constexpr
+    cache: Cache, table_row: gl.tensor, tile: gl.tensor, end_key: gl.tensor, PAGE_SIZE: gl.constexpr
 ) -> Place:
-    pages_ptr = cache.table_ptr + table_row_of(share, piece).to(gl.int64) * cache.table_width
+    pages_ptr = cache.table_ptr + table_row.to(gl.int64) * cache.table_width
     if len(cache.descriptors) > 0:
         first_key = tile * TILE % PAGE_SIZE - padding_of(tile, end_key)
         pages = gl.load(pages_ptr + tile * TILE // PAGE_SIZE, mask=end_key > 0, other=0)
@@ -76,17 +77,24 @@ def _locate(
 @gluon.jit
 def first_cursor(share: Share, cache: Cache, PAGE_SIZE: gl.constexpr) -> Cursor:
     piece, tile = share.first_piece, share.first_tile
-    end_key = end_key_of(share, piece)
-    return Cursor(piece, tile, end_key, _locate(share, cache, piece, tile, end_key, PAGE_SIZE))
+    row, end_key = table_row_of(share, piece), end_key_of(share, piece)
+    return Cursor(piece, row, tile, end_key, _locate(cache, row, tile, end_key, PAGE_SIZE))
 
 
 @gluon.jit
 def advance(cursor: Cursor, share: Share, cache: Cache, PAGE_SIZE: gl.constexpr) -> Cursor:
-    piece, tile, end_key = cursor.piece, cursor.tile + 1, cursor.end_key
+    piece, row, tile, end_key = cursor.piece, cursor.table_row, cursor.tile + 1, cursor.end_key
     if tile * TILE >= end_key:
         piece = next_piece(share, piece)
-        tile, end_key = first_tile_of(share, piece), end_key_of(share, piece)
-    return Cursor(piece, tile, end_key, _locate(share, cache, piece, tile, end_key, PAGE_SIZE))
+        row, tile, end_key = table_row_of(share, piece), first_tile_of(share, piece), end_key_of(share, piece)
+    return Cursor(piece, row, tile, end_key, _locate(cache, row, tile, end_key, PAGE_SIZE))
+
+
+@gluon.jit
+def _slots(cache: Cache, place: Place, PAGE_SIZE: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
+    """Returns each row's slot in the cache, and whether it has a key. This is not for TMA."""
+    keys = place.first_key + _rows(cache)
+    return place.pages * PAGE_SIZE + (keys.to(gl.uint32) % PAGE_SIZE).to(gl.int32), keys >= 0
 
 
 @gluon.jit
@@ -99,19 +107,21 @@ def copy_rows(
 ) -> None:
     """Start the threads' own copies. In `entries` a column is a byte, and the target gives the type."""
     WIDTH: gl.constexpr = target.shape[1]
-    keys = place.first_key + _rows(cache)
-    slots = place.pages * PAGE_SIZE + (keys.to(gl.uint32) % PAGE_SIZE).to(gl.int32)
+    slots, is_key = _slots(cache, place, PAGE_SIZE)
     if cache.ptr.dtype.element_ty.is_uint8():
         EACH: gl.constexpr = min(WIDTH, 128 // target.dtype.primitive_bitwidth)
         LAYOUT: gl.constexpr = gl.BlockedLayout([1, EACH], [8, 4], [4, 1], [1, 0])  # rows as in COPY_FP8
-        keys = gl.convert_layout(keys, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
+        is_key = gl.convert_layout(is_key, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
         slots = gl.convert_layout(slots, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
         rows = (cache.ptr + slots.to(gl.int64) * ENTRY_BYTES + COLUMN).to(gl.pointer_type(target.dtype))
         columns = gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+        sources = rows[:, None] + columns[None, :]
     else:
-        rows = cache.ptr + slots.to(gl.int64) * 576
-        columns = COLUMN + gl.arange(0, WIDTH, gl.SliceLayout(0, keys.type.layout.parent))
-    copy_async(target, rows[:, None] + columns[None, :], (keys >= 0)[:, None])
+        LANES_COVER: gl.constexpr = 64  # columns. The rest of a column is a constant, and takes no register.
+        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, slots.type.layout.parent))[None, :]
+        in_lanes = (cache.ptr + slots.to(gl.int64) * 576)[:, None] + columns % LANES_COVER
+        sources = in_lanes + (COLUMN + columns // LANES_COVER * LANES_COVER)
+    copy_async(target, sources, is_key[:, None])
 
 
 @gluon.jit
@@ -136,12 +146,11 @@ def fetch(
 
 @gluon.jit
 def prefetch_rotary(cache: Cache, place: Place, PAGE_SIZE: gl.constexpr) -> None:
-    """Rotary keys get their buffer only just before they are needed, so they should be in L2 by then.
-
-    Without TMA, the copying threads are too busy for this to pay.
-    """
+    """Rotary keys get their buffer only just before they are needed, so they should be in L2 by then."""
     if len(cache.descriptors) > 0:
         threads = gl.arange(0, 256, gl.BlockedLayout([1], [32], [8], [0]))
         keys = place.first_key + threads
-        slots = place.pages.to(gl.int64) * PAGE_SIZE + keys
-        prefetch_where(cache.ptr + slots * 576 + 512, (keys >= 0) & (threads < TILE))
+        slots, is_key = place.pages.to(gl.int64) * PAGE_SIZE + keys, (keys >= 0) & (threads < TILE)
+    else:
+        slots, is_key = _slots(cache, place, PAGE_SIZE)
+    prefetch_where(cache.ptr + slots.to(gl.int64) * 576 + 512, is_key)

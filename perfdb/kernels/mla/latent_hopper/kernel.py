@@ -8,7 +8,12 @@ from triton.experimental.gluon import language as gl
 from triton.language.extra.cuda import gdc_wait
 
 from perfdb.kernels.gluon import Descriptor
-from perfdb.kernels.mla.latent_hopper.accumulating import Output, accumulate, accumulate_and_fetch
+from perfdb.kernels.mla.latent_hopper.accumulating import (
+    Output,
+    accumulate,
+    accumulate_and_copy,
+    accumulate_and_fetch,
+)
 from perfdb.kernels.mla.latent_hopper.converting import allocate_landing, convert
 from perfdb.kernels.mla.latent_hopper.fetching import Cache
 from perfdb.kernels.mla.latent_hopper.scoring import Queries, score
@@ -64,6 +69,7 @@ def latent_kernel(
 ) -> None:
     """Takes the portable kernel's grid and arguments. Launch it with 4 warps; it starts the others."""
     DTYPE: gl.constexpr = out_ptr.dtype.element_ty
+    IS_FP8: gl.constexpr = cache_ptr.dtype.element_ty.primitive_bitwidth == 8
     BY_TMA: gl.constexpr = latent_descriptor is not None
     worker, workers = gl.program_id(1), gl.num_programs(1)
     gdc_wait()
@@ -80,8 +86,8 @@ def latent_kernel(
     q = (q_ptr, rotary_ptr, q_token_stride, q_head_stride, rotary_token_stride, rotary_head_stride)
     queries = Queries(q, lse_ptr, qk_scale, v_scale, num_heads, query_len)
     q_tail = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
-    if cache_ptr.dtype.element_ty.primitive_bitwidth == 8:
-        buffers = allocate_buffers(DTYPE, 2, 1)
+    buffers = allocate_buffers(DTYPE, IS_FP8, BY_TMA)
+    if IS_FP8:
         landing = allocate_landing(cache, 1 if BY_TMA else 128)  # every copying thread arrives
         q_256 = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
         q_384 = gl.allocate_shared_memory(DTYPE, [TILE, 64], SWIZZLED)
@@ -95,11 +101,13 @@ def latent_kernel(
             [160, 56],
         )
     else:
-        buffers = allocate_buffers(DTYPE, 3, 1 if BY_TMA else 256)
         gl.warp_specialize(
             [
                 (score, (share, buffers, (q_tail,), queries, False, BY_TMA)),
-                (accumulate_and_fetch, (share, buffers, output, cache, PAGE_SIZE)),
+                (
+                    accumulate_and_fetch if BY_TMA else accumulate_and_copy,
+                    (share, buffers, output, cache, PAGE_SIZE),
+                ),
             ],
             [8],
             [160],

@@ -11,10 +11,18 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from perfdb.kernels.gluon import hide_from, sync_partition
+from perfdb.kernels.gluon import hide_from, sum_in_lanes, sync_partition, weigh
 from perfdb.kernels.mla import shares
 from perfdb.kernels.mla.latent_hopper.fetching import prefetch_where
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, announce, at, padding_of, wait_for
+from perfdb.kernels.mla.latent_hopper.state import (
+    TILE,
+    Buffers,
+    announce,
+    at,
+    first_query_row,
+    padding_of,
+    wait_for,
+)
 from perfdb.kernels.mla.schedule import count_tiles
 from perfdb.kernels.mla.shares import Share
 
@@ -22,9 +30,6 @@ SCORES = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
 OPERAND = gl.constexpr(gl.DotOperandLayout(0, SCORES.value, 2))
 BY_ROW = gl.constexpr(gl.SliceLayout(1, SCORES.value))
 LOAD = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
-# Weights are relative to a past peak until a score passes it by this much, in log2. They then stay
-# under 256, which float16 holds, and most steps need not rescale the accumulator.
-PEAK_SLACK = gl.constexpr(8.0)
 
 
 class Queries(NamedTuple):
@@ -44,7 +49,7 @@ def _live_rows(share: Share, piece: gl.tensor, queries: Queries) -> gl.tensor:
 
 @gluon.jit
 def _query_rows(share: Share, piece: gl.tensor, rows: gl.tensor, queries: Queries) -> gl.tuple:
-    first_row = gl.program_id(0) * TILE
+    first_row = first_query_row()
     return shares.query_rows(share, piece, first_row, rows, queries.q, queries.num_heads, queries.query_len)
 
 
@@ -144,12 +149,6 @@ def _hide_before(scores: gl.tensor, first_seen: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _sum_in_lanes(weights: gl.tensor) -> gl.tensor:
-    """[TILE, 4]: each row's sum over the columns that one lane holds. Adding up across lanes can wait."""
-    return gl.sum(gl.sum(weights.reshape([TILE, 8, 4, 2]), 3), 1)
-
-
-@gluon.jit
 def score(
     share: Share,
     buffers: Buffers,
@@ -160,14 +159,13 @@ def score(
 ) -> None:
     """Online softmax over each piece of the share in turn."""
     _, lse_ptr, qk_scale, v_scale, num_heads, query_len = queries
-    first_row = gl.program_id(0) * TILE
     piece, first_tile, step = share.first_piece, share.first_tile, 0
     while step < share.steps:
         length, end_key = shares.length_of(share, piece), shares.end_key_of(share, piece)
         q = _load_q(share, piece, queries, q_shared)
         end_tile = gl.minimum(count_tiles(end_key, TILE), first_tile + share.steps - step)
         peak = gl.full([TILE], -1e30, gl.float32, BY_ROW)  # finite, so that a row with no keys gives no NaN
-        totals = _sum_in_lanes(gl.zeros([TILE, TILE], gl.float32, SCORES))
+        totals = sum_in_lanes(gl.zeros([TILE, TILE], gl.float32, SCORES))
         has_next_piece = step + end_tile - first_tile < share.steps
         for tile in range(first_tile, end_tile):
             if not IS_FP8 and has_next_piece & (tile == gl.maximum(end_tile - 2, first_tile)):
@@ -177,15 +175,9 @@ def score(
             seen = length - (query_len - 1) - tile * TILE  # by the first query token; each next sees one more
             if seen < TILE:
                 padding = padding_of(tile, length)
-                tokens = (first_row + gl.arange(0, TILE, BY_ROW)) // num_heads
+                tokens = (gl.program_id(0) * TILE + gl.arange(0, TILE, BY_ROW)) // num_heads
                 scores = hide_from(_hide_before(scores, padding), padding + seen + tokens)
-            tile_peak = gl.max(scores, 1) * qk_scale
-            new_peak = gl.where(tile_peak > peak + PEAK_SLACK, tile_peak, peak)
-            weights = gl.exp2(scores * qk_scale - new_peak[:, None])
-            decay = gl.exp2(peak - new_peak)
-            peak = new_peak
-            same_decay = gl.convert_layout(decay, gl.SliceLayout(1, totals.type.layout), assert_trivial=True)
-            totals = totals * same_decay[:, None] + _sum_in_lanes(weights)
+            weights, peak, totals, decay = weigh(scores, peak, totals, qk_scale)
 
             sync_partition()  # every warp has read the rotary keys
             at(buffers.rotary, step).store(weights.to(buffers.rotary.dtype))
@@ -197,7 +189,7 @@ def score(
 
         total = gl.convert_layout(gl.sum(totals, 1), BY_ROW, assert_trivial=True)
         rows = gl.arange(0, TILE, BY_ROW)
-        places = shares.lse_places(share, piece, first_tile, first_row, rows, num_heads * query_len)
+        places = shares.lse_places(share, piece, first_tile, first_query_row(), rows, num_heads * query_len)
         gl.store(lse_ptr + places, peak + gl.log2(total), mask=rows < _live_rows(share, piece, queries))
         piece = shares.next_piece(share, piece)
         first_tile = shares.first_tile_of(share, piece)
