@@ -7,6 +7,7 @@ timer, as the peers' schedules are. Its time, and that of the call with no plan,
 
 import argparse
 import math
+import random
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,7 @@ from perfdb.kernels.mla.latent import mla_decode, plan_decode, sparse_mla
 from perfdb.kernels.mla.prefill import mla_prefill
 from perfdb.kernels.tensors import random_tensor, torch_dtype
 
-ROUNDS, SAMPLES = 3, 7  # the kernels take turns, so that a drifting clock falls on all alike
+ROUNDS, SAMPLES = 7, 3  # the kernels take turns in random orders, so that the power cap slows all alike
 TOLERANCE = 0.02
 PEERS = ("FlashMLA", "FlashAttention-3", "with 32 splits", "fa3-fwd")  # FlashAttention-3 is vLLM's build
 COLUMNS = ("perfdb", "with no plan", "its plan", *PEERS)
@@ -164,7 +165,8 @@ def microseconds(runtime: CudaRuntime, contest: Contest) -> dict[str, float]:
             print(f"{name} FAILED in the next row: {error}")
     if contest.plan_again:
         timers["its plan"] = runtime.timer(contest.plan_again, "graph_cold")
-    rounds = [{name: median(timer(SAMPLES)) for name, timer in timers.items()} for _ in range(ROUNDS)]
+    orders = (random.sample(list(timers), len(timers)) for _ in range(ROUNDS))
+    rounds = [{name: median(timers[name](SAMPLES)) for name in order} for order in orders]
     return {name: 1e3 * median(times[name] for times in rounds) for name in timers}
 
 

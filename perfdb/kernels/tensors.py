@@ -40,6 +40,12 @@ def gpu_at(device: torch.device) -> Gpu:
     )
 
 
+def enter_cuda_context(device: torch.device) -> None:
+    """Triton needs one to describe a tensor to the copy engine. A thread has none before it uses the GPU."""
+    if device.type == "cuda":
+        torch.cuda.set_device(torch.cuda.current_device())
+
+
 def random_tensor(*shape: int, dtype: torch.dtype, device: str) -> torch.Tensor:
     """Normal values. Zeros would hide indexing faults, and run faster than real data does."""
     drawn_as = dtype if dtype.itemsize > 1 else torch.bfloat16

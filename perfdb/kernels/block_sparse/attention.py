@@ -20,7 +20,7 @@ from perfdb.kernels.block_sparse.layout import MASK_BITS, Layout
 from perfdb.kernels.block_sparse.operands import Call, Operands, Rotary, unpack
 from perfdb.kernels.gpu import Gpu, cdiv
 from perfdb.kernels.softmax import Splits
-from perfdb.kernels.tensors import LOG2_E, gpu_at, require
+from perfdb.kernels.tensors import LOG2_E, enter_cuda_context, gpu_at, require
 
 __all__ = ["Layout", "Rotary", "block_sparse_attention"]
 
@@ -56,6 +56,7 @@ def block_sparse_attention(
     _check_config(config, problem, gpu)
     if not operands.is_plain_prompt:
         operands = operands._replace(q=append(operands))
+    enter_cuda_context(query.device)
     launch = _launch_hopper if config.path == "hopper" else _launch_portable
     lists = _tile_lists(layout, config, query.device)
     return launch(operands, lists, float(scale or dim**-0.5) * LOG2_E, problem, config).flatten(2)

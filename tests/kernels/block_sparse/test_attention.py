@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -103,6 +105,14 @@ def test_the_path_of_older_gpus(new_tokens, device, monkeypatch):
             [200, 30], new_tokens, (4, 2, 96), random_layout(200, 64), device=device, dtype="bfloat16"
         )
     )
+
+
+@pytest.mark.gpu
+def test_a_thread_that_has_not_used_the_gpu(device):
+    call = random_call([200], 200, (4, 2, 128), random_layout(200, 64), device=device, dtype="bfloat16")
+    expected = block_sparse_attention(*call)
+    with ThreadPoolExecutor() as pool:
+        assert torch.equal(pool.submit(block_sparse_attention, *call).result(), expected)
 
 
 def test_wrong_lengths_write_nothing_outside_the_sequence(device):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -39,6 +41,14 @@ def test_reference_is_attention_written_out(device):
 @pytest.mark.parametrize("heads", [1, 24, 100, 128])
 def test_any_head_count_on_ragged_lengths(heads, device, dtype):
     check(ragged_inputs([1, 63, 64, 200], heads, device=device, dtype=dtype))
+
+
+@pytest.mark.gpu
+def test_a_thread_that_has_not_used_the_gpu(device):
+    inputs = ragged_inputs([200], 16, device=device, dtype="bfloat16")
+    expected = check(inputs)
+    with ThreadPoolExecutor() as pool:
+        assert torch.equal(pool.submit(mla_decode, *inputs, sm_scale=SM_SCALE).result(), expected)
 
 
 def test_every_depth_of_the_pipeline(tile, device, dtype):

@@ -20,6 +20,7 @@ from perfdb.kernels.mla.latent_hopper.scoring import Queries, score
 from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, allocate_buffers
 from perfdb.kernels.mla.schedule import SCAN_WIDTH, prefetch_pages
 from perfdb.kernels.mla.shares import SIZES, Share, find_share, prefetch_plan
+from perfdb.kernels.tensors import enter_cuda_context
 
 # Each warp scans all the lengths by itself, which needs no barrier.
 SCAN = gl.constexpr(gl.BlockedLayout([SCAN_WIDTH.value // 32], [32], [4], [0]))
@@ -35,6 +36,7 @@ def describe(kv_cache: torch.Tensor) -> tuple[Descriptor | None, ...]:
     shape, strides, itemsize = list(kv_cache.shape), list(kv_cache.stride()), kv_cache.itemsize
     if shape[1] % TILE.value or 0 in shape or kv_cache.dtype == torch.uint8:
         return None, None
+    enter_cuda_context(kv_cache.device)
     widths = 256 if itemsize == 1 else 512, 64  # an fp8 tile's latent columns are fetched in halves
     return tuple(
         Descriptor(kv_cache, shape, strides, [1, TILE.value, n], _layout(n, itemsize)) for n in widths
