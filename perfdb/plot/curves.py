@@ -62,7 +62,7 @@ def curve_figure(db: Connection, query: Mapping[str, Any]) -> Json:
 
 def _with_several_lines(rows: Rows, x: str, usual: str) -> str:
     """The size with the most values may follow from the others, as the widths of a model's experts do."""
-    others = [name for name in rows.axes if name not in (x, usual, *rows.given)]
+    others = reversed(rows.usual([x, usual, *rows.given]))
     several = (by for by in (usual, *others) if where(rows.frame, rows.held([x, by]))[by].nunique() > 1)
     return next(several, usual)
 

@@ -32,21 +32,24 @@ class Sizes:
             if (axis := self.folds.get(str(named), str(named))) not in free:
                 raise PerfDBError(f"{option} is {shown(named)}; it must be one of {listing(free)}")
             return axis
-        counts = {name: self.frame[name].nunique() for name in reversed(free) if name not in self.given}
-        varying = [name for name in counts if counts[name] > 1]
-        usual = [name for name in varying if name not in UNSHARED]  # most of a series' rows share nothing
-        return max(usual or varying, key=counts.__getitem__, default=None)
+        counts = {name: self.frame[name].nunique() for name in self.usual(taken) if name not in self.given}
+        return max((name for name in counts if counts[name] > 1), key=counts.__getitem__, default=None)
+
+    def usual(self, taken: Sequence[str | None]) -> list[str]:
+        """The axes that may be drawn unasked, from the last. Most of a series' rows share nothing."""
+        return [name for name in reversed(self.axes) if name not in (*taken, *UNSHARED)]
 
     def needed_axis(self, option: str, named: Any, taken: Sequence[str | None] = ()) -> str:
         """As `axis`, but one that the query fixes will do if no other does."""
-        free = [name for name in reversed(self.axes) if name not in taken]
-        if not free:
+        free = self.usual(taken)
+        if named is None and not free:
             raise PerfDBError(f"there is no size left to draw as {option}", "unsupported")
         return self.axis(option, named, taken) or max(free, key=lambda name: self.frame[name].nunique())
 
     def fixed(self, moving: Sequence[str | None]) -> dict[str, int]:
-        """The values given to the other axes."""
-        return {name: value for name, value in self.given.items() if name in self.axes and name not in moving}
+        """The values given to the other axes. As in any query, nothing is shared unless that is given."""
+        stated = UNSHARED | self.given
+        return {name: value for name, value in stated.items() if name in self.axes and name not in moving}
 
     def held(self, moving: Sequence[str | None], frame: pd.DataFrame | None = None) -> dict[str, int]:
         """Values for the other axes: those given, and else the ones that keep the most rows."""

@@ -159,3 +159,10 @@ def test_plots_keep_shared_rows_apart(learned, unlearned):
     [line] = (trace for trace in along.data if trace.showlegend and trace.mode == "lines")
     latencies = [latency for latency in line.y if latency]
     assert max(line.x) < QUERY["isl"] and latencies[-1] < latencies[0] / 2
+
+
+def test_a_plot_shares_nothing_unless_it_is_asked_to(learned):
+    for sizes in (QUERY, {name: QUERY[name] for name in QUERY if name != "isl"}):
+        figure = plot.curve(learned, **sizes)
+        assert "prefix" not in figure.layout.xaxis.title.text + figure.layout.title.subtitle.text
+        assert figure.data[0].name == "model"
