@@ -86,7 +86,7 @@ TRITON = Implementation(
     prepare=Lazy(f"{KERNEL}_bench:prepare_triton"),
     default_config=default_config,
     configs=configs,
-    steps=(("1", prefill_steps.revision_1_steps), ("2", prefill_steps.steps)),
+    steps=(("1", prefill_steps.revision_1_steps), ("2", prefill_steps.steps), ("3", prefill_steps.steps)),
     sources=(KERNEL, *(f"{KERNEL}_{part}" for part in KERNEL_PARTS)),
 )
 FA3 = deployed("fa3", "flash_attn_func", "fa3")

@@ -31,7 +31,8 @@ class Costs(NamedTuple):
     overlap: float  # the power of the soft maximum of computing and reading
 
 
-# From `python -m benchmarks.fit_prefill_steps`, on an H100. Only their ratios matter.
+# From `python -m benchmarks.fit_prefill_steps`, on revision 2 and an H100. Only their ratios matter, and
+# revision 3 is predicted no better with its own.
 FITTED = Costs(
     launch_us=10.8, tile_us=1.87, task_us=1.25, us_a_mb=0.31, idle_gain=0.4, split_us=33, overlap=2.06
 )

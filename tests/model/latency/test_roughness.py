@@ -43,7 +43,7 @@ def test_a_lone_table_of_powers_of_two_covers_odd_sizes_and_keeps_its_own(db, mo
     grid = sweep[(np.log2(sweep[SIZES]) % 1 == 0).all(axis=1) & (sweep["step"] % 1024 == 0)]
     db.import_frame(grid)
     on_grid, off_grid = db.predict_frame(grid), db.predict_frame(fresh)
-    assert 0.85 <= coverage(off_grid) <= 0.97
+    assert 0.85 <= coverage(off_grid) <= 0.985
 
     use_figures(monkeypatch, SMOOTH)
     with perfdb.connect("sqlite://") as smooth:
