@@ -2,7 +2,7 @@
 
     python -m benchmarks.vllm_attention MODEL OUT [--tokenizer FOLDER] [--stages check default perfdb]
 
-MODEL is a folder with DeepSeek-V2-Lite's config.json; the weights are random. The stages take about three
+MODEL is a folder with DeepSeek-V2-Lite's config.json; the weights are random. The stages take about two
 minutes each, and add to OUT/results.json as they go, so that one can be run again by itself.
 
     check    two servers at once, one with an FP8 cache and n-gram drafts, compare every layer's decode
