@@ -93,7 +93,8 @@ def _query_arguments(parts: tuple[torch.Tensor, ...], is_planned: bool) -> tuple
     """Returns them as `shares.query_rows` takes them."""
     if not is_planned:
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous(), None, None, None, None, None
-    latent, rotary = map(_by_token, parts if len(parts) > 1 else parts[0].split(VALUE_WIDTH, -1))
+    latent = _by_token(parts[0])
+    rotary = _by_token(parts[1]) if len(parts) > 1 else latent[..., VALUE_WIDTH:]
     strides = (*latent.stride()[:2], *rotary.stride()[:2])
     return latent, rotary, *(stride // STRIDE_UNIT.value for stride in strides)
 
