@@ -2,8 +2,8 @@
 
 Programs stay resident and work through a table of tasks. In each, one warp copies tiles, and two
 warpgroups of 64 query rows share the tensor cores. Each warpgroup starts a tile's QK product together
-with the previous tile's PV product, so that exponentials hide behind matrix products. What is
-left of a step after its products bounds the speed, so most steps skip rescaling the accumulator.
+with the previous tile's PV product, so that exponentials hide behind matrix products. They only
+just fit, so most steps skip rescaling the accumulator.
 """
 
 from typing import NamedTuple

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import perfdb
+from benchmarks import sweeps
 from perfdb import PerfDBError, plot
 from perfdb.formats.records import dump_record, load_records
 from tests.support.recorded import recorded
@@ -148,6 +149,12 @@ def test_the_command_line_and_a_server_agree(learned, cli):
         assert json.loads(cli("--db", url, "predict", *flags, "--json")[1]) == vars(expected)
         assert server.predict(**SHARED) == expected
         assert len(server.measurements(prefix_len="1..100000")) == len(SHARED_ROWS)
+
+
+def test_the_bundled_rows_predict_shared_batches_that_an_h100_ran(bundled):
+    found = bundled.predict_frame(sweeps.recorded("holdout", "generation_mla_shared"))
+    assert (found["latency_ms"] / found["latency"] - 1).abs().mean() < 0.05
+    assert coverage(found) > 0.82
 
 
 def test_plots_keep_shared_rows_apart(learned, unlearned):
