@@ -21,7 +21,7 @@ NUM_PREFIXES = Size(
     "num_prefixes", "Distinct prefixes; an equal group of the batch shares each", default=1, in_source=False
 )
 SHARING = (PREFIX_LEN, NUM_PREFIXES)
-UNSHARED = {size.name: size.default for size in SHARING}
+UNSHARED = {size.name: size.default or 0 for size in SHARING}
 
 
 @dataclass(frozen=True)
