@@ -214,24 +214,29 @@ def _without_pages(inputs: DecodeInputs) -> torch.Tensor:
     return padded
 
 
-def fa3_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
-    """The fa3-fwd build has no pages, so it reads a copy of the cache with a row for each sequence."""
-    if not inputs.kv_cache.dtype == inputs.q.dtype == torch.bfloat16:
-        raise NotImplementedError("fa3-fwd's MLA decode takes bfloat16 queries and a bfloat16 cache")
-    entry, cache = ENTRY_POINTS["fa3_decode"], _without_pages(inputs)
-    attend, (batch, query_len, heads, _) = entry.load(), inputs.q.shape
-    # Engines share the schedule between layers, so it is not timed.
-    schedule = importlib.import_module(entry.module).get_scheduler_metadata(
+def _fa3_schedule(entry: EntryPoint, inputs: DecodeInputs, longest: int, **more: Any) -> Any:
+    """Engines share it between layers, so it is not timed."""
+    batch, query_len, heads, _ = inputs.q.shape
+    return importlib.import_module(entry.module).get_scheduler_metadata(
         batch_size=batch,
         max_seqlen_q=query_len,
-        max_seqlen_k=cache.shape[1],
+        max_seqlen_k=longest,
         num_heads_q=heads,
         num_heads_kv=1,
         headdim=KEY_WIDTH - VALUE_WIDTH,
         headdim_v=VALUE_WIDTH,
         cache_seqlens=inputs.seq_lens,
-        causal=query_len > 1,
+        **more,
     )
+
+
+def fa3_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
+    """The fa3-fwd build has no pages, so it reads a copy of the cache with a row for each sequence."""
+    if not inputs.kv_cache.dtype == inputs.q.dtype == torch.bfloat16:
+        raise NotImplementedError("fa3-fwd's MLA decode takes bfloat16 queries and a bfloat16 cache")
+    entry, cache = ENTRY_POINTS["fa3_decode"], _without_pages(inputs)
+    attend, causal = entry.load(), inputs.q.shape[1] > 1
+    schedule = _fa3_schedule(entry, inputs, cache.shape[1], causal=causal)
     return partial(
         attend,
         q=inputs.q[..., VALUE_WIDTH:],
@@ -240,7 +245,7 @@ def fa3_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
         v_cache=cache[..., :VALUE_WIDTH],
         cache_seqlens=inputs.seq_lens,
         softmax_scale=SM_SCALE,
-        causal=query_len > 1,
+        causal=causal,
         scheduler_metadata=schedule,
     )
 
@@ -282,18 +287,11 @@ def _require_unquantized(inputs: DecodeInputs | SparseInputs, kernel: str) -> No
 def vllm_fa3_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
     """`num_splits` is a bound, and with 0 the kernel chooses one."""
     _require_unquantized(inputs, "FlashAttention-3")
-    entry, (batch, query_len, heads, _) = ENTRY_POINTS["vllm_fa3_decode"], inputs.q.shape
-    longest = int(inputs.seq_lens.max())
-    # Engines share the schedule between layers, so it is not timed.
-    schedule = importlib.import_module(entry.module).get_scheduler_metadata(
-        batch_size=batch,
-        max_seqlen_q=query_len,
-        max_seqlen_k=longest,
-        num_heads_q=heads,
-        num_heads_kv=1,
-        headdim=KEY_WIDTH - VALUE_WIDTH,
-        headdim_v=VALUE_WIDTH,
-        cache_seqlens=inputs.seq_lens,
+    entry, longest = ENTRY_POINTS["vllm_fa3_decode"], int(inputs.seq_lens.max())
+    schedule = _fa3_schedule(
+        entry,
+        inputs,
+        longest,
         qkv_dtype=inputs.q.dtype,
         page_size=inputs.kv_cache.shape[1],
         cu_seqlens_q=_query_starts(inputs),

@@ -13,7 +13,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warp
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from perfdb.kernels.block_sparse.kernel import MASK_BITS
-from perfdb.kernels.gluon import barriers, tma_load
+from perfdb.kernels.gluon import barriers, pinned, tma_load
 
 DIM, TOKENS = gl.constexpr(128), gl.constexpr(128)
 SIDE = gl.constexpr(64)  # tokens per warpgroup, and keys per step
@@ -187,7 +187,7 @@ def _attend(
                     scores, peak, total, _first_key(entry, step, STEPS), entry & HIDDEN != 0, rows
                 )
                 # The compilers would sink the softmax below the next wait. They move nothing past these two.
-                total = gl.inline_asm_elementwise("mov.b32 $0, $1;", "=f,f", [total], gl.float32, False, 1)
+                total = pinned(total)
                 mbarrier.wait(full.index(count % STAGES), count // STAGES & 1)
                 acc, rounded = warpgroup_mma_wait(0, deps=[summed, rounded])
                 mbarrier.arrive(free.index(count % STAGES))
