@@ -42,7 +42,7 @@ class Sizes:
     def needed_axis(self, option: str, named: Any, taken: Sequence[str | None] = ()) -> str:
         """As `axis`, but one that the query fixes will do if no other does."""
         free = self.usual(taken)
-        if named is None and not free:
+        if not free:
             raise PerfDBError(f"there is no size left to draw as {option}", "unsupported")
         return self.axis(option, named, taken) or max(free, key=lambda name: self.frame[name].nunique())
 
