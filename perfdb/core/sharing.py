@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from perfdb.core.fields import Size
 
 PREFIX_LEN = Size(
@@ -28,7 +30,8 @@ UNSHARED = {size.name: size.default or 0 for size in SHARING}
 class Sharing:
     """Marks an op that has the sizes SHARING, beside batch_size, isl, step and page_size."""
 
-    # For the latency model: amounts of a batch that shares, each of which may take time of its own.
+    # For the latency model: amounts of a batch, each of which may take time of its own. As repeated tokens
+    # go to zero, they must tend to those of the batch that shares nothing.
     costs: Callable[[Mapping[str, Any]], tuple[Any, ...]]
 
 
@@ -41,6 +44,13 @@ def shared_tokens(shape: Mapping[str, Any]) -> Any:
 def repeated_tokens(shape: Mapping[str, Any]) -> Any:
     """Count the tokens of all the sequences, less the distinct ones that the cache holds."""
     return shared_tokens(shape) * (shape["batch_size"] - shape[NUM_PREFIXES.name])
+
+
+def sharing_groups(shape: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Count the groups of two or more, and the sequences in them. Any other sequence shares nothing."""
+    repeats = shape["batch_size"] - shape[NUM_PREFIXES.name]
+    groups = np.minimum(shape[NUM_PREFIXES.name], repeats)
+    return groups, groups + repeats
 
 
 def sharing_axes(shape: Mapping[str, Any]) -> dict[str, Any]:

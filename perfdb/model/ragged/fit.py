@@ -22,7 +22,7 @@ from perfdb.model.ragged.model import (
     features_of,
     without_steps,
 )
-from perfdb.model.ragged.regression import Regression, fit_regression
+from perfdb.model.ragged.regression import Regression, fit_local_scale, fit_regression
 
 MAX_RAGGED_SHAPES = 600  # that teach the factor; a prediction costs the square of this
 # A spike is off by this ratio, and by so many median errors, which is four standard deviations.
@@ -30,6 +30,9 @@ SPIKE_RATIO, SPIKE_MEDIANS = 1.6, 6
 STAND_IN_STRIDE = 4  # where equal rows lack, one ragged shape in so many stands in; the rest teach the factor
 ROBUST_ROUNDS = 4
 TRUSTED_ERROR = 0.2  # a shared row so far from its weighted costs counts half in the next round
+# No answer is slower, relative to its unshared batch, than this quantile of the rows. The slowest few owe as
+# much to errors of the unshared latency as to sharing: a higher quantile cross-validates worse.
+CEILING_QUANTILE = 0.95
 NO_FACTOR = Regression(np.empty((0, 0)), np.empty(0), np.empty(0), signal=0.0, noise=0.0)
 
 
@@ -50,15 +53,30 @@ def fit_series(op: Op, columns: Columns, latency_ms: Floats) -> SeriesFit:
         base = _fit_unshared(op, take(batches, stand_ins), guessed_ms[stand_ins])
         teaching = np.setdiff1d(teaching, stand_ins)
 
-    weights, residual, is_spike = np.empty(0), NO_FACTOR, np.zeros(count, bool)
+    learned, is_spike = None, np.zeros(count, bool)
     if len(teaching) >= sharing.MIN_SHARED_SHAPES:
-        terms = sharing.terms_of(op, shapes.columns, RaggedModel(op, base).predict(batches, count).latency_ms)
-        weights = _fit_weights(terms[teaching], shapes.latency_ms[teaching])
-        features = sharing.features_of(op, shapes.columns, terms @ weights)
-        residual, spikes = _fit_factor(features, np.log(shapes.latency_ms / (terms @ weights)), teaching)
+        unshared_ms = RaggedModel(op, base).predict(batches, count).latency_ms
+        learned, spikes = _fit_sharing(
+            op, shapes.columns, shapes.latency_ms, unshared_ms, teaching, is_tied=bool(len(others))
+        )
         is_spike[spikes] = True
     rows = Measurements(shapes.coordinates, shapes.latency_ms, shapes.repeat_ratio, is_spike)
-    return replace(base, shared=sharing.SharingFit(rows, bool(len(others)), weights, residual))
+    return replace(base, shared=sharing.SharingFit(rows, bool(len(others)), learned))
+
+
+def _fit_sharing(
+    op: Op, columns: Columns, latency_ms: Floats, unshared_ms: Floats, rows: Rows, is_tied: bool
+) -> tuple[sharing.Learned, Rows]:
+    """Return what `rows` teach of sharing, and the spikes among them."""
+    weights = _fit_weights(sharing.terms_of(op, columns, unshared_ms)[rows], latency_ms[rows])
+    weighted_ms = sharing.weighted_ms_of(op, weights, columns, unshared_ms, is_tied)
+    features = sharing.features_of(op, columns, weighted_ms)
+    residual, spikes = _fit_factor(features, np.log(latency_ms / weighted_ms), rows)
+    with threadpool_limits(1, "blas"):
+        scale = fit_local_scale(residual)
+    ratios = (latency_ms / unshared_ms)[np.setdiff1d(rows, spikes)]
+    ceiling = max(float(np.quantile(ratios, CEILING_QUANTILE)), 1.0)
+    return sharing.Learned(weights, residual, scale, ceiling, is_tied), spikes
 
 
 def _fit_weights(terms: Floats, latency_ms: Floats) -> Floats:

@@ -27,7 +27,7 @@ from perfdb.model.latency.model import (
 from perfdb.model.ragged import sharing
 from perfdb.model.ragged.regression import Regression, octaves_beyond
 
-RAGGED_METHOD = "ragged-3"  # raise it when this package's fit changes, so that stored models are fitted again
+RAGGED_METHOD = "ragged-4"  # raise it when this package's fit changes, so that stored models are fitted again
 MIN_RAGGED_SHAPES = 12  # fewer cannot show how wide a 90% interval must be
 # With no ragged rows to learn from, an interval widens by these powers of the longest length over the equal
 # batch's. A kernel that balances tokens loses next to nothing; one that does not, up to that whole ratio.
@@ -196,7 +196,7 @@ class SeriesModel(RaggedModel):
 
     @property
     def has_learned_sharing(self) -> bool:
-        return self._shared is not None and len(self._shared.weights) > 0
+        return self._shared is not None and self._shared.learned is not None
 
     def predict(self, columns: Columns, count: int) -> Estimates:
         if self._has_unshared_rows and not (self.op.sharing and np.count_nonzero(columns[PREFIX_LEN.name])):
@@ -213,8 +213,8 @@ class SeriesModel(RaggedModel):
         return is_covered if self._has_unshared_rows else is_covered & self.op.is_shared(columns)
 
     def _with_sharing(self, columns: Columns, of_unshared: Estimates) -> Estimates:
-        if self._shared and self.has_learned_sharing:
-            found = sharing.learned(self.op, self._shared, columns, of_unshared)
+        if self._shared and (learned := self._shared.learned):
+            found = sharing.learned(self.op, learned, columns, of_unshared)
         else:
             one_key = {**sharing.unshared(columns), **ONE_KEY}
             floor_ms = super().predict(one_key, len(of_unshared.source)).latency_ms

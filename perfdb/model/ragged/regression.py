@@ -15,6 +15,7 @@ PRIOR_LENGTH_SCALE, PRIOR_SIGNAL, PRIOR_NOISE = 3.0, 0.2, 0.03
 PRIOR_SIGMA = 1.0
 JITTER = 1e-6
 BEYOND_OCTAVES = 0.5  # past the rows' range in any feature; they are scattered, and miss its ends
+MIN_ERROR_SIZE = 0.5  # of the mean; a regression of sizes may dip to zero, which no interval should
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Regression:
         """Each row's target, less what the other rows predict."""
         return np.asarray(self._weights / self._precision.diagonal())
 
+    def error_sizes(self) -> Floats:
+        """The size of each row's left-out error, in standard deviations."""
+        return np.asarray(np.abs(self.left_out_errors()) * np.sqrt(self._precision.diagonal()))
+
     def _covariance(self, features: Floats) -> Floats:
         distances = pairwise_distances(features * self.inverse_scales, self.features * self.inverse_scales)
         return np.asarray(self.signal**2 * (1 + distances) * np.exp(-distances))
@@ -57,8 +62,24 @@ class Regression:
     @cached_property
     def _interval_sigmas(self) -> float:
         """The standard deviations that hold 90% of the rows when each is predicted from the others."""
-        errors = np.abs(self.left_out_errors()) * np.sqrt(self._precision.diagonal())
-        return float(np.quantile(errors, min(1, COVERAGE * (1 + 1 / len(errors))), method="higher"))
+        return covering(self.error_sizes())
+
+
+@dataclass(frozen=True)
+class LocalScale:
+    """A factor for a regression's half-widths, where its errors are larger or smaller than elsewhere."""
+
+    sizes: Regression  # of those errors
+    calibration: float
+
+    def at(self, features: Floats) -> Floats:
+        least = MIN_ERROR_SIZE * self.sizes.targets.mean()
+        return np.asarray(self.calibration * np.maximum(self.sizes.predict(features)[0], least))
+
+
+def covering(sizes: Floats) -> float:
+    """Return the size that 90% of fresh ones stay within."""
+    return float(np.quantile(sizes, min(1, COVERAGE * (1 + 1 / len(sizes))), method="higher"))
 
 
 def octaves_beyond(features: Floats, of_rows: Floats) -> Floats:
@@ -81,6 +102,16 @@ def fit_regression(features: Floats, targets: Floats) -> Regression:
     inverse_scales = np.zeros(len(deviations))
     inverse_scales[varies] = 1 / (deviations[varies] * length_scales)
     return Regression(features, targets, inverse_scales, signal, noise)
+
+
+def fit_local_scale(regression: Regression) -> LocalScale:
+    """The scaled intervals still hold 90% of the rows, when each one's scale comes from the others."""
+    errors = regression.error_sizes() + JITTER
+    sizes = fit_regression(regression.features, PRIOR_SIGNAL * errors / errors.mean())
+    expected = np.maximum(sizes.targets - sizes.left_out_errors(), MIN_ERROR_SIZE * sizes.targets.mean())
+    # The length scales were tuned on these very rows, so fresh ones fit worse: Akaike's allowance for that.
+    optimism = np.sqrt(1 + 2 * np.count_nonzero(sizes.inverse_scales) / len(errors))
+    return LocalScale(sizes, float(optimism) * covering(errors / expected) / covering(errors))
 
 
 def pairwise_distances(a: Floats, b: Floats) -> Floats:

@@ -10,7 +10,7 @@ from perfdb.core.bench import Bench, Lazy, Point
 from perfdb.core.fields import Size
 from perfdb.core.op import Columns, Constraint, Op, Tiling, Work, blocks
 from perfdb.core.ragged import Ragged
-from perfdb.core.sharing import SHARING, Sharing, repeated_tokens, shared_tokens
+from perfdb.core.sharing import SHARING, Sharing, repeated_tokens, shared_tokens, sharing_groups
 from perfdb.kernels.mla.latent_config import KEY_WIDTH, MAX_BUNDLE, VALUE_WIDTH, Problem
 from perfdb.ops.mla.latent import triton_implementation
 from perfdb.ops.mla.published_splits import RULE, SGLANG, VLLM, VLLM_FA3, longest_kv_len
@@ -73,17 +73,17 @@ def sharing_costs(shape: Columns) -> tuple[Any, ...]:
 
     A kernel attends to a prefix once for each request, or once for each bundle of requests that fill a tile.
     """
-    batch, groups, rows = shape["batch_size"], shape["num_prefixes"], shape["num_heads"] * shape["query_len"]
+    (groups, members), rows = sharing_groups(shape), shape["num_heads"] * shape["query_len"]
     most = np.clip(TILE // rows, 1, MAX_BUNDLE)
-    size, larger = np.divmod(batch, groups)  # so many groups have one request more
+    size, larger = np.divmod(members, groups)  # so many groups have one request more
     bundles = larger * np.ceil((size + 1) / most) + (groups - larger) * np.ceil(size / most)
     prefix, row_tiles = shared_tokens(shape), np.ceil(rows / TILE)
-    own = batch * (kv_len(shape) - prefix)
+    own = shape["batch_size"] * kv_len(shape) - members * prefix
     reading = KEY_WIDTH * element_bytes(shape["kv_cache_dtype"]) / L2_BYTES_A_STEP
     own_steps, own_reading = row_tiles * own / TILE, reading * own
     bundle_steps, prefix_reading = row_tiles * bundles * prefix / TILE, reading * groups * prefix
     return (
-        *(own_steps, own_reading, bundle_steps, prefix_reading, row_tiles * batch * prefix / TILE),
+        *(own_steps, own_reading, bundle_steps, prefix_reading, row_tiles * members * prefix / TILE),
         np.maximum(bundle_steps, prefix_reading),
         np.maximum(own_steps + bundle_steps, own_reading + prefix_reading),
         *costs(shape),
