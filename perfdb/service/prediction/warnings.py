@@ -8,12 +8,14 @@ import numpy as np
 from perfdb.core.devices import Device, find_device
 from perfdb.core.op import Op
 from perfdb.core.ragged import is_ragged
+from perfdb.core.records import SeriesKey
 from perfdb.model.arrays import Floats, Mask
 from perfdb.model.latency.coordinates import take
 from perfdb.model.latency.model import EXTRAPOLATED
 from perfdb.model.latency.repeats import DISAGREEMENT
 from perfdb.model.latency.roofline import beats_roofline
 from perfdb.model.siblings.contradictions import Contradiction
+from perfdb.ops import implementations
 from perfdb.service.query.answers import Answers, Borrowed
 from perfdb.service.query.frames import CONTRADICTED, FAILED
 from perfdb.service.query.models import Failures
@@ -27,8 +29,10 @@ UNLEARNED_SPREAD = (
 )
 UNLEARNED_SHARING = (
     "the series has no rows with shared prefixes, or too few to learn from; this guesses what sharing saves, "
-    "and the interval reaches from nothing to the most that it can; `--sweep shared` collects such rows"
+    "and the interval reaches from nothing to the most that it can"
 )
+SHARED_SWEEP = "shared"
+UNSTATED_TIMINGS = ("graph_cold", "unknown")  # what `collect` uses on a GPU anyway, and what it cannot use
 
 
 def warnings_of(answers: Answers, contradiction: Contradiction, failures: Failures) -> list[list[str]]:
@@ -91,7 +95,8 @@ def _of_rows(answers: Answers) -> Iterator[tuple[int, str]]:
     for row in _where(estimates.source == EXTRAPOLATED):
         shape = take(answers.columns, row)
         unlearned = [UNLEARNED_SPREAD] * bool(not model.has_learned_spread and is_ragged(shape))
-        unlearned += [UNLEARNED_SHARING] * bool(not model.has_learned_sharing and model.op.is_shared(shape))
+        if not model.has_learned_sharing and model.op.is_shared(shape):
+            unlearned.append(_unlearned_sharing(model.op, answers.series.key))
         for warning in unlearned or ["the shape lies beyond the measured ones"]:
             yield row, warning
     for row in _where(estimates.spike_ms > 0):
@@ -103,6 +108,21 @@ def _of_rows(answers: Answers) -> Iterator[tuple[int, str]]:
     if (share := model.disagreeing_share) >= WIDESPREAD:
         for row in _where(estimates.repeat_ratio == 0):
             yield row, f"the series' rows disagree at {share:.0%} of its shapes; `perfdb audit` lists them"
+
+
+def _unlearned_sharing(op: Op, key: SeriesKey) -> str:
+    """It names the command that measures this series' kernel and labels, if perfdb can run that kernel."""
+    found = implementations(op, key.fields)
+    if not found or SHARED_SWEEP not in op.sweeps:
+        return UNLEARNED_SHARING
+    flags = {"impl": found[0].name, "sweep": SHARED_SWEEP}
+    for label in op.labels:
+        if (value := key.fields.get(label.name)) and value != label.default:
+            flags[label.name.replace("_", "-")] = value
+    if key.timing not in UNSTATED_TIMINGS:
+        flags["timing"] = key.timing
+    options = " ".join(f"--{name} {value}" for name, value in flags.items())
+    return f"{UNLEARNED_SHARING}; `perfdb collect {op.name} {options}` measures such rows"
 
 
 def _of_siblings(answers: Answers, contradiction: Contradiction) -> Iterator[tuple[int, str]]:
