@@ -112,6 +112,7 @@ class Command:
     worker_flags: Flags = field(default_factory=dict)  # on all its hosts but the first
     launcher: Sequence[str] = ()  # starts the program on each host, where flags cannot join them
     files: Mapping[str, str] = field(default_factory=dict)  # that flags name, with their text
+    plugin: str = ""  # a package that it needs, and that the engine's published images lack
 
     def shell_lines(self) -> list[str]:
         writes = [f"printf '%s\\n' {shlex.quote(text)} > {name}" for name, text in self.files.items()]

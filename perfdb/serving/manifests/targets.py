@@ -15,6 +15,10 @@ from perfdb.serving.manifests.pods import TOKEN_SECRET, Manifest, Pods
 
 WRITERS = {"kubernetes": kubernetes.manifest, "dynamo": dynamo.manifest}
 NEVER_RUN = "no cluster has run these manifests: try them with `kubectl apply --dry-run=server` first"
+LACKS_PLUGIN = (
+    "these pods cannot start as they are, since the published image lacks {plugin}'s plugin; "
+    "build one from it with {plugin} installed, and give that as image"
+)
 COMMENT_WIDTH = 100
 # PyYAML would leave y and 1e3 unquoted, which Kubernetes reads as a switch and a number.
 _SURELY_TEXT = re.compile(r"(--|/|[a-zA-Z])[\w./:-]+", re.ASCII)
@@ -40,6 +44,8 @@ def files_of(
     except PerfDBError as refusal:
         return Files({}, [f"there is no {FILE_NAMES[target]}, as {refusal}"])
     warnings = [NEVER_RUN, *found.warnings]
+    if not image and (plugin := pools[-1].command.plugin):
+        warnings.insert(0, LACKS_PLUGIN.format(plugin=plugin))
     if not all(each.node_selector for each in pools):
         warnings.append("the manifests ask for any GPU, on an image for NVIDIA's: check both for this device")
     documents = yaml.dump_all(found.documents, Dumper=_Dumper, sort_keys=False, width=2**16)

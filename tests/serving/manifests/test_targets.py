@@ -117,6 +117,19 @@ def test_dynamo_has_a_component_for_each_pool(engine):
         assert "--nnodes" not in words and "$" not in json.dumps(each)  # the operator joins the hosts
 
 
+@pytest.mark.parametrize("target", ["kubernetes", "dynamo"])
+def test_a_published_image_is_said_to_lack_perfdb_s_plugin(target):
+    ours, usual = (
+        deployment_for("vllm", "DeepSeek-V3", tp_size=8, attention_backend=name)
+        for name in ("perfdb", "auto")
+    )
+    published = files_of(target, ours, "m", None)
+    assert re.search("lacks perfdb's plugin.*give that as image", published.file_warnings[0])
+    assert published.files[f"{target}.yaml"].startswith("# - These pods cannot start as they are")
+    for fine in (files_of(target, ours, "m", None, "ours/vllm:1"), files_of(target, usual, "m", None)):
+        assert not any("plugin" in each for each in fine.file_warnings)
+
+
 def test_dynamos_image_is_said_to_have_another_release_unless_it_has_the_simulated_one():
     other, same = (
         files_of("dynamo", deployment_for("vllm", engine_version=v), "m", None) for v in ("0.24.0", "0.26")

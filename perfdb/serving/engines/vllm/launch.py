@@ -91,7 +91,9 @@ def command(launch: Launch) -> Command:
             f"# On each of {launch.hosts} hosts, with NODE_RANK from 0; add --headless on all but the first."
         )
     program = ["vllm", "serve", launch.model_argument]
-    return Command(program, flags, environment, notes, shell_notes, host_flags, {"--headless": True})
+    plugin = "perfdb" if settings.runs_perfdb_decode else ""
+    worker_flags = {"--headless": True}
+    return Command(program, flags, environment, notes, shell_notes, host_flags, worker_flags, plugin=plugin)
 
 
 def _dynamo_flags(launch: Launch, own: Command) -> Flags:
