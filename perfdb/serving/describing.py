@@ -15,8 +15,9 @@ Description = dict[str, str | int | float | bool]
 EXTEND_CONTEXT = "extend the checkpoint's context to that, as with YaRN"
 MULTI_HOST = "traffic between hosts is priced by formula, and the few real runs that have it were slower"
 UNMEASURED_SHARING = (
-    "no rows of perfdb's decode on this GPU share prefixes, so it gains no more from them here than the "
-    "engine's kernel would; `perfdb collect generation_mla --sweep shared` measures them"
+    "no rows of perfdb's decode on this GPU with kv_cache_dtype {dtype} share prefixes, so it gains no more "
+    "from them here than the engine's kernel would; `perfdb collect generation_mla --impl triton "
+    "--kv-cache-dtype {dtype} --sweep shared` measures them"
 )
 NOTABLE_SHARE = 0.05  # of a step; less than this that is extrapolated gets no warning
 
@@ -114,7 +115,7 @@ def setting_warnings(deployment: Deployment, given: Settings[None], workload: Wo
         yield f"with so many kv_cache_tokens, a replica exceeds the GPU's memory by {overflow_gib:.1f} GiB"
     is_shared = settings.runs_perfdb_decode and settings.reuses(workload)
     if is_shared and not deployment.main.step_model.has_measured_sharing:
-        yield UNMEASURED_SHARING
+        yield UNMEASURED_SHARING.format(dtype=deployment.main.replica.kv_cache_dtype)
     if settings.speculative_tokens and given.acceptance_length is None:
         length = settings.acceptance_length
         yield f"acceptance_length is taken to be {length:.2f}; give your own, as it depends on the text"

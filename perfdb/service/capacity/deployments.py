@@ -77,10 +77,15 @@ def deployment_of(
         runs_perfdb_decode=fields.runs_perfdb_decode,
     )
 
-    if not on_roofline:
-        scope = with_best_release(
-            snapshot, models, scope, replace(whole, parallelism=_parallelism(whole, fields, ""))
+    def with_kernels(replica: Replica) -> Replica:
+        """A framework that is no engine takes vLLM's scheduler, but has its own kernels."""
+        return (
+            replace(replica, mla_decode=engine.mla_decode(replica)) if framework == engine.name else replica
         )
+
+    if not on_roofline:
+        split_up = replace(whole, parallelism=_parallelism(whole, fields, ""))
+        scope = with_best_release(snapshot, models, scope, with_kernels(split_up))
     releases: list[str | None] = []
 
     def group(role: Role, count: int) -> ReplicaGroup:
@@ -94,6 +99,7 @@ def deployment_of(
             own_scope = scope._replace(device=replica.device)
         if replica.uses_all_to_all:  # any other has the same costs in each role, and they are priced once
             replica = replace(replica, deepep_mode=engine.deepep_modes.get(role, "auto"))
+        replica = with_kernels(replica)
         tables, release, borrowed = _tables(snapshot, models, own_scope, replica, fields.borrow, on_roofline)
         releases.append(release)
         version = release if framework == engine.name else None

@@ -92,7 +92,8 @@ def table_name(table: Table) -> str:
 def _collect_command(table: Table, framework: str) -> str | None:
     op = declared_ops().get(table.op_name)
     for implementation in op.bench.implementations if op and op.bench else ():
-        if match_key("framework", implementation.framework) == (table.framework or framework):
+        is_wanted = match_key("framework", implementation.framework) == (table.framework or framework)
+        if is_wanted and table.takes_kernel(implementation.kernel_source):
             flags = "".join(f" --{name.replace('_', '-')} {value}" for name, value in table.labels)
             return f"perfdb collect {table.op_name} --impl {implementation.name}{flags}"
     return None

@@ -115,8 +115,7 @@ def releases_of(found: Sequence[Series]) -> list[str]:
 
 
 def _is_usable(series: Series, table: Table) -> bool:
-    kernel = series.key.kernel_source.casefold()
-    if table.kernel not in kernel or (table.not_kernel and table.not_kernel in kernel):
+    if not table.takes_kernel(series.key.kernel_source):
         return False
     if (op := declared_ops().get(table.op_name)) and op.shares_name and op_of(series) is not op:
         return False

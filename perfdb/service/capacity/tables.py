@@ -107,12 +107,16 @@ class DeviceTables:
         return self._timings(answer_all(self._models, Choice(op, (kernels,), ()), sizes, count), count)
 
     def _stand_ins(self, table: Table) -> list[str]:
-        return [
-            f"{self._scope.framework} has no rows of {table_name(table)}; those of {series.key.framework} "
-            f"{series.key.version} stand in"
-            for series in self.kernels(table)[:1]
-            if table.owner == "any_engine" and not self._scope.of_engine([series])
-        ]
+        if not (kernels := self.kernels(table)):
+            return []
+        key, lacking = kernels[0].key, table_name(table)
+        rows = f"{key.framework} {key.version}"
+        if table.stands_for:
+            lacking = f"{table.stands_for}, which it runs for {table_name(table._replace(framework=''))}"
+            rows += f" ({key.kernel_source})"
+        elif table.owner != "any_engine" or self._scope.of_engine(kernels[:1]):
+            return []
+        return [f"{self._scope.framework} has no rows of {lacking}; those of {rows} stand in"]
 
     def _small_series_warnings(self, table: Table) -> list[str]:
         """A small series that was chosen for having the model's very dimensions needs no warning."""

@@ -175,5 +175,5 @@ def _of_blocks(
 
 def _outside_layers(replica: Replica, tables: Tables) -> Site:
     formats = {"logits": replica.logits_format}
-    kernels = replica.deepep_mode, replica.runs_perfdb_decode
+    kernels = replica.deepep_mode, replica.runs_perfdb_decode, replica.mla_decode
     return Site(tables, replica.device, replica.parallelism, replica.kv_cache_dtype, formats, *kernels)

@@ -13,6 +13,7 @@ from perfdb.serving.engines.memory import Footprint
 from perfdb.serving.engines.scheduling.scheduler import Scheduler
 from perfdb.serving.engines.settings import Asked, EngineSettings, Settings
 from perfdb.serving.models.kernel_calls.calls import DeepEpMode
+from perfdb.serving.models.kernel_calls.decode_kernels import DecodeKernel
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.replica import Replica
 from perfdb.serving.workloads.workload import Workload
@@ -43,6 +44,7 @@ class Engine:
     container: Container
     fp8_dtype: str = "fp8"  # the format in which it serves a 16-bit checkpoint as fp8
     deepep_modes: Mapping[Role, DeepEpMode] = field(default_factory=dict)  # where that is not `auto`
+    mla_decode: Callable[[Replica], DecodeKernel | None] = lambda replica: None  # its own choice, if known
     takes_perfdb_decode: bool = False  # perfdb has a plugin for it
 
     def settings(

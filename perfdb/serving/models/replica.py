@@ -12,6 +12,7 @@ from perfdb.serving.models.architectures.blocks.block import Block
 from perfdb.serving.models.checkpoints.quantization import Quantization, WeightRole
 from perfdb.serving.models.checkpoints.weight_formats import UNQUANTIZED, WeightFormat
 from perfdb.serving.models.kernel_calls.calls import DeepEpMode
+from perfdb.serving.models.kernel_calls.decode_kernels import DecodeKernel
 from perfdb.serving.models.kernel_calls.dispatch import uses_all_to_all
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.weights import Weight
@@ -38,6 +39,7 @@ class Replica:
     holds_draft: bool = False  # for speculative decoding: the draft layer's weights and cache then count
     deepep_mode: DeepEpMode = "auto"  # which kernels take tokens to their experts, if it `uses_all_to_all`
     runs_perfdb_decode: bool = False  # in its latent attention, in place of the engine's kernel
+    mla_decode: DecodeKernel | None = None  # that kernel; with None, any rows of the engine price it
 
     @property
     def layers(self) -> int:

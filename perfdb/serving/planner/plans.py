@@ -179,6 +179,7 @@ def _plan_of(
         if problem.fills_fleet:
             options = [each for each in options if each.requests_per_s <= options[0].requests_per_s]
         warnings += [*wording.risks(problem, options[0]), *problem.workload.warnings, *ranked[0].warnings]
+        warnings += wording.baseline_warnings(problem, ranked, options)
     else:
         why = listing(reasons, 2, "; ") or "no deployment meets the limits"
         answer = f"{why[0].upper()}{why[1:]}."

@@ -80,17 +80,32 @@ def _savings(problem: Problem, options: Sequence[Option]) -> Iterator[str]:
     best = options[0]
     for name, value in best.listed.items():
         first = problem.platforms[0].listed[name]
-        others = [each for each in options if each.listed[name] == first]
-        others.sort(key=lambda each: each.doubt != best.doubt)
+        baseline = _baseline(problem, options, name)
         own, other = setting_text(name, value), setting_text(name, first)
         if value == first:
             yield f"No other {name} of those listed does better."
-        elif not others:
+        elif not baseline:
             yield f"No option has {other}."
         elif problem.fills_fleet:
-            yield f"With {other} it is {rounded(others[0].requests_per_s)} requests a second."
-        elif (saved := others[0].gpus - best.gpus) > 0:
+            yield f"With {other} it is {rounded(baseline.requests_per_s)} requests a second."
+        elif (saved := baseline.gpus - best.gpus) > 0:
             yield f"Against {other}, {own} saves {counted(saved, 'GPU')}."
+
+
+def _baseline(problem: Problem, options: Sequence[Option], name: str) -> Option | None:
+    """Returns the option with a listed field's first value that the answer is compared with."""
+    others = (each for each in options if each.listed[name] == problem.platforms[0].listed[name])
+    return min(others, key=lambda each: each.doubt != options[0].doubt, default=None)
+
+
+def baseline_warnings(problem: Problem, ranked: Sequence[Offer], options: Sequence[Option]) -> Iterator[str]:
+    """A saving also rests on how the option that it is measured against was priced."""
+    for name, first in problem.platforms[0].listed.items():
+        baseline = _baseline(problem, options, name)
+        warnings = next((offer.warnings for offer in ranked if offer.option is baseline), [])
+        for warning in warnings:
+            if warning not in ranked[0].warnings:
+                yield f"with {setting_text(name, first)}, {warning}"
 
 
 def shortfall(problem: Problem, space: Space, mode: Mode | None, nearest: tuple[int, Result] | None) -> str:

@@ -51,16 +51,24 @@ def test_a_step_saves_what_the_kernel_s_rows_do(measured, num_prefixes):
     calls = LAYERS * overheads_of("vllm").attention_scale
     rest_ms = short - calls * bundling_ms(shape | {"isl": 2000})
     assert shared - rest_ms == pytest.approx(calls * bundling_ms(shape | load), rel=0.1)
-    assert UNMEASURED_SHARING not in runs[1].warnings
+    assert UNMEASURED_SHARING.format(dtype="bfloat16") not in runs[1].warnings
     assert "vllm with perfdb's decode" in runs[1].unchecked
 
 
 def test_without_shared_rows_it_gains_as_any_kernel_does_and_says_so(connect, measured):
     db, load = connect(UNSHARED_ROWS), LOAD | {"prefix_len": 18_000}
     run = db.simulate(**OURS | load)
-    assert UNMEASURED_SHARING in run.warnings
+    assert UNMEASURED_SHARING.format(dtype="bfloat16") in run.warnings
     assert run.itl.p50_ms > 1.1 * measured.simulate(**OURS | load).itl.p50_ms
     assert db.simulate(**OURS | LOAD).tpot == measured.simulate(**OURS | LOAD).tpot
+
+
+def test_shared_rows_that_one_type_of_cache_lacks_are_asked_for_by_that_type(connect):
+    layers = (made_up.rows(f"mla_{phase}_module") for phase in ("context", "generation"))
+    db = connect(pd.concat([ROWS, pd.concat([UNSHARED_ROWS, *layers]).assign(kv_cache_dtype="fp8")]))
+    run = db.simulate(**OURS | LOAD, prefix_len=18_000, kv_cache_dtype="fp8")
+    (warning,) = (each for each in run.warnings if "share prefixes" in each)
+    assert "with kv_cache_dtype fp8 share" in warning and "--kv-cache-dtype fp8 --sweep shared" in warning
 
 
 def test_the_engine_s_own_kernel_never_gains_from_perfdb_s_shared_rows(connect):
@@ -68,7 +76,7 @@ def test_the_engine_s_own_kernel_never_gains_from_perfdb_s_shared_rows(connect):
     prefill = made_up.rows("mla_context_module").drop(columns="gemm_type").assign(op_name="context_mla")
     query = SERVER | LOAD | {"prefix_len": 18_000, "model": BUILT_IN[DEEPSEEK] | {"q_lora_rank": 1024}}
     first, second = (connect(pd.concat([prefill, rows])).simulate(**query) for rows in (ROWS, UNSHARED_ROWS))
-    assert any("those of perfdb 1 stand in" in warning for warning in first.warnings)
+    assert any("those of perfdb 1 (bundling) stand in" in warning for warning in first.warnings)
     assert first.tpot == second.tpot
 
 
@@ -90,6 +98,7 @@ def test_only_decodes_attention_changes_with_the_back_end(measured):
         ({"device": "MI300X"}, "an NVIDIA GPU"),
         ({"device": "A100", "kv_cache_dtype": "fp8"}, "Ada, Hopper or later"),
         ({"block_size": 8}, "multiple of 16"),
+        ({"engine_version": "0.23.1"}, "vLLM 0.24.0 or later, not 0.23.1; give such an engine_version"),
         ({"attention_backend": "flashmla"}, "attention_backend.*perfdb"),
         ({}, "perfdb collect generation_mla --impl triton"),
     ],

@@ -2,7 +2,7 @@
 
 from perfdb.serving.engines.engine import Engine
 from perfdb.serving.engines.sglang.cache import SglangLayout
-from perfdb.serving.engines.sglang.defaults import adjusted, defaults
+from perfdb.serving.engines.sglang.defaults import adjusted, defaults, mla_decode
 from perfdb.serving.engines.sglang.launch import CONTAINER, can_run, command
 from perfdb.serving.engines.sglang.memory import SglangMemory
 from perfdb.serving.engines.sglang.scheduler import SglangScheduler
@@ -19,4 +19,5 @@ SGLANG = Engine(
     can_run=can_run,
     command=command,
     container=CONTAINER,
+    mla_decode=mla_decode,
 )

@@ -6,8 +6,10 @@ from perfdb.core.errors import PerfDBError
 from perfdb.serving.engines.cache import sparse_block_size, state_of
 from perfdb.serving.engines.memory import MOST_LOW_LATENCY_TOKENS
 from perfdb.serving.engines.settings import Asked, EngineSettings
+from perfdb.serving.engines.sglang.cache import HOPPER
 from perfdb.serving.models.architectures.blocks.compressed_attention import CompressedAttention
 from perfdb.serving.models.architectures.blocks.latent_attention import LatentAttention
+from perfdb.serving.models.kernel_calls.decode_kernels import FLASH_ATTENTION_3, DecodeKernel
 from perfdb.serving.models.replica import Replica
 
 GRAPH_PADDING = ((2, 1), (16, 4), (256, 8), (512, 16), (2**31, 32))
@@ -61,6 +63,11 @@ def adjusted(replica: Replica, settings: EngineSettings) -> EngineSettings:
         most = settings.graph_sizes(MOST_LOW_LATENCY_TOKENS // (1 + drafts))[-1]
         settings = settings.changed(max_num_seqs=min(settings.max_num_seqs, most))
     return settings
+
+
+def mla_decode(replica: Replica) -> DecodeKernel | None:
+    """The choice is the same for either type of cache."""
+    return FLASH_ATTENTION_3 if replica.device.sm_version == HOPPER else None
 
 
 def _running_requests(replica: Replica, query_tokens: int, graphed: int) -> int:

@@ -22,6 +22,7 @@ GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (2**31, 16))
 COARSE_GRAPH_PADDING = ((2, 1), (4, 4), (256, 8), (1024, 128), (2**31, 256))
 LOW_LATENCY_TOKENS = 256  # a step under DeepEP's low-latency kernels, whose buffers grow with it
 A100, BLACKWELL = 80, (100, 103)
+FIRST_PLUGIN_RELEASE = "0.24.0"  # the oldest for which perfdb's attention back end is written
 
 
 def has_coarse_graphs(replica: Replica, settings: Asked | EngineSettings) -> bool:
@@ -90,6 +91,12 @@ def _check_perfdb_decode(replica: Replica, settings: EngineSettings) -> None:
         needed = "Ada, Hopper or later for an fp8 cache"
     elif settings.block_size % VLLM_PAGE_MULTIPLE:
         needed = f"a block_size that is a multiple of {VLLM_PAGE_MULTIPLE}"
+    elif not settings.is_since(FIRST_PLUGIN_RELEASE):
+        raise PerfDBError(
+            f"perfdb's decode needs vLLM {FIRST_PLUGIN_RELEASE} or later, not {settings.engine_version}; "
+            "give such an engine_version, or leave out attention_backend",
+            "unsupported",
+        )
     else:
         return
     raise PerfDBError(f"perfdb's decode needs {needed}; leave out attention_backend", "unsupported")

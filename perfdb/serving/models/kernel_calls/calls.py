@@ -33,6 +33,11 @@ class Table(NamedTuple):
     baseline: Labels = ()  # the rows count as missing if they are far slower than those with these labels
     warning: str = ""  # why the table is only a stand-in
     framework: str = ""  # of a library, if only that one's rows will do
+    stands_for: str = ""  # the title of the kernel that the engine runs, if these rows only stand in for it
+
+    def takes_kernel(self, kernel_source: str) -> bool:
+        name = kernel_source.casefold()
+        return self.kernel in name and not (self.not_kernel and self.not_kernel in name)
 
 
 class Call(NamedTuple):

@@ -18,6 +18,7 @@ from perfdb.serving.models.kernel_calls.calls import (
     Table,
     Tables,
 )
+from perfdb.serving.models.kernel_calls.decode_kernels import DecodeKernel
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.weights import Matrix
 
@@ -43,6 +44,7 @@ class Site:
     formats: Mapping[str, WeightFormat]  # of the block's matrices, by their names
     deepep_mode: DeepEpMode = "auto"
     runs_perfdb_decode: bool = False
+    mla_decode: DecodeKernel | None = None
 
     def first_with_rows(self, *options: Table) -> Table:
         """Returns the first table that has rows. If none has, the first is left for the refusal to name."""

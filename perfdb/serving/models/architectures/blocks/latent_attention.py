@@ -11,6 +11,7 @@ from perfdb.ops.shared.fields import element_bytes
 from perfdb.serving.models.architectures.blocks.block import Block, Calls, uneven
 from perfdb.serving.models.architectures.blocks.whole_layers import WholeLayer, whole_layer
 from perfdb.serving.models.kernel_calls.calls import Call, Decodes, Phase, Prompts, Shape, Table
+from perfdb.serving.models.kernel_calls.decode_kernels import PORTABLE_KERNEL
 from perfdb.serving.models.kernel_calls.site import ACTIVATION_BYTES, Site
 from perfdb.serving.models.parallelism import Parallelism
 from perfdb.serving.models.weights import Matrix
@@ -71,8 +72,7 @@ class LatentAttention(Block):
         heads, widths = self.heads // site.parallelism.tp_size, self.widths
         yield site.gemm(self._latent_up(site.parallelism), prompts.number * prompts.length)
         if (widths.nope, widths.rope, widths.value) == (DEEPSEEK.nope, DEEPSEEK.rope, DEEPSEEK.value):
-            table = _core_table(site, "context_mla")
-            yield from site.prefill("prefill_attention", table, prompts, num_heads=heads)
+            yield from site.prefill("prefill_attention", _prefill_table(site), prompts, num_heads=heads)
             return
         # This is plain attention, whose two products have the FLOPs of a head of their mean width.
         head_dim = (widths.nope + widths.rope + widths.value) // 2
@@ -120,7 +120,7 @@ class LatentAttention(Block):
 
     def whole_layer(self, site: Site) -> WholeLayer | None:
         """Whole layers serve for DeepSeek-V3's widths, where the release has no rows of the kernel alone."""
-        kernel = Table("generation_mla", (("kv_cache_dtype", site.kv_cache_dtype),), owner="release")
+        kernel = _engine_decode_table(site)._replace(owner="release")
         if site.tables.has(kernel) or self.widths != DEEPSEEK or self.gates_output:
             return None
         heads = self.heads // site.parallelism.tp_size
@@ -135,19 +135,48 @@ class LatentAttention(Block):
         )
 
 
+def _prefill_table(site: Site) -> Table:
+    """The kernel reads projected 16-bit keys whatever the cache holds, so 16-bit rows serve for any."""
+    own, plain = (_core_table("context_mla", dtype) for dtype in (site.kv_cache_dtype, DEFAULT_DTYPE))
+    return own if site.tables.has(own) else plain
+
+
 def _decode_call(site: Site, decodes: Decodes, heads: int) -> Call:
     """Kernels differ most in what sharing saves, so only rows of the very one that runs may price that."""
     shape: Shape = {"batch_size": decodes.number, "isl": 1, "step": decodes.length - 1}
-    table = _core_table(site, "generation_mla")
-    own = table._replace(owner="engine")
-    if site.runs_perfdb_decode:
-        table = own = table._replace(owner="library", framework="perfdb")
-    if np.any(decodes.prefix_len) and site.tables.largest(own, "prefix_len"):
+    table, speed_up = _decode_table(site)
+    own = table._replace(owner="engine") if table.owner == "any_engine" else table
+    if np.any(decodes.prefix_len) and not table.stands_for and site.tables.largest(own, "prefix_len"):
         shape |= {"prefix_len": decodes.prefix_len, "num_prefixes": decodes.num_prefixes}
-    return Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries})
+    return Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries}, 1 / speed_up)
 
 
-def _core_table(site: Site, op_name: str) -> Table:
+def _decode_table(site: Site) -> tuple[Table, float]:
+    """Returns the rows that are most like the kernel that runs, and its speed-up over them."""
+    any_rows, kernel = _core_table("generation_mla", site.kv_cache_dtype), site.mla_decode
+    if site.runs_perfdb_decode:
+        return any_rows._replace(owner="library", framework="perfdb"), 1
+    if kernel is None:
+        return any_rows, 1
+    own = _engine_decode_table(site), 1.0
+    other = any_rows._replace(stands_for=kernel.title)
+    alike = [
+        (other._replace(owner="library", framework=each.framework, warning=each.warning), each.speed_up)
+        for each in kernel.stand_ins
+    ]
+    other = other._replace(warning=f"the stand-in for {kernel.title} may be faster or slower than it is")
+    options = (own, *alike, (other._replace(not_kernel=PORTABLE_KERNEL), 1), (other, 1))
+    to_collect = own if kernel.can_be_collected else alike[-1]
+    return next((option for option in options if site.tables.has(option[0])), to_collect)
+
+
+def _engine_decode_table(site: Site) -> Table:
+    """An engine may have rows of its portable kernel on a GPU where it chooses another."""
+    table = _core_table("generation_mla", site.kv_cache_dtype)
+    return table._replace(owner="engine", not_kernel=PORTABLE_KERNEL if site.mla_decode else "")
+
+
+def _core_table(op_name: str, kv_cache_dtype: str) -> Table:
     """Engines take these kernels from the same few libraries, so another's rows may stand in."""
-    labels = (("kv_cache_dtype", site.kv_cache_dtype),)
+    labels = (("kv_cache_dtype", kv_cache_dtype),)
     return Table(op_name, labels, (("mla_dtype", DEFAULT_DTYPE),), owner="any_engine")
