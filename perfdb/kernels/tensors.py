@@ -33,6 +33,10 @@ def wide_dtype(name: str) -> torch.dtype:
 @cache
 def gpu_at(device: torch.device) -> Gpu:
     if device.type != "cuda":
+        from triton import knobs  # the plain implementations need no Triton
+
+        if not knobs.runtime.interpret:
+            raise ValueError(f"the tensors are on {device}; move them to a GPU, or set TRITON_INTERPRET=1")
         return INTERPRETER
     found: Any = torch.cuda.get_device_properties(device)
     return Gpu(

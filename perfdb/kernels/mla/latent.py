@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from perfdb.kernels.gpu import cdiv
-from perfdb.kernels.launching import Launcher
+from perfdb.kernels.launching import VECTOR_BYTES, Launcher
 from perfdb.kernels.mla import latent_portable
 from perfdb.kernels.mla.combine import allocate_pieces, combine
 from perfdb.kernels.mla.entries import ENTRY_BYTES
@@ -81,18 +81,24 @@ def sparse_mla(
     return _attend((q,), kv_cache[:, None], indices, None, sm_scale, kv_scale, config, None)
 
 
+def _aligned(part: torch.Tensor, has_fit_strides: bool) -> torch.Tensor:
+    """Returns it with rows that start at multiples of 16 bytes. It is a copy only where it must be."""
+    is_aligned = has_fit_strides and part.data_ptr() % VECTOR_BYTES == 0
+    return part if is_aligned else part.clone(memory_format=torch.contiguous_format)
+
+
 def _by_token(part: torch.Tensor) -> torch.Tensor:
-    """Returns [tokens, heads, width] with aligned rows. It is a copy only where it must be."""
+    """Returns [tokens, heads, width]."""
     part = part.flatten(0, -3)
     token_stride, head_stride, stride = part.stride()
-    is_aligned = stride == 1 and (token_stride | head_stride) % STRIDE_UNIT.value == 0
-    return part if is_aligned else part.clone(memory_format=torch.contiguous_format)
+    return _aligned(part, stride == 1 and (token_stride | head_stride) % STRIDE_UNIT.value == 0)
 
 
 def _query_arguments(parts: tuple[torch.Tensor, ...], is_planned: bool) -> tuple[Any, ...]:
     """Returns them as `shares.query_rows` takes them."""
     if not is_planned:
-        return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous(), None, None, None, None, None
+        q = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        return _aligned(q, q.is_contiguous()), None, None, None, None, None
     latent = _by_token(parts[0])
     rotary = _by_token(parts[1]) if len(parts) > 1 else latent[..., VALUE_WIDTH:]
     strides = (*latent.stride()[:2], *rotary.stride()[:2])

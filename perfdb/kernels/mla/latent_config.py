@@ -109,6 +109,8 @@ def default_config(problem: Problem, gpu: Gpu) -> LatentConfig:
 def checked_config(config: LatentConfig | None, problem: Problem, gpu: Gpu) -> LatentConfig:
     """Returns the given config, or else the default."""
     config = config or default_config(problem, gpu)
+    if not isinstance(config, LatentConfig):
+        raise TypeError(f"config must be a LatentConfig, as from LatentConfig(**config), not {config!r}")
     if not launches(config, gpu):
         raise NotImplementedError(f"{config} cannot run on this GPU")
     return config

@@ -62,6 +62,7 @@ def plan_decode(
     require(seq_lens.shape == page_table.shape[:1], "seq_lens must be [batch]")
     require(page_table.dtype == seq_lens.dtype == torch.int32, "page_table and seq_lens must be int32")
     require(min(page_size, num_heads, query_len) > 0, "page_size, num_heads and query_len must be positive")
+    require(isinstance(kv_dtype, torch.dtype), "kv_dtype must be the cache's torch.dtype")
     batch, width = page_table.shape
     shape = StepShape(batch, query_len, num_heads, page_size)
     if out is None:

@@ -47,6 +47,8 @@ def mla_prefill(
     require(cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32, "cu_seqlens must be int32")
     require(sm_scale > 0, "sm_scale must be positive")
     gpu, out = gpu_at(q.device), q.new_empty(new_tokens, heads, 128)
+    if not isinstance(config, PrefillConfig | None):
+        raise TypeError(f"config must be a PrefillConfig, as from PrefillConfig(**config), not {config!r}")
     config = _checked_config(config, gpu)
     if new_tokens * heads == 0 or starts_shape[0] < 2:
         return out

@@ -39,6 +39,9 @@ SLOTS_AN_SM = 8  # the piece sizes in `_split_blocks` allow at most 2 * (1 + ln 
 # Sequences of up to this many keys keep their order. The rows that a tile reads past the end of one
 # are the start of the next, which then finds them in L2.
 SHORT_KEYS = tl.constexpr(512)
+# A chunk of up to this many blocks over a prefix waits for memory. Its blocks are of equal size and follow
+# one another, so that they keep pace and read each tile from DRAM once. A half-empty one would run ahead.
+SHORT_CHUNK_BLOCKS = tl.constexpr(3)
 MIN_CACHED_TOKENS = 4096  # in a batch; with fewer, splitting cannot repay its two launches
 CHUNK = tl.constexpr(512)  # sequences or blocks that a planning program handles at once
 
@@ -100,9 +103,11 @@ def _list_blocks(
         tl.store(counts_ptr + SPLIT_COUNT, 0)
 
     blocks = tl.cdiv(q_len, BLOCK_M)
+    is_short_chunk = (blocks <= SHORT_CHUNK_BLOCKS) & (k_len - q_len > SHORT_KEYS)
+    block_queries = tl.where(is_short_chunk, tl.cdiv(q_len, tl.maximum(blocks, 1)), BLOCK_M)
     # Heads are taken in sections with about a key tile an SM. The short blocks of so many even out their
     # long ones, and their keys and values (11 MB on an H100) stay in L2.
-    section_heads = tl.cdiv(sm_count * TILE, tl.maximum(k_len, 1))
+    section_heads = tl.where(is_short_chunk, 1, tl.cdiv(sm_count * TILE, tl.maximum(k_len, 1)))
     last_place = (blocks_before + blocks) * num_heads - 1
     for start in range(tl.program_id(1) * CHUNK, blocks * num_heads, tl.num_programs(1) * CHUNK):
         # Counting from the end makes the last section a full one, and ends it with its shortest blocks.
@@ -110,8 +115,8 @@ def _list_blocks(
         first_head = from_end // blocks // section_heads * section_heads
         heads = tl.maximum(1, tl.minimum(section_heads, num_heads - first_head))
         in_section = from_end - first_head * blocks
-        first_query = in_section // heads * BLOCK_M
-        queries = tl.minimum(q_len - first_query, BLOCK_M)
+        first_query = in_section // heads * block_queries
+        queries = tl.minimum(q_len - first_query, block_queries)
         diagonal = k_len - q_len + first_query
         head = first_head + in_section % heads
         fields = (head, q_start + first_query, queries, k_start, diagonal + queries, diagonal, -1, 1)

@@ -9,6 +9,7 @@ from perfdb.kernels.mla.decode_bench import SM_SCALE, DecodeInputs, ragged_input
 from perfdb.kernels.mla.latent import mla_decode, sparse_mla
 from perfdb.kernels.mla.latent_config import HOPPER, NARROW, WIDE, LatentConfig
 from perfdb.kernels.mla.sparse_bench import SparseInputs, plain_sparse
+from perfdb.kernels.tensors import gpu_at
 
 TOLERANCE = 0.01
 
@@ -206,3 +207,11 @@ def test_a_wrong_layout_is_refused(device):
         mla_decode(q, cache.to(torch.float32), table, lengths, sm_scale=1.0)
     with pytest.raises(NotImplementedError, match="cannot run"):
         mla_decode(q, cache, table, lengths, sm_scale=1.0, config=HOPPER._replace(block_n=32))
+    with pytest.raises(TypeError, match=r"LatentConfig\(\*\*config\)"):
+        mla_decode(q, cache, table, lengths, sm_scale=1.0, config=WIDE._asdict())
+
+
+def test_tensors_on_the_cpu_need_the_interpreter(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    with pytest.raises(ValueError, match="move them to a GPU"):
+        gpu_at.__wrapped__(torch.device("cpu"))

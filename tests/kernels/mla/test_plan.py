@@ -166,6 +166,15 @@ def test_a_plan_is_rewritten_in_place(device, dtype):
     check(inputs, plan)
 
 
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_queries_at_any_address_over_an_fp8_cache(is_planned, config, device):
+    inputs = ragged_inputs([70, 3], 4, device=device, dtype="float16", kv_dtype="fp8")
+    q = inputs.q.new_empty(inputs.q.numel() + 1)[1:].view_as(inputs.q).copy_(inputs.q)
+    plan = plan_for(inputs, config=config) if is_planned else None
+    out = mla_decode(q, *inputs[1:], sm_scale=SM_SCALE, config=config, plan=plan)
+    assert worst_row_error(out, reference(inputs)) <= TOLERANCE
+
+
 def test_a_plan_for_another_step_is_refused(device):
     inputs = ragged_inputs([4], 2, device=device, dtype="float16")
     plan = plan_for(inputs)
@@ -173,6 +182,8 @@ def test_a_plan_for_another_step_is_refused(device):
         mla_decode(inputs.q[:, :, :1], *inputs[1:], sm_scale=1.0, plan=plan)
     with pytest.raises(ValueError, match="give a config to plan_decode alone"):
         mla_decode(*inputs, sm_scale=1.0, plan=plan, config=WIDE)
+    with pytest.raises(ValueError, match="kv_dtype"):
+        plan_for(inputs, kv_dtype="fp8")
     with pytest.raises(ValueError, match="512 and 64 wide"):
         mla_decode(inputs.q.chunk(2, -1), *inputs[1:], sm_scale=1.0, plan=plan)
 

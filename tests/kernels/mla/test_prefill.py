@@ -26,6 +26,7 @@ def written_out(q, k, v):
         ([1], [0], 1),
         ([128, 0, 65, 3], [0, 0, 0, 0], 2),
         ([16, 200, 1], [300, 127, 128], 2),
+        ([129, 170], [600, 513], 1),  # cut into equal blocks
         ([70, 5, 0], [2500, 100, 1500], 1),  # split by keys
         pytest.param([200, 1, 700], [9000, 30000, 0], 19, marks=pytest.mark.gpu),
         pytest.param(
@@ -84,3 +85,10 @@ def test_the_sampled_reference_passes_the_right_answer_and_no_other(device):
     unsampled = next(row for row in range(150) if row not in expected.places)
     right[0, unsampled] = torch.nan
     assert not sampled_error(right, expected) <= 1
+
+
+def test_a_config_that_is_still_a_dict_is_refused(device):
+    q, k, v = (random_tensor(1, 1, width, dtype=torch.float16, device=device) for width in (192, 192, 128))
+    starts = torch.tensor([0, 1], dtype=torch.int32, device=device)
+    with pytest.raises(TypeError, match=r"PrefillConfig\(\*\*config\)"):
+        mla_prefill(q, k, v, starts, starts, 1, sm_scale=1.0, config=PORTABLE[1]._asdict())

@@ -31,22 +31,41 @@ def planned(new, cached, heads, device):
 def test_every_query_meets_each_of_its_keys_once(seed, device):
     draw = random.Random(seed)
     batch, heads = draw.randint(1, 6), draw.randint(1, 40)
-    new = [draw.choice([1, 128, draw.randint(1, 1500)]) for _ in range(batch)] + [0]
+    new = [draw.choice([1, 128, draw.randint(129, 384), draw.randint(1, 1500)]) for _ in range(batch)] + [0]
     cached = [draw.choice([0, 700, draw.randint(0, 40_000)]) for _ in new]
     tasks, slot_count, (q_starts, k_starts) = planned(new, cached, heads, device)
 
     found = defaultdict(list)
     for head, q_row, queries, k_row, keys, diagonal, _, _ in tasks:
-        found[head, q_row, queries, k_row + diagonal].append((k_row, k_row + keys))
+        found[head, q_row, k_row + diagonal].append((k_row, k_row + keys, queries))
     for q_start, k_start, length, prefix in zip(q_starts, k_starts, new, cached, strict=False):
-        for head, first in itertools.product(range(heads), range(0, length, BLOCK)):
-            queries, own_key = min(BLOCK, length - first), k_start + prefix + first
-            begins, ends = zip(*sorted(found.pop((head, q_start + first, queries, own_key))), strict=True)
-            assert (*begins, own_key + queries) == (k_start, *ends)
+        for head in range(heads):
+            first = 0
+            while first < length:
+                own_key = k_start + prefix + first
+                begins, ends, counts = zip(*sorted(found.pop((head, q_start + first, own_key))), strict=True)
+                (queries,) = set(counts)
+                assert 0 < queries <= min(BLOCK, length - first)
+                assert (*begins, own_key + queries) == (k_start, *ends)
+                first += queries
     assert not found
     slots = sorted(slot for *_, slot, pieces in tasks if pieces > 1)
     assert slots == list(range(len(slots)))
     assert len(slots) <= slot_count
+
+
+@pytest.mark.parametrize(
+    ("new", "cached", "sizes"),
+    [
+        (145, 2000, [72, 73]),
+        (300, 2000, [100, 100, 100]),
+        (145, 0, [17, 128]),
+        (400, 2000, [16, 128, 128, 128]),
+    ],
+)
+def test_only_a_short_chunk_over_a_prefix_is_cut_into_equal_blocks(new, cached, sizes, device):
+    tasks, _, _ = planned([new], [cached], 1, device)
+    assert sorted(queries for _, _, queries, *_ in tasks) == sizes
 
 
 @pytest.mark.parametrize(

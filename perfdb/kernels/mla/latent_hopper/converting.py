@@ -11,7 +11,15 @@ from triton.experimental.gluon import language as gl
 
 from perfdb.kernels.gluon import barriers
 from perfdb.kernels.mla import entries
-from perfdb.kernels.mla.latent_hopper.fetching import Cache, Place, advance, copy_rows, fetch, first_cursor
+from perfdb.kernels.mla.latent_hopper.fetching import (
+    Cache,
+    Place,
+    advance,
+    copy_rows,
+    fetch,
+    first_cursor,
+    prefetch_fp8_tile,
+)
 from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, Buffers, announce, at, wait_for
 from perfdb.kernels.mla.shares import Share
 
@@ -116,9 +124,11 @@ def convert(share: Share, buffers: Buffers, landing: Landing, cache: Cache, PAGE
     cursor = first_cursor(share, cache, PAGE_SIZE)
     for part in gl.static_range(3):
         _fetch_part(landing, part, cache, cursor.place, PAGE_SIZE)
+    if share.steps > 1:
+        cursor = advance(cursor, share, cache, PAGE_SIZE)
     for step in range(share.steps):
-        has_next = step + 1 < share.steps
-        if has_next:
+        has_next, following = step + 1 < share.steps, cursor.place
+        if step + 2 < share.steps:
             cursor = advance(cursor, share, cache, PAGE_SIZE)
         if step >= 2:
             wait_for(buffers.stage_free, step - 2)
@@ -126,10 +136,12 @@ def convert(share: Share, buffers: Buffers, landing: Landing, cache: Cache, PAGE
         _convert_part(landing, 0, step, latent.slice(0, 256, dim=1))
         announce(buffers.latent_ready, step)
         if has_next:
-            _fetch_part(landing, 0, cache, cursor.place, PAGE_SIZE)
+            _fetch_part(landing, 0, cache, following, PAGE_SIZE)
         _convert_part(landing, 1, step, latent.slice(256, 256, dim=1))
         _convert_part(landing, 2, step, at(buffers.rotary, step))
         announce(buffers.rotary_ready, step)
         if has_next:
-            _fetch_part(landing, 1, cache, cursor.place, PAGE_SIZE)
-            _fetch_part(landing, 2, cache, cursor.place, PAGE_SIZE)
+            _fetch_part(landing, 1, cache, following, PAGE_SIZE)
+            _fetch_part(landing, 2, cache, following, PAGE_SIZE)
+        if step + 2 < share.steps:
+            prefetch_fp8_tile(cache, cursor.place, PAGE_SIZE)

@@ -19,6 +19,9 @@ from perfdb.kernels.mla.shares import Share, end_key_of, first_tile_of, next_pie
 COPY = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0]))
 COPY_FP8 = gl.constexpr(gl.BlockedLayout([1, 16], [8, 4], [4, 1], [1, 0]))
 ENTRY_BYTES = gl.constexpr(entries.ENTRY_BYTES)
+BULK_PREFETCH = gl.constexpr(  # of $2 bytes from $1 on, if that is any
+    "{ .reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; } // $0"
+)
 
 
 class Cache(NamedTuple):
@@ -29,7 +32,7 @@ class Cache(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a tile lies. It is looked up a step before it is fetched."""
+    """Where a tile lies. It is looked up at least a step before it is fetched."""
 
     pages: gl.tensor  # for TMA one page, and otherwise a page for each row
     first_key: gl.tensor  # counted within the page for TMA, and otherwise within the sequence
@@ -142,6 +145,17 @@ def fetch(
     else:
         copy_rows(cache, place, target, COLUMN, PAGE_SIZE)
         async_copy.mbarrier_arrive(landed, increment_count=False)
+
+
+@gluon.jit
+def prefetch_fp8_tile(cache: Cache, place: Place, PAGE_SIZE: gl.constexpr) -> None:
+    """Only one tile has room to land, which cannot hide DRAM's latency. A tile for TMA is contiguous."""
+    if len(cache.descriptors) > 0:
+        first_key = gl.maximum(place.first_key, 0)
+        start = cache.ptr + (place.pages.to(gl.int64) * PAGE_SIZE + first_key) * 576
+        size = (place.first_key + TILE - first_key) * 576
+        sizes = gl.where(gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])) == 0, size, 0)
+        gl.inline_asm_elementwise(BULK_PREFETCH, "=r,l,r", [start, sizes], gl.int32, False, 1)
 
 
 @gluon.jit

@@ -100,7 +100,7 @@ def latent_kernel(
                 (convert, (share, buffers, landing, cache, PAGE_SIZE)),
             ],
             [8, 4],
-            [160, 56],
+            [160, 48 if BY_TMA else 56],  # the rest of the registers are `score`'s
         )
     else:
         gl.warp_specialize(

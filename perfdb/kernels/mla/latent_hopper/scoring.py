@@ -5,13 +5,14 @@ from typing import NamedTuple
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import (
+    async_copy,
     fence_async_shared,
     mbarrier,
     warpgroup_mma,
     warpgroup_mma_wait,
 )
 
-from perfdb.kernels.gluon import hide_from, sum_in_lanes, sync_partition, weigh
+from perfdb.kernels.gluon import copy_async, hide_from, sum_in_lanes, sync_partition, weigh
 from perfdb.kernels.mla import shares
 from perfdb.kernels.mla.latent_hopper.fetching import prefetch_where
 from perfdb.kernels.mla.latent_hopper.state import (
@@ -54,8 +55,13 @@ def _query_rows(share: Share, piece: gl.tensor, rows: gl.tensor, queries: Querie
 
 
 @gluon.jit
+def _columns(rows: gl.tensor, WIDTH: gl.constexpr) -> gl.tensor:
+    return rows + gl.arange(0, WIDTH, gl.SliceLayout(0, LOAD))[None, :]
+
+
+@gluon.jit
 def _load_columns(rows: gl.tensor, live: gl.tensor, WIDTH: gl.constexpr) -> gl.tensor:
-    return gl.load(rows + gl.arange(0, WIDTH, gl.SliceLayout(0, LOAD))[None, :], mask=live, other=0.0)
+    return gl.load(_columns(rows, WIDTH), mask=live, other=0.0)
 
 
 @gluon.jit
@@ -77,17 +83,18 @@ def _load_q(share: Share, piece: gl.tensor, queries: Queries, q_shared: gl.tuple
     rows = gl.arange(0, TILE, gl.SliceLayout(1, LOAD))[:, None]
     latent, rotary = _query_rows(share, piece, rows, queries)
     live = rows < _live_rows(share, piece, queries)
-    q_0 = _load_columns(latent, live, 128)
-    q_128 = _load_columns(latent + 128, live, 128)
-    q_256 = _load_columns(latent + 256, live, 128)
-    if IS_FP8:  # at once, since its registers cannot hold all the columns
-        q_shared[1].store(q_256)
-    q_384 = _load_columns(latent + 384, live, 64)
+    if IS_FP8:  # past its registers, which cannot hold all the columns
+        q_256, q_384 = q_shared[1], q_shared[2]
+        copy_async(q_256, _columns(latent + 256, 128), live)
+        copy_async(q_384, _columns(latent + 384, 64), live)
+        async_copy.commit_group()
+    q_0, q_128 = _load_columns(latent, live, 128), _load_columns(latent + 128, live, 128)
+    if not IS_FP8:
+        q_256, q_384 = _load_columns(latent + 256, live, 128), _load_columns(latent + 384, live, 64)
     q_448, q_512 = _load_columns(latent + 448, live, 64), _load_columns(rotary, live, 64)
     q_0, q_128 = _as_operand(q_0, tail), _as_operand(q_128, tail)
     if IS_FP8:
-        q_shared[2].store(q_384)
-        q_256, q_384 = q_shared[1], q_shared[2]
+        async_copy.wait_group(0)
     else:
         q_256, q_384 = _as_operand(q_256, tail), _as_operand(q_384, tail.slice(0, 64, dim=1))
     tail.slice(0, 64, dim=1).store(q_448)
