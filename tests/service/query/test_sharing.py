@@ -158,7 +158,6 @@ def test_the_bundled_rows_predict_shared_batches_that_an_h100_ran(bundled):
     assert (found["latency_ms"] / found["latency"] - 1).abs().mean() < 0.05
 
 
-@pytest.mark.xfail(strict=True, reason="78% of them hold, though 89% do in cross-validation on the sweep")
 def test_the_intervals_hold_for_shared_batches_that_an_h100_ran(bundled):
     assert coverage(bundled.predict_frame(sweeps.recorded("holdout", "generation_mla_shared"))) > 0.82
 
