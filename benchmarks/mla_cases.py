@@ -15,7 +15,7 @@ class Decode(NamedTuple):
     heads: int
     lengths: list[int]
     query_len: int = 1
-    kv_dtype: str = "bfloat16"  # perfdb's; the peers always read bfloat16
+    kv_dtype: str = "bfloat16"  # the peers that take no fp8 read a bfloat16 copy
     max_len: int = 0  # the page table's width in tokens, if it is wider than the longest sequence
     is_replayed: bool = False  # perfdb's graph is captured on other lengths
     page_size: int = 64

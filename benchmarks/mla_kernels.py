@@ -27,10 +27,12 @@ from perfdb.kernels.mla.decode_bench import SM_SCALE
 from perfdb.kernels.mla.latent import mla_decode, plan_decode, sparse_mla
 from perfdb.kernels.mla.prefill import mla_prefill
 from perfdb.kernels.tensors import random_tensor, torch_dtype
+from perfdb.ops.mla.generation import FP8_PRODUCT_TOLERANCE
+from perfdb.ops.shared.benches import TOLERANCE
 
 ROUNDS, SAMPLES = 7, 3  # the kernels take turns in random orders, so that the power cap slows all alike
-TOLERANCE = 0.02
-PEERS = ("FlashMLA", "FlashAttention-3", "with 32 splits", "fa3-fwd")  # FlashAttention-3 is vLLM's build
+FP8_PEER = "FlashMLA in fp8"
+PEERS = ("FlashMLA", FP8_PEER, "FlashAttention-3", "with 32 splits", "fa3-fwd")  # the third is vLLM's build
 COLUMNS = ("perfdb", "with no plan", "its plan", *PEERS)
 CONFIGS = {"FlashAttention-3": {"num_splits": 0}, "with 32 splits": {"num_splits": 32}}
 DECODE_PEERS = {"FlashMLA": "flashmla_decode"} | dict.fromkeys(CONFIGS, "vllm_fa3_decode")
@@ -85,9 +87,12 @@ def decode_contest(case: Decode) -> Contest:
     make_plan = partial(plan_decode, inputs.page_table, inputs.seq_lens, **sizes)
     plan, attend = make_plan(), partial(mla_decode, *inputs, sm_scale=SM_SCALE)
     widened = inputs._replace(kv_cache=inputs.kv_cache.to(torch.bfloat16))
+    peers = peer_calls(widened, DECODE_PEERS)
+    if case.kv_dtype == "fp8":
+        peers |= peer_calls(inputs, {FP8_PEER: "flashmla_decode"})
     return Contest(
         partial(attend, plan=plan),
-        {"with no plan": attend} | peer_calls(widened, DECODE_PEERS),
+        {"with no plan": attend} | peers,
         partial(worst_row_error, expected=decode_bench.reference(inputs)),
         inputs.seq_lens if case.is_replayed else None,
         partial(make_plan, out=plan),
@@ -142,7 +147,7 @@ def with_other_lengths(contest: Contest) -> Iterator[None]:
 
 
 def checked_timer(
-    runtime: CudaRuntime, call: deployed.Call, contest: Contest
+    runtime: CudaRuntime, call: deployed.Call, contest: Contest, tolerance: float
 ) -> Callable[[int], list[float]]:
     """A timer of a graph whose replay is right."""
     outputs = []
@@ -151,7 +156,7 @@ def checked_timer(
         timer = runtime.timer(lambda: outputs.append(call()), "graph_cold")
     outputs[0].fill_(torch.nan)
     timer(1)
-    if not (error := contest.error(outputs[0])) <= TOLERANCE:
+    if not (error := contest.error(outputs[0])) <= tolerance:
         raise ValueError(f"a relative error of {error:.3g}")
     return timer
 
@@ -160,7 +165,9 @@ def microseconds(runtime: CudaRuntime, contest: Contest) -> dict[str, float]:
     timers = {}
     for name, call in {"perfdb": contest.own, **contest.others}.items():
         try:
-            timers[name] = checked_timer(runtime, call, contest)
+            timers[name] = checked_timer(
+                runtime, call, contest, FP8_PRODUCT_TOLERANCE if name == FP8_PEER else TOLERANCE
+            )
         except ValueError as error:
             print(f"{name} FAILED in the next row: {error}")
     if contest.plan_again:

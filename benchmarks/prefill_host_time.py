@@ -10,8 +10,9 @@ from statistics import median
 import torch
 
 from benchmarks.mla_cases import Prefill
-from benchmarks.mla_kernels import PREFILL_PEERS, TOLERANCE, describe, prefill_contest
+from benchmarks.mla_kernels import PREFILL_PEERS, describe, prefill_contest
 from perfdb.kernels import deployed
+from perfdb.ops.shared.benches import TOLERANCE
 
 ROUNDS = 30  # the kernels take turns, so that a busy host falls on all alike
 BURST = 25  # calls; their launches must not fill the driver's queue, or the host would wait for the GPU

@@ -158,10 +158,11 @@ def loads(url: str) -> Iterator[tuple[str, dict[str, Any]]]:
     yield RAGGED, {"requests": over_cached(contexts.tolist(), 1, rate)}
 
 
-def measure(run: Run, name: str) -> None:
+def measure(run: Run, name: str, kv_cache_dtype: str) -> None:
+    flags = f"{TIMED} --kv-cache-dtype {kv_cache_dtype}"
     with (
         run.attempting(name),
-        run.starting(name, f"{TIMED} {CUSTOM}" if name == "perfdb" else TIMED) as server,
+        run.starting(name, f"{flags} {CUSTOM}" if name == "perfdb" else flags) as server,
     ):
         server.wait_until_up()
         run.say(name, "is up")
@@ -248,6 +249,9 @@ def main() -> None:
         "--stages", nargs="*", choices=STAGES, default=STAGES, help="with none, it only reports"
     )
     parser.add_argument(
+        "--kv-cache-dtype", choices=("auto", "fp8"), default="auto", help="of the timed servers"
+    )
+    parser.add_argument(
         "--vllm", default=f"{sys.executable} -m vllm.entrypoints.cli.main", help="its command"
     )
     arguments = parser.parse_args()
@@ -257,7 +261,7 @@ def main() -> None:
         if stage == "check":
             check(run)
         else:
-            measure(run, stage)
+            measure(run, stage, arguments.kv_cache_dtype)
     sys.exit(not report(run.results))
 
 

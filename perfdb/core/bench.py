@@ -66,6 +66,7 @@ class Implementation:
     # By version: known steps in its latency at the default config, as a factor for the latency model to
     # take out and put back. It takes sizes as numbers or arrays.
     steps: tuple[tuple[str, Callable[[Device, Mapping[str, Any]], Any]], ...] = ()
+    tolerance: Callable[[Point], float] | None = None  # in place of its op's, if it rounds more coarsely
     checked_call: Callable[[Callable[[], Any]], Any] = operator.call  # makes the call whose result is checked
     declaration: Mapping[str, Any] | None = (
         None  # of a user's own code: what its runs carry; see ops/stored.py

@@ -87,6 +87,11 @@ ENTRY_POINTS = {
         "flash_mla_with_kvcache",
         "q k_cache block_table cache_seqlens head_dim_v tile_scheduler_metadata softmax_scale causal",
     ),
+    "flashmla_fp8_decode": EntryPoint(
+        *("vllm", "0.24.0", "vllm.v1.attention.ops.flashmla", "flash_mla_with_kvcache_fp8"),
+        "q k_cache block_table cache_seqlens head_dim_v tile_scheduler_metadata num_splits softmax_scale "
+        "causal descale_q descale_k",
+    ),
     "flashmla_sparse": EntryPoint(*_FLASHMLA, "flash_mla_sparse_fwd", "q kv indices sm_scale"),
     "flashmla_sparse_decode": EntryPoint(
         *_FLASHMLA,
@@ -189,8 +194,11 @@ def _flashmla_schedule(entry: EntryPoint) -> Any:
 
 
 def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
-    if inputs.kv_cache.shape[1] != FLASHMLA_PAGE_SIZE or inputs.kv_cache.dtype != inputs.q.dtype:
-        raise NotImplementedError("FlashMLA's dense decode takes 16-bit pages of 64 tokens")
+    if inputs.kv_cache.shape[1] != FLASHMLA_PAGE_SIZE:
+        raise NotImplementedError("FlashMLA's dense decode takes pages of 64 tokens")
+    if inputs.kv_cache.dtype == torch.float8_e4m3fn:
+        return _flashmla_fp8_decode(inputs)
+    _require_unquantized(inputs, "FlashMLA's 16-bit decode")
     entry = ENTRY_POINTS["flashmla_decode"]
     attend, schedule = entry.load(), _flashmla_schedule(entry)
     return lambda: attend(
@@ -203,6 +211,32 @@ def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
         softmax_scale=SM_SCALE,
         causal=inputs.q.shape[1] > 1,
     )[0]
+
+
+def _flashmla_fp8_decode(inputs: DecodeInputs) -> Call:
+    """vLLM's default for an fp8 cache. It rounds weights to fp8 too, and queries, which here is not timed.
+
+    It may multiply unused slots by zero, so it reads a copy of the cache that has no NaN.
+    """
+    q, cache, table, lengths = inputs
+    entry, one = ENTRY_POINTS["flashmla_fp8_decode"], torch.ones(1, device=q.device)
+    make_schedule = importlib.import_module(entry.module).get_mla_metadata_dense_fp8
+    schedule, splits = make_schedule(lengths, q.shape[1] * q.shape[2], 1)
+    attend = partial(
+        entry.load(),
+        q=q.to(cache.dtype),
+        k_cache=cache.to(q.dtype).nan_to_num_().to(cache.dtype)[:, :, None],
+        block_table=table,
+        cache_seqlens=lengths,
+        head_dim_v=VALUE_WIDTH,
+        tile_scheduler_metadata=schedule,
+        num_splits=splits,
+        softmax_scale=SM_SCALE,
+        causal=True,
+        descale_q=one,
+        descale_k=one,
+    )
+    return lambda: attend()[0]
 
 
 def _without_pages(inputs: DecodeInputs) -> torch.Tensor:

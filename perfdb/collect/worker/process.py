@@ -79,7 +79,8 @@ class Measurer:
         inputs, expected = self._load(job.point)
         call = self._impl.prepare(inputs, job.config)
         output = self._impl.checked_call(call)
-        error, allowed = self._bench.error(output, expected), self._bench.tolerance
+        error = self._bench.error(output, expected)
+        allowed = self._impl.tolerance(job.point) if self._impl.tolerance else self._bench.tolerance
         if not error <= allowed:
             raise WrongResultError(f"relative error {error:.3g}, where {allowed} is allowed{occasion}")
         return call, output, error

@@ -26,6 +26,7 @@ TUNED_HEADS, TUNED_RANGES = (16, 32, 48, 64, 96, 128), {"batch_size": (1, 256), 
 SHARED_HEADS = (8, 16, 16, 16, 24, 32, 32, 48, 64, 128)  # most often those at which requests share a tile
 TILE = 64  # query rows, and keys
 L2_BYTES_A_STEP = 39_000  # an H100's SM gets so much from DRAM in the 1.8 us of a step whose keys are in L2
+FP8_PRODUCT_TOLERANCE = 0.25  # of a row's relative error, where queries and weights keep three bits too
 
 
 def kv_len(shape: Columns) -> Any:
@@ -95,6 +96,10 @@ def problem(point: Point) -> Problem:
     return Problem(point["batch_size"], rows, longest_kv_len(point), kv_bytes)
 
 
+def flashmla_tolerance(point: Point) -> float:
+    return FP8_PRODUCT_TOLERANCE if point["kv_cache_dtype"] == "fp8" else TOLERANCE
+
+
 def default_sweep() -> Iterator[Point]:
     lengths = [1, 16, 64, *powers_of_two(128, 131072)]
     yield from up_to_tokens(
@@ -138,7 +143,7 @@ IMPLEMENTATIONS = (
     plain_implementation(BENCH),
     VLLM,
     SGLANG,
-    deployed("flashmla", "dense_decode", "flashmla_decode"),
+    deployed("flashmla", "dense_decode", "flashmla_decode", tolerance=flashmla_tolerance),
     deployed("fa3", "flash_attn_with_kvcache", "fa3_decode"),
     VLLM_FA3,
 )
@@ -170,7 +175,7 @@ OPS = (
             "ragged": ragged_sweep,
             "ragged-holdout": lambda: ragged_sweep(6, 200),
             "shared": shared_sweep,
-            "shared-holdout": lambda: islice(shared_decodes(10, SHARED_HEADS, 2**23), 150),
+            "shared-holdout": lambda: islice(shared_decodes(11, SHARED_HEADS, 2**23), 150),
             "tuning": tuning_sweep,
             "tuning-holdout": tuning_holdout_sweep,
             "smoke": smoke_sweep,
