@@ -6,20 +6,13 @@ from typing import NamedTuple
 PORTABLE_KERNEL = "triton_decode"
 
 
-class StandIn(NamedTuple):
-    """A library whose rows price a kernel of which the engine has none."""
-
-    framework: str
-    speed_up: float = 1  # of the engine's kernel over the library's
-    warning: str = ""  # where that figure comes from
-
-
 class DecodeKernel(NamedTuple):
     """What an engine chooses on a GPU in place of its portable kernel."""
 
     title: str
-    stand_ins: tuple[StandIn, ...]  # the most alike first
-    can_be_collected: bool = True  # if not, a refusal asks for the rows of the last stand-in
+    stand_ins: tuple[str, ...]  # libraries whose rows price it if the engine has none, the most alike first
+    can_be_collected: bool = True  # under the engine's name; if not, a refusal asks for a stand-in's rows
 
 
-FLASH_ATTENTION_3 = DecodeKernel("FlashAttention-3", (StandIn("fa3"), StandIn("flashmla")))
+FLASH_ATTENTION_3 = DecodeKernel("FlashAttention-3", ("fa3", "flashmla"))
+FLASHMLA = DecodeKernel("FlashMLA", ("flashmla",), can_be_collected=False)

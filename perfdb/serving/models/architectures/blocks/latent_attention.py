@@ -144,30 +144,25 @@ def _prefill_table(site: Site) -> Table:
 def _decode_call(site: Site, decodes: Decodes, heads: int) -> Call:
     """Kernels differ most in what sharing saves, so only rows of the very one that runs may price that."""
     shape: Shape = {"batch_size": decodes.number, "isl": 1, "step": decodes.length - 1}
-    table, speed_up = _decode_table(site)
+    table = _decode_table(site)
     own = table._replace(owner="engine") if table.owner == "any_engine" else table
     if np.any(decodes.prefix_len) and not table.stands_for and site.tables.largest(own, "prefix_len"):
         shape |= {"prefix_len": decodes.prefix_len, "num_prefixes": decodes.num_prefixes}
-    return Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries}, 1 / speed_up)
+    return Call("decode_attention", table, shape | {"num_heads": heads * decodes.queries})
 
 
-def _decode_table(site: Site) -> tuple[Table, float]:
-    """Returns the rows that are most like the kernel that runs, and its speed-up over them."""
+def _decode_table(site: Site) -> Table:
+    """Returns the rows that are most like the kernel that runs."""
     any_rows, kernel = _core_table("generation_mla", site.kv_cache_dtype), site.mla_decode
     if site.runs_perfdb_decode:
-        return any_rows._replace(owner="library", framework="perfdb"), 1
+        return any_rows._replace(owner="library", framework="perfdb")
     if kernel is None:
-        return any_rows, 1
-    own = _engine_decode_table(site), 1.0
-    other = any_rows._replace(stands_for=kernel.title)
-    alike = [
-        (other._replace(owner="library", framework=each.framework, warning=each.warning), each.speed_up)
-        for each in kernel.stand_ins
-    ]
+        return any_rows
+    own, other = _engine_decode_table(site), any_rows._replace(stands_for=kernel.title)
+    alike = [other._replace(owner="library", framework=library) for library in kernel.stand_ins]
     other = other._replace(warning=f"the stand-in for {kernel.title} may be faster or slower than it is")
-    options = (own, *alike, (other._replace(not_kernel=PORTABLE_KERNEL), 1), (other, 1))
-    to_collect = own if kernel.can_be_collected else alike[-1]
-    return next((option for option in options if site.tables.has(option[0])), to_collect)
+    options = (own, *alike, other._replace(not_kernel=PORTABLE_KERNEL), other)
+    return next(filter(site.tables.has, options), own if kernel.can_be_collected else alike[0])
 
 
 def _engine_decode_table(site: Site) -> Table:
