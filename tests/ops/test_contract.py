@@ -3,16 +3,19 @@
 import math
 import pickle
 import pkgutil
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
+from perfdb.collect.jobs import Job
+from perfdb.collect.worker.process import Measurer
 from perfdb.core.bench import Lazy
 from perfdb.core.devices import find_device
 from perfdb.ops import declared_ops, find_op
 from perfdb.ops.description import describe
 from perfdb.service.measuring.sweeps import sweep_points
-from tests.support.contract import check_smallest_point, error_against_other_inputs
+from tests.support.contract import check_smallest_point, error_against_other_inputs, smallest_point
 
 OPS = list(declared_ops().values())
 MEASURABLE = [op for op in OPS if op.bench]
@@ -90,6 +93,28 @@ def test_its_bench_runs_without_an_accelerator(op, request):
 @each_implementation("cpu")
 def test_its_check_fails_the_result_of_other_inputs(op, impl):
     assert not error_against_other_inputs(op, impl) <= op.bench.tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "cache", "factor", "passes"),
+    [
+        ("flashmla", "fp8", 1.1, True),
+        ("flashmla", "fp8", 1.5, False),
+        ("flashmla", "bfloat16", 1.1, False),
+        ("triton", "fp8", 1.1, False),
+    ],
+)
+def test_only_a_kernel_whose_products_are_fp8_may_be_a_tenth_off(name, cache, factor, passes):
+    op = find_op("generation_mla")
+    named = {impl.name: impl for impl in op.bench.implementations}
+
+    def scaled(inputs, config):
+        return lambda: factor * named["torch"].prepare(inputs, config)()
+
+    impl = replace(named["torch"], prepare=scaled, tolerance=named[name].tolerance, platforms=("cpu",))
+    job = Job(smallest_point(op) | {"kv_cache_dtype": cache}, {}, timing=None)
+    outcome = Measurer(op.bench, impl).run(job)
+    assert outcome.status == "ok" if passes else "relative error" in outcome.details["error"]
 
 
 @pytest.mark.gpu

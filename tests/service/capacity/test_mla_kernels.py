@@ -69,8 +69,7 @@ def test_over_an_fp8_cache_with_nothing_shared_flashmla_beats_perfdb_s_decode(bu
     usual, ours = both_back_ends(bundled, kv_cache_dtype="fp8")
     usual_ms, our_ms = (part(each, "decode_attention").latency_ms for each in (usual, ours))
     assert 1.1 < our_ms / usual_ms < 1.3 and usual.tpot_ms < ours.tpot_ms
-    assert any("no rows of FlashMLA" in each and "those of perfdb" in each for each in usual.warnings)
-    assert any("priced as 1.2 times as fast" in each for each in usual.warnings)
+    assert any("no rows of FlashMLA" in each and "those of flashmla" in each for each in usual.warnings)
     assert not any("FlashMLA" in each for each in ours.warnings)
 
 
@@ -111,13 +110,12 @@ def test_rows_of_a_kernel_that_does_not_run_do_not_displace_whole_layers(db):
 
 
 @pytest.mark.parametrize("rows", [("vllm", "FLASHMLA"), ("flashmla", "dense_decode")])
-def test_flashmla_s_own_fp8_rows_are_not_scaled(db, rows):
+def test_over_an_fp8_cache_flashmla_s_rows_win_over_faster_ones(db, rows):
     all_but_decode(db)
     add(db, "generation_mla", "perfdb", "triton", "fp8")
-    add(db, "generation_mla", *rows, "fp8")
+    add(db, "generation_mla", *rows, "fp8", scale=2)
     usual, ours = both_back_ends(db, **SMALL, kv_cache_dtype="fp8")
-    assert decode_rows(usual) == rows
-    assert usual.tpot_ms == pytest.approx(ours.tpot_ms)
+    assert (decode_rows(usual), decode_rows(ours)) == (rows, ("perfdb", "triton"))
 
 
 def test_a_plan_that_prefers_perfdb_s_decode_says_what_stood_in_for_the_engine_s(db):
@@ -140,7 +138,7 @@ def test_prefill_takes_rows_of_the_cache_s_type_or_else_16_bit_ones(db):
     assert own.latency_ms == pytest.approx(2 * plain.latency_ms, rel=0.05)
 
 
-@pytest.mark.parametrize(("cache", "impl"), [("bfloat16", "vllm-fa3"), ("fp8", "triton")])
+@pytest.mark.parametrize(("cache", "impl"), [("bfloat16", "vllm-fa3"), ("fp8", "flashmla")])
 def test_a_refusal_names_commands_that_the_collector_takes(db, cache, impl):
     db.import_frame(made_up.rows("gemm"))
     with pytest.raises(PerfDBError) as refusal:
