@@ -171,7 +171,8 @@ def main() -> None:
     args, bundled = parser.parse_args(), Database("sqlite://")
     import_paths(bundled.store, bundled_files())
     ours = list(all_samples(bundled))
-    samples = ours + list(all_samples(Database(args.url)))
+    keys = {sample.series.key for sample in ours}
+    samples = ours + [each for each in all_samples(Database(args.url)) if each.series.key not in keys]
     table = pd.DataFrame(scores(samples))
     is_h100_gemm = (table["op_name"] == "gemm") & table["series"].str.contains("H100")
     by_op = table.drop(columns="series").groupby(["kind", "op_name"]).mean()
