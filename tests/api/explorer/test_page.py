@@ -13,7 +13,7 @@ def test_it_opens_on_what_is_stored(explorer, page, stored):
     expect(explorer.answer).to_contain_text(f"{stored.series()['rows'].sum():,} measurements of 7 operations")
     expect(page.locator("tr", has_text="NVIDIA L40S").locator(".badge")).to_have_text("withdrawn")
     page.get_by_role("link", name=HOSTILE).click()
-    expect(page.locator("#answer h2")).to_have_text(f"context_mla on {HOSTILE}")
+    expect(page.locator("#answer h2")).to_have_text([f"context_mla on {HOSTILE}"])
     assert page.locator("img, svg a").count() == 0
 
 

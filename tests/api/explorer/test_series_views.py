@@ -42,7 +42,7 @@ def test_typing_key_by_key_loses_nothing_while_the_server_is_slow(explorer, page
 
 def test_a_link_s_aliases_resolve_and_its_defaults_are_filled_in(explorer, page):
     explorer.visit("curve", op_name="GEMM", device="h100", gemm_dtype="bf16", x="m")
-    expect(page.locator("#answer h2")).to_have_text(f"gemm on {H100}")
+    expect(page.locator("#answer h2")).to_have_text([f"gemm on {H100}"])
     chosen = {
         "op_name": "gemm",
         "device": H100,
@@ -55,7 +55,7 @@ def test_a_link_s_aliases_resolve_and_its_defaults_are_filled_in(explorer, page)
     expect(page.get_by_role("alert")).to_contain_text("no rows of gemm with device 'H900'")
     assert explorer.control("device").input_value() == "H900" and not page.locator(".chart").count()
     page.get_by_role("button", name=H200).click()
-    expect(page.locator("#answer h2")).to_have_text(f"gemm on {H200}")
+    expect(page.locator("#answer h2")).to_have_text([f"gemm on {H200}"])
     page.go_back()
     expect(page.get_by_role("alert")).to_contain_text("H900")
 
