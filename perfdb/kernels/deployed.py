@@ -193,15 +193,9 @@ def _flashmla_schedule(entry: EntryPoint) -> Any:
     return importlib.import_module(entry.module).get_mla_metadata()[0]
 
 
-def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
-    if inputs.kv_cache.shape[1] != FLASHMLA_PAGE_SIZE:
-        raise NotImplementedError("FlashMLA's dense decode takes pages of 64 tokens")
-    if inputs.kv_cache.dtype == torch.float8_e4m3fn:
-        return _flashmla_fp8_decode(inputs)
-    _require_unquantized(inputs, "FlashMLA's 16-bit decode")
-    entry = ENTRY_POINTS["flashmla_decode"]
-    attend, schedule = entry.load(), _flashmla_schedule(entry)
-    return lambda: attend(
+def _paged_flashmla(entry: EntryPoint, inputs: DecodeInputs, schedule: Any, **more: Any) -> Call:
+    attend = partial(
+        entry.load(),
         q=inputs.q,
         k_cache=inputs.kv_cache[:, :, None],
         block_table=inputs.page_table,
@@ -209,8 +203,19 @@ def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
         head_dim_v=VALUE_WIDTH,
         tile_scheduler_metadata=schedule,
         softmax_scale=SM_SCALE,
-        causal=inputs.q.shape[1] > 1,
-    )[0]
+        **more,
+    )
+    return lambda: attend()[0]
+
+
+def flashmla_decode(inputs: DecodeInputs, config: Mapping[str, Any]) -> Call:
+    if inputs.kv_cache.shape[1] != FLASHMLA_PAGE_SIZE:
+        raise NotImplementedError("FlashMLA's dense decode takes pages of 64 tokens")
+    if inputs.kv_cache.dtype == torch.float8_e4m3fn:
+        return _flashmla_fp8_decode(inputs)
+    _require_unquantized(inputs, "FlashMLA's 16-bit decode")
+    entry = ENTRY_POINTS["flashmla_decode"]
+    return _paged_flashmla(entry, inputs, _flashmla_schedule(entry), causal=inputs.q.shape[1] > 1)
 
 
 def _flashmla_fp8_decode(inputs: DecodeInputs) -> Call:
@@ -222,21 +227,10 @@ def _flashmla_fp8_decode(inputs: DecodeInputs) -> Call:
     entry, one = ENTRY_POINTS["flashmla_fp8_decode"], torch.ones(1, device=q.device)
     make_schedule = importlib.import_module(entry.module).get_mla_metadata_dense_fp8
     schedule, splits = make_schedule(lengths, q.shape[1] * q.shape[2], 1)
-    attend = partial(
-        entry.load(),
-        q=q.to(cache.dtype),
-        k_cache=cache.to(q.dtype).nan_to_num_().to(cache.dtype)[:, :, None],
-        block_table=table,
-        cache_seqlens=lengths,
-        head_dim_v=VALUE_WIDTH,
-        tile_scheduler_metadata=schedule,
-        num_splits=splits,
-        softmax_scale=SM_SCALE,
-        causal=True,
-        descale_q=one,
-        descale_k=one,
+    rounded = DecodeInputs(q.to(cache.dtype), cache.to(q.dtype).nan_to_num_().to(cache.dtype), table, lengths)
+    return _paged_flashmla(
+        entry, rounded, schedule, num_splits=splits, causal=True, descale_q=one, descale_k=one
     )
-    return lambda: attend()[0]
 
 
 def _without_pages(inputs: DecodeInputs) -> torch.Tensor:
