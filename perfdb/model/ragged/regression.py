@@ -67,14 +67,16 @@ class Regression:
 
 @dataclass(frozen=True)
 class LocalScale:
-    """A factor for a regression's half-widths, where its errors are larger or smaller than elsewhere."""
+    """A factor for a regression's half-widths, where its errors are larger than elsewhere."""
 
     sizes: Regression  # of those errors
     calibration: float
 
     def at(self, features: Floats) -> Floats:
+        """Never under 1: where errors were small, that may be chance."""
         least = MIN_ERROR_SIZE * self.sizes.targets.mean()
-        return np.asarray(self.calibration * np.maximum(self.sizes.predict(features)[0], least))
+        sizes = np.maximum(self.sizes.predict(features)[0], least)
+        return np.asarray(np.maximum(self.calibration * sizes, 1))
 
 
 def covering(sizes: Floats) -> float:

@@ -134,7 +134,7 @@ def _residual(fit: Learned, features: Floats, of_unshared: Estimates) -> tuple[F
     """
     log_factor, half_width = fit.residual.predict(features)
     rows, weights = len(fit.residual.targets), np.count_nonzero(fit.weights)
-    half_width *= np.maximum(fit.scale.at(features), 1)  # where errors were small, that may be chance
+    half_width *= fit.scale.at(features)
     half_width *= np.sqrt((rows + weights) / (rows - weights))  # the weights were fitted to the same rows
     octaves = octaves_beyond(features, fit.residual.features)
     beyond = np.minimum(BEYOND_PER_OCTAVE * octaves, MAX_BEYOND)
