@@ -16,9 +16,9 @@ from perfdb.kernels.block_sparse import bench
 from perfdb.kernels.block_sparse.layout import Layout
 from perfdb.kernels.block_sparse.operands import Call, unpack
 from perfdb.kernels.checking import worst_row_error
+from perfdb.ops.shared.benches import TOLERANCE
 
 HEADS, KV_HEADS, HEAD_DIM, BLOCK = 32, 8, 128, 64
-TOLERANCE = 0.02
 FLEX_STAGES = (2, 3)  # the better one counts
 ROUNDS = 3  # the contenders take turns, so that they meet the same clocks
 

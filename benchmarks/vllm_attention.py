@@ -30,6 +30,7 @@ import pandas as pd
 
 from benchmarks.vllm_servers import REQUEST_S, SERVED, Run, Server
 from perfdb.core.capacity import BenchResult
+from perfdb.ops.shared.benches import TOLERANCE
 from perfdb.service.capacity import benching
 
 STAGES = ("check", "default", "perfdb")
@@ -55,7 +56,6 @@ CHECKS = {
         ("graph, drafts", "eager, one token", "eager, ragged", "FlashMLA"),
     ),
 }
-TOLERANCE = 0.02  # of the worst row; rounding to bfloat16 alone gives about 0.003
 FLASHMLA_TOLERANCE = 0.1  # of the mean row, since it also rounds queries and weights to FP8's three bits
 MIN_FROM_EQUAL_SCORES = 0.2  # the mean row's distance from what equal scores would give
 FEW_TOKENS, MANY_TOKENS = range(1000, 1004), range(1000, 30_000)  # text of the first always has drafts
