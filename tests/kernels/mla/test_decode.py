@@ -84,6 +84,18 @@ def test_an_fp8_cache_with_its_scale(heads, page_size, tile, device, dtype):
     assert worst_row_error(out, expected) <= TOLERANCE
 
 
+@pytest.mark.hopper
+@pytest.mark.parametrize("page_size", [16, 64])
+@pytest.mark.parametrize("gain", [0.001, 1, 30])  # flat scores, and ones whose peak keeps rising
+@pytest.mark.parametrize(
+    ("heads", "query_len"), [(1, 1), (16, 1), (17, 1), (16, 2), (11, 3), (64, 1), (27, 3)]
+)
+def test_every_width_of_product_over_an_fp8_cache(heads, query_len, gain, page_size, device, dtype):
+    sizes = {"kv_dtype": "fp8", "page_size": page_size, "query_len": query_len}
+    inputs = ragged_inputs([1, 65, 0, 190, 256, 257, 449, 3000], heads, device=device, dtype=dtype, **sizes)
+    check(inputs._replace(q=inputs.q * gain), HOPPER)
+
+
 @pytest.mark.gpu
 def test_every_fp8_number_is_read_exactly(device, dtype):
     q, cache, table, lengths = ragged_inputs([1], 1, device=device, dtype=dtype, kv_dtype="fp8")
@@ -179,10 +191,12 @@ def test_entries_of_656_bytes_are_laid_out_as_in_vllm():
     assert worst_row_error(entries.widened(entry).view(9, 64), key.view(9, 64)) < 0.05
 
 
-@pytest.mark.parametrize("gain", [1, 8192])  # the keys then reach about 40,000
-def test_sparse_attention_reads_entries_of_656_bytes(gain, tile, device, dtype):
+@pytest.mark.parametrize(
+    ("gain", "heads"), [(1, 20), (8192, 80), (1 / 1024, 5)]
+)  # keys of up to about 40,000
+def test_sparse_attention_reads_entries_of_656_bytes(gain, heads, tile, device, dtype):
     q, cache, indices = sparse_bench.ragged_inputs(
-        [1, 2], [30, 400], 20, topk=200, device=device, dtype=dtype
+        [1, 2], [30, 400], heads, topk=200, device=device, dtype=dtype
     )
     gains = 0.1 + torch.rand((len(cache), 9, 1), device=device)  # so that every block has its own scale
     keys = (cache.view(-1, 9, 64) * gains * gain).flatten(1)

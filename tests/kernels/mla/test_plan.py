@@ -189,13 +189,16 @@ def test_a_plan_for_another_step_is_refused(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("heads", "page_size"), [(16, 64), (32, 16), (8, 1), (128, 64)])
+@pytest.mark.parametrize(
+    ("heads", "page_size", "kv_dtype"),
+    [(16, 64, None), (32, 16, None), (8, 1, None), (128, 64, None), (16, 64, "fp8"), (8, 16, "fp8")],
+)
 @pytest.mark.parametrize(("batch", "groups", "length"), [(4, 1, 90_000), (256, 8, 4000), (700, 300, 600)])
-def test_shared_batches_that_fill_the_gpu(batch, groups, length, heads, page_size, config, device):
+def test_shared_batches_that_fill_the_gpu(batch, groups, length, heads, page_size, kv_dtype, config, device):
     shared = [(range(group, batch, groups), int(0.9 * length)) for group in range(groups)]
     lengths = [length + seq for seq in range(batch)]
     inputs = ragged_inputs(
-        lengths, heads, device=device, dtype="bfloat16", page_size=page_size, shared=shared
+        lengths, heads, device=device, dtype="bfloat16", kv_dtype=kv_dtype, page_size=page_size, shared=shared
     )
     plan = plan_for(inputs, config=config)
     check(inputs, plan)

@@ -10,6 +10,7 @@ Both budgets are full. A warpgroup's matrix operands start at register 24, so of
 that three share, the accumulators' two need 160 each, and 184 hold the scores and 448 columns of Q.
 Shared memory then holds three latent tiles but only two rotary ones.
 
-For an fp8 cache a fourth warpgroup fetches and widens the tiles (`converting`). Its registers leave
-`scoring` at most 144, for 256 columns of Q. The rest of Q and one fp8 tile replace the third latent tile.
+An fp8 cache is widened in registers (`widening`), and only a product's left operand can lie there. So both
+products are transposed (`fp8_keys`, `fp8_values`), and Q is all in shared memory. The query rows are then
+the products' columns, of which there may be fewer than 64: a piece with few rows takes less work.
 """

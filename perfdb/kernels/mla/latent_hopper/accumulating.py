@@ -1,18 +1,14 @@
 """Two warpgroups, with 256 output columns each, add up weights times values."""
 
-from typing import NamedTuple
-
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import (
     fence_async_shared,
-    mbarrier,
     warpgroup_mma,
     warpgroup_mma_wait,
 )
 
 from perfdb.kernels.gluon import sync_partition
-from perfdb.kernels.mla import shares
 from perfdb.kernels.mla.latent_hopper.fetching import (
     COPY,
     Cache,
@@ -22,43 +18,18 @@ from perfdb.kernels.mla.latent_hopper.fetching import (
     first_cursor,
     prefetch_rotary,
 )
-from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, at, first_query_row, wait_for
-from perfdb.kernels.mla.schedule import count_tiles
+from perfdb.kernels.mla.latent_hopper.pieces import (
+    Output,
+    Piece,
+    count_rows,
+    first_piece,
+    next_piece,
+    output_rows,
+)
+from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, at, first_query_row, has_decayed, wait_for
 from perfdb.kernels.mla.shares import Share
 
 OUTPUT = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 2], [16, 256, 16]))
-# A kernel of four warpgroups starts with 128 registers a thread, and no one instruction may need more.
-OUTPUT_IN_HALVES = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 2], [16, 128, 16]))
-IN_EVERY_WARP = gl.constexpr(gl.SliceLayout(0, gl.BlockedLayout([1, 2], [1, 32], [8, 1], [1, 0])))
-
-
-class Output(NamedTuple):
-    out_ptr: gl.tensor
-    partial_ptr: gl.tensor
-    num_rows: gl.tensor
-
-
-class Piece(NamedTuple):
-    """The one being added up."""
-
-    name: gl.tensor  # as `shares` has it
-    is_resumed: gl.tensor
-    last_step: gl.tensor
-
-
-@gluon.jit
-def _first_piece(share: Share) -> Piece:
-    tiles = count_tiles(shares.end_key_of(share, share.first_piece), TILE) - share.first_tile
-    return Piece(share.first_piece, share.first_tile > 0, gl.minimum(tiles, share.steps) - 1)
-
-
-@gluon.jit
-def _next_piece(piece: Piece, share: Share) -> Piece:
-    """After the share's last piece, it means nothing."""
-    name = shares.next_piece(share, piece.name)
-    end_key = shares.end_key_of(share, name, piece.last_step + 1 < share.steps)
-    tiles = count_tiles(end_key, TILE) - shares.first_tile_of(share, name)
-    return Piece(name, gl.to_tensor(False), gl.minimum(piece.last_step + tiles, share.steps - 1))
 
 
 @gluon.jit
@@ -71,7 +42,7 @@ def _rescale(acc: gl.tensor, buffers: Buffers, step: gl.tensor) -> gl.tensor:
     """Wait for a step's weights, and put the accumulator on their scale."""
     wait_for(buffers.weights_ready, step)
     decay = at(buffers.decay, step)
-    if gl.max((decay.load(IN_EVERY_WARP) != 1).to(gl.int32), 0) > 0:
+    if has_decayed(decay):
         acc = _scale_rows(acc, decay)
     return acc
 
@@ -89,17 +60,13 @@ def _store(
     acc: gl.tensor, share: Share, buffers: Buffers, step: gl.tensor, piece: Piece, output: Output
 ) -> None:
     """By way of the last step's latent buffer, for 16-byte stores."""
-    out_ptr, partial_ptr, num_rows = output
-    first_row = first_query_row()
-    rows = gl.arange(0, TILE, gl.SliceLayout(1, COPY))[:, None]
-    targets = shares.output_rows(
-        share, piece.name, piece.is_resumed, first_row, rows, out_ptr, partial_ptr, num_rows
-    )
+    first_row, rows = first_query_row(), gl.arange(0, TILE, gl.SliceLayout(1, COPY))[:, None]
+    targets = output_rows(share, piece, output, first_row, rows)
     scratch = at(buffers.latent, step)
     scratch.store(_scale_rows(acc, at(buffers.norm, step)).to(scratch.dtype))
     columns = gl.arange(0, 512, gl.SliceLayout(0, COPY))[None, :]
-    live_rows = shares.rows_of(share, piece.name, num_rows) - first_row
-    gl.store(targets + columns, scratch.load(COPY), mask=rows < live_rows)
+    live = rows < count_rows(share, piece, output, first_row)
+    gl.store(targets + columns, scratch.load(COPY), mask=live)
     fence_async_shared()
     sync_partition()
 
@@ -110,7 +77,7 @@ def _end_step(
 ) -> tuple[gl.tensor, Piece]:
     """After a piece's last step, store its result and begin the next."""
     if step == piece.last_step:
-        following = _next_piece(piece, share)
+        following = next_piece(piece, share)
         _store(acc, share, buffers, step, piece, output)
         acc, piece = gl.zeros_like(acc), following
     return acc, piece
@@ -132,23 +99,13 @@ def _fetch_rotary(
 
 
 @gluon.jit
-def accumulate(share: Share, buffers: Buffers, output: Output) -> None:
-    """Beside a warpgroup that refills each stage once it is free."""
-    piece, acc = _first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT_IN_HALVES)
-    for step in range(share.steps):
-        acc = _add_values(_rescale(acc, buffers, step), buffers, step)
-        acc, piece = _end_step(acc, piece, share, buffers, step, output)
-        mbarrier.arrive(at(buffers.stage_free, step))
-
-
-@gluon.jit
 def accumulate_and_fetch(
     share: Share, buffers: Buffers, output: Output, cache: Cache, PAGE_SIZE: gl.constexpr
 ) -> None:
     """After each step, TMA refills its buffers: the rotary one for two steps on, and the latent for three."""
     cursor = first_cursor(share, cache, PAGE_SIZE)
     two_on = Place(cursor.place.pages * 0, gl.to_tensor(0))  # Triton's loops do not carry an alias
-    piece, acc = _first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT)
+    piece, acc = first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT)
     for step in range(-3, share.steps):  # the negative steps only fill the buffers
         if step >= 0:
             acc = _rescale(acc, buffers, step)
@@ -171,7 +128,7 @@ def accumulate_and_copy(
 ) -> None:
     """The threads start their own copies while the next tile's QK runs, and multiply during its softmax."""
     cursor = first_cursor(share, cache, PAGE_SIZE)
-    piece, acc = _first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT)
+    piece, acc = first_piece(share), gl.zeros([TILE, 512], gl.float32, OUTPUT)
     for step in range(-2, share.steps):  # the negative steps only fill the buffers
         two_on, has_two_on = cursor.place, step + 2 < share.steps
         if step + 3 < share.steps:

@@ -12,16 +12,13 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrie
 
 from perfdb.kernels.gluon import copy_async, tma_load
 from perfdb.kernels.mla import entries
-from perfdb.kernels.mla.latent_hopper.state import TILE, padding_of
+from perfdb.kernels.mla.latent_hopper.state import TILE, Buffers, at, padding_of
 from perfdb.kernels.mla.shares import Share, end_key_of, first_tile_of, next_piece, table_row_of
 
-# 16 bytes a thread, for the eight warps that copy a 16-bit cache and the four that copy an fp8 one.
+# 16 bytes a thread, for the eight warps that copy.
 COPY = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0]))
-COPY_FP8 = gl.constexpr(gl.BlockedLayout([1, 16], [8, 4], [4, 1], [1, 0]))
-ENTRY_BYTES = gl.constexpr(entries.ENTRY_BYTES)
-BULK_PREFETCH = gl.constexpr(  # of $2 bytes from $1 on, if that is any
-    "{ .reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; } // $0"
-)
+ENTRY_BYTES, SCALES_BYTE = gl.constexpr(entries.ENTRY_BYTES), gl.constexpr(entries.SCALES_BYTE)
+ROTARY_BYTE = gl.constexpr(entries.ROTARY_BYTE)
 
 
 class Cache(NamedTuple):
@@ -56,13 +53,6 @@ def prefetch_where(pointers: gl.tensor, mask: gl.tensor) -> None:
 
 
 @gluon.jit
-def _rows(cache: Cache) -> gl.tensor:
-    return gl.arange(
-        0, TILE, gl.SliceLayout(1, COPY_FP8 if cache.ptr.dtype.element_ty.primitive_bitwidth == 8 else COPY)
-    )
-
-
-@gluon.jit
 def _locate(
     cache: Cache, table_row: gl.tensor, tile: gl.tensor, end_key: gl.tensor, PAGE_SIZE: gl.constexpr
 ) -> Place:
@@ -72,7 +62,7 @@ def _locate(
         pages = gl.load(pages_ptr + tile * TILE // PAGE_SIZE, mask=end_key > 0, other=0)
     else:
         first_key = tile * TILE - padding_of(tile, end_key)
-        keys = first_key + _rows(cache)
+        keys = first_key + gl.arange(0, TILE, gl.SliceLayout(1, COPY))
         pages = gl.load(pages_ptr + keys // PAGE_SIZE, mask=keys >= 0, other=0)
     return Place(pages, first_key)
 
@@ -96,7 +86,7 @@ def advance(cursor: Cursor, share: Share, cache: Cache, PAGE_SIZE: gl.constexpr)
 @gluon.jit
 def _slots(cache: Cache, place: Place, PAGE_SIZE: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
     """Returns each row's slot in the cache, and whether it has a key. This is not for TMA."""
-    keys = place.first_key + _rows(cache)
+    keys = place.first_key + gl.arange(0, TILE, gl.SliceLayout(1, COPY))
     return place.pages * PAGE_SIZE + (keys.to(gl.uint32) % PAGE_SIZE).to(gl.int32), keys >= 0
 
 
@@ -108,22 +98,16 @@ def copy_rows(
     COLUMN: gl.constexpr,
     PAGE_SIZE: gl.constexpr,
 ) -> None:
-    """Start the threads' own copies. In `entries` a column is a byte, and the target gives the type."""
-    WIDTH: gl.constexpr = target.shape[1]
+    """Start the threads' own copies. COLUMN counts the cache's elements, which the target's need not be."""
+    ROW: gl.constexpr = ENTRY_BYTES if cache.ptr.dtype.element_ty.is_uint8() else 576
+    FIRST: gl.constexpr = (
+        COLUMN * cache.ptr.dtype.element_ty.primitive_bitwidth // target.dtype.primitive_bitwidth
+    )
+    LANES_COVER: gl.constexpr = 64  # columns. The rest of a column is a constant, and takes no register.
     slots, is_key = _slots(cache, place, PAGE_SIZE)
-    if cache.ptr.dtype.element_ty.is_uint8():
-        EACH: gl.constexpr = min(WIDTH, 128 // target.dtype.primitive_bitwidth)
-        LAYOUT: gl.constexpr = gl.BlockedLayout([1, EACH], [8, 4], [4, 1], [1, 0])  # rows as in COPY_FP8
-        is_key = gl.convert_layout(is_key, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
-        slots = gl.convert_layout(slots, gl.SliceLayout(1, LAYOUT), assert_trivial=True)
-        rows = (cache.ptr + slots.to(gl.int64) * ENTRY_BYTES + COLUMN).to(gl.pointer_type(target.dtype))
-        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
-        sources = rows[:, None] + columns[None, :]
-    else:
-        LANES_COVER: gl.constexpr = 64  # columns. The rest of a column is a constant, and takes no register.
-        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, slots.type.layout.parent))[None, :]
-        in_lanes = (cache.ptr + slots.to(gl.int64) * 576)[:, None] + columns % LANES_COVER
-        sources = in_lanes + (COLUMN + columns // LANES_COVER * LANES_COVER)
+    columns = gl.arange(0, target.shape[1], gl.SliceLayout(0, COPY))[None, :]
+    rows = (cache.ptr + slots.to(gl.int64) * ROW).to(gl.pointer_type(target.dtype))
+    sources = rows[:, None] + columns % LANES_COVER + (FIRST + columns // LANES_COVER * LANES_COVER)
     copy_async(target, sources, is_key[:, None])
 
 
@@ -148,14 +132,15 @@ def fetch(
 
 
 @gluon.jit
-def prefetch_fp8_tile(cache: Cache, place: Place, PAGE_SIZE: gl.constexpr) -> None:
-    """Only one tile has room to land, which cannot hide DRAM's latency. A tile for TMA is contiguous."""
-    if len(cache.descriptors) > 0:
-        first_key = gl.maximum(place.first_key, 0)
-        start = cache.ptr + (place.pages.to(gl.int64) * PAGE_SIZE + first_key) * 576
-        size = (place.first_key + TILE - first_key) * 576
-        sizes = gl.where(gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])) == 0, size, 0)
-        gl.inline_asm_elementwise(BULK_PREFETCH, "=r,l,r", [start, sizes], gl.int32, False, 1)
+def fetch_fp8_tile(
+    buffers: Buffers, step: gl.tensor, cache: Cache, place: Place, PAGE_SIZE: gl.constexpr
+) -> None:
+    landed = at(buffers.latent_ready, step)
+    ROTARY: gl.constexpr = ROTARY_BYTE if len(buffers.scales) > 0 else 512
+    for half in gl.static_range(len(buffers.scales)):  # two float32 each
+        copy_rows(cache, place, at(buffers.scales[half], step), SCALES_BYTE + 8 * half, PAGE_SIZE)
+    fetch(cache, place, at(buffers.latent, step), landed, 0, PAGE_SIZE)
+    fetch(cache, place, at(buffers.rotary, step), landed, ROTARY, PAGE_SIZE)
 
 
 @gluon.jit

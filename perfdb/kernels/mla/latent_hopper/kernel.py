@@ -8,16 +8,13 @@ from triton.experimental.gluon import language as gl
 from triton.language.extra.cuda import gdc_wait
 
 from perfdb.kernels.gluon import Descriptor
-from perfdb.kernels.mla.latent_hopper.accumulating import (
-    Output,
-    accumulate,
-    accumulate_and_copy,
-    accumulate_and_fetch,
-)
-from perfdb.kernels.mla.latent_hopper.converting import allocate_landing, convert
+from perfdb.kernels.mla.latent_hopper import fp8_keys, fp8_values
+from perfdb.kernels.mla.latent_hopper.accumulating import accumulate_and_copy, accumulate_and_fetch
 from perfdb.kernels.mla.latent_hopper.fetching import Cache
-from perfdb.kernels.mla.latent_hopper.scoring import Queries, score
-from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, allocate_buffers
+from perfdb.kernels.mla.latent_hopper.pieces import Output
+from perfdb.kernels.mla.latent_hopper.queries import Queries
+from perfdb.kernels.mla.latent_hopper.scoring import score
+from perfdb.kernels.mla.latent_hopper.state import SWIZZLED, TILE, allocate_buffers, allocate_fp8_buffers
 from perfdb.kernels.mla.schedule import SCAN_WIDTH, prefetch_pages
 from perfdb.kernels.mla.shares import SIZES, Share, find_share, prefetch_plan
 from perfdb.kernels.tensors import enter_cuda_context
@@ -31,16 +28,19 @@ def _layout(columns: int, itemsize: int) -> gl.NVMMASharedLayout:
     return gl.NVMMASharedLayout(min(128, columns * itemsize), 8 * itemsize, rank=3)
 
 
+def _descriptor(cache: torch.Tensor, columns: int) -> Descriptor:
+    block, layout = [1, TILE.value, columns], _layout(columns, cache.itemsize)
+    return Descriptor(cache, list(cache.shape), list(cache.stride()), block, layout)
+
+
 def describe(kv_cache: torch.Tensor) -> tuple[Descriptor | None, ...]:
     """The kernel's arguments for the copy engine, which serves if no tile can straddle two pages."""
-    shape, strides, itemsize = list(kv_cache.shape), list(kv_cache.stride()), kv_cache.itemsize
-    if shape[1] % TILE.value or 0 in shape or kv_cache.dtype == torch.uint8:
+    if kv_cache.shape[1] % TILE.value or 0 in kv_cache.shape or kv_cache.dtype == torch.uint8:
         return None, None
     enter_cuda_context(kv_cache.device)
-    widths = 256 if itemsize == 1 else 512, 64  # an fp8 tile's latent columns are fetched in halves
-    return tuple(
-        Descriptor(kv_cache, shape, strides, [1, TILE.value, n], _layout(n, itemsize)) for n in widths
-    )
+    if kv_cache.itemsize == 1:  # its latent values are fetched as pairs
+        return _descriptor(kv_cache.view(torch.int16), 256), _descriptor(kv_cache, 64)
+    return _descriptor(kv_cache, 512), _descriptor(kv_cache, 64)
 
 
 @gluon.jit(do_not_specialize=SIZES)
@@ -87,25 +87,23 @@ def latent_kernel(
     output = Output(out_ptr, partial_ptr, num_heads * query_len)
     q = (q_ptr, rotary_ptr, q_token_stride, q_head_stride, rotary_token_stride, rotary_head_stride)
     queries = Queries(q, lse_ptr, qk_scale, v_scale, num_heads, query_len)
-    q_tail = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
-    buffers = allocate_buffers(DTYPE, IS_FP8, BY_TMA)
     if IS_FP8:
-        landing = allocate_landing(cache, 1 if BY_TMA else 128)  # every copying thread arrives
-        q_256 = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
-        q_384 = gl.allocate_shared_memory(DTYPE, [TILE, 64], SWIZZLED)
+        q_shared = fp8_keys.allocate_q()
+        buffers = allocate_fp8_buffers(cache_ptr.dtype.element_ty.is_uint8(), BY_TMA)
         gl.warp_specialize(
             [
-                (score, (share, buffers, (q_tail, q_256, q_384), queries, True, BY_TMA)),
-                (accumulate, (share, buffers, output)),
-                (convert, (share, buffers, landing, cache, PAGE_SIZE)),
+                (score, (share, buffers, q_shared, queries, True, BY_TMA)),
+                (fp8_values.accumulate, (share, buffers, output, cache, PAGE_SIZE)),
             ],
-            [8, 4],
-            [160, 48 if BY_TMA else 56],  # the rest of the registers are `score`'s
+            [8],
+            [184],  # the rest of the registers are `score`'s
         )
     else:
+        q_tail = gl.allocate_shared_memory(DTYPE, [TILE, 128], SWIZZLED)
+        buffers = allocate_buffers(DTYPE, BY_TMA)
         gl.warp_specialize(
             [
-                (score, (share, buffers, (q_tail,), queries, False, BY_TMA)),
+                (score, (share, buffers, q_tail, queries, False, BY_TMA)),
                 (
                     accumulate_and_fetch if BY_TMA else accumulate_and_copy,
                     (share, buffers, output, cache, PAGE_SIZE),
