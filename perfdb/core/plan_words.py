@@ -99,9 +99,9 @@ def option_words(option: Option) -> dict[str, Any]:
     }
 
 
-def deployment_words(deployment: Mapping[str, Any]) -> str:
+def deployment_words(deployment: Mapping[str, Any], release: str | None) -> str:
     """Names the engine and the types of a result's `deployment`."""
-    engine = " ".join(filter(None, (deployment["framework"], deployment.get("version"))))
+    engine = " ".join(filter(None, (deployment["framework"], release)))
     return f"{engine} · {types_of(deployment)}"
 
 

@@ -108,7 +108,7 @@ class Option:
     extrapolated_share: float  # of the GPUs' time, that priced beyond the tables' shapes
     pools: list[Pool]
     framework: str
-    version: str | None
+    version: str | None  # of the tables
     gemm_dtype: str
     moe_dtype: str | None
     kv_cache_dtype: str
@@ -129,6 +129,7 @@ class Option:
     doubt: str = ""  # what makes its size a guess, such as "borrowed tables"
     files: dict[str, str] = field(default_factory=dict)  # that deploy it on the plan's target, by name
     file_warnings: list[str] = field(default_factory=list)  # how those differ from it, or why there are none
+    release: str | None = None  # of `framework`, which it is planned for
 
     @property
     def layout(self) -> str:
@@ -233,7 +234,7 @@ def setting_text(name: str, value: object) -> str:
 
 
 def engine_of(option: Option) -> str:
-    return " ".join(filter(None, (option.framework, option.version)))
+    return " ".join(filter(None, (option.framework, option.release)))
 
 
 def types_of(fields: Mapping[str, Any]) -> str:

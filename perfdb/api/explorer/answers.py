@@ -10,6 +10,7 @@ from perfdb.plot.reports import report_html
 from perfdb.plot.schedules import schedule_figure
 from perfdb.plot.simulations import LATENCIES, distribution_figure, timeline_figure
 from perfdb.plot.style import Json
+from perfdb.serving.engines.registry import release_of
 
 
 def plan_view(plan: Plan) -> Json:
@@ -26,7 +27,7 @@ def simulation_view(simulation: Simulation) -> Json:
     drawn = [latency for latency in LATENCIES if getattr(simulation, latency)]
     return summary_json(simulation) | {
         "heading": run_words(simulation),
-        "summary": deployment_words(simulation.deployment),
+        "summary": deployment_words(simulation.deployment, release_of(simulation.deployment)),
         "evidence": [each._asdict() for each in evidence_of(simulation)],
         "distributions": {latency: distribution_figure(simulation, latency) for latency in drawn},
         "timeline": timeline_figure(simulation),
@@ -34,4 +35,6 @@ def simulation_view(simulation: Simulation) -> Json:
 
 
 def estimate_view(estimate: Estimate) -> Json:
-    return asdict(estimate) | {"summary": deployment_words(estimate.deployment)}
+    return asdict(estimate) | {
+        "summary": deployment_words(estimate.deployment, release_of(estimate.deployment))
+    }

@@ -12,6 +12,7 @@ from perfdb.serving.commands import command_of
 from perfdb.serving.cost.overheads import Accuracy
 from perfdb.serving.deployment import Deployment
 from perfdb.serving.describing import description, pricing_warnings
+from perfdb.serving.engines.registry import release_of
 from perfdb.serving.manifests.targets import files_of
 from perfdb.serving.models.checkpoints.checkpoint import CONFIG_FILE, Checkpoint
 from perfdb.serving.models.replica import GIB
@@ -96,6 +97,7 @@ def offer_of(found: Figures, searched: Fields, platform: Platform, problem: Prob
         pools=[_pool(found, place) for place in range(len(deployment.groups))],
         framework=deployment.framework,
         version=deployment.version,
+        release=release_of(described),
         gemm_dtype=described["gemm_dtype"],
         moe_dtype=described.get("moe_dtype"),
         kv_cache_dtype=described["kv_cache_dtype"],

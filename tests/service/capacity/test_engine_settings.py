@@ -2,6 +2,7 @@ import pytest
 
 import perfdb
 from perfdb import PerfDBError
+from perfdb.api.explorer.answers import simulation_view
 from tests.support import made_up
 
 SERVER = {"model": "Qwen3-32B", "device": "H200", "framework": "vllm"}
@@ -37,7 +38,10 @@ def test_engine_version_chooses_the_rules_apart_from_the_tables(tables):
     assert old.deployment["version"] == new.deployment["version"]
     assert (old.deployment["block_size"], new.deployment["block_size"]) == (16, 64)
     assert 1.05 < new.kv_cache_tokens / old.kv_cache_tokens < 1.2
-    best = tables.plan(**SERVER, requests=TRACE, engine_version="0.36.0", max_gpus=1).options[0]
+    plan = tables.plan(**SERVER, requests=TRACE, engine_version="0.36.0", max_gpus=1)
+    best = plan.options[0]
+    assert "on vllm 0.36.0" in plan.answer and best.version == new.deployment["version"]
+    assert simulation_view(new)["summary"].startswith("vllm 0.36.0 ")
     assert best.command.startswith("# For vLLM 0.36.0.") and best.query["engine_version"] == "0.36.0"
 
 
