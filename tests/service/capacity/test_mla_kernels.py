@@ -65,10 +65,10 @@ def test_with_nothing_shared_perfdb_s_decode_gains_about_what_it_did_in_a_real_v
     assert any("no rows of FlashAttention-3" in each and "those of fa3" in each for each in usual.warnings)
 
 
-def test_over_an_fp8_cache_with_nothing_shared_flashmla_beats_perfdb_s_decode(bundled):
+def test_over_an_fp8_cache_with_nothing_shared_perfdb_s_decode_gains_as_little_as_in_a_real_vllm(bundled):
+    """That was 1.02 times."""
     usual, ours = both_back_ends(bundled, kv_cache_dtype="fp8")
-    usual_ms, our_ms = (part(each, "decode_attention").latency_ms for each in (usual, ours))
-    assert 1.1 < our_ms / usual_ms < 1.3 and usual.tpot_ms < ours.tpot_ms
+    assert usual.tpot_ms / ours.tpot_ms == pytest.approx(1.02, abs=0.03)
     assert any("no rows of FlashMLA" in each and "those of flashmla" in each for each in usual.warnings)
     assert not any("FlashMLA" in each for each in ours.warnings)
 
