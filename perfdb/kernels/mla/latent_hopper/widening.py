@@ -47,6 +47,9 @@ def widen(pairs: gl.tensor, scales: gl.tensor, SPLIT: gl.constexpr) -> tuple[gl.
 def call_narrowest(function: gl.constexpr, rows: gl.tensor, arguments: gl.tuple) -> gl.base_value:
     """Calls it with one more argument: the narrowest product that holds so many query rows.
 
+    Each width is a copy of the code, which grows to over 110 KB. With a cold L2 the wider two start 5 to
+    10 us late, probably because a launch prefetches only the start of a kernel.
+
     Branch for a whole piece. Branches for one tile begin alike, and ptxas 12.8 then sets the matrix
     descriptors that they have in common in only one of them.
     """
