@@ -164,6 +164,7 @@ def _attend(
         from perfdb.kernels.mla.latent_hopper import kernel as hopper  # the interpreter cannot load Gluon
 
         kernel, arguments = hopper.latent_kernel, (*arguments, *hopper.describe(cache))
+        options["OWN_ROWS"] = hopper.own_rows(cache, rows)
     else:
         kernel = latent_portable.latent_kernel
         options |= {"BLOCK_H": config.block_h, "BLOCK_N": config.block_n}

@@ -147,7 +147,14 @@ def _accumulate_piece(
 
 
 @gluon.jit
-def accumulate(share: Share, buffers: Buffers, output: Output, cache: Cache, PAGE_SIZE: gl.constexpr) -> None:
+def accumulate(
+    share: Share,
+    buffers: Buffers,
+    output: Output,
+    cache: Cache,
+    PAGE_SIZE: gl.constexpr,
+    OWN_ROWS: gl.constexpr,
+) -> None:
     cursor = first_cursor(share, cache, PAGE_SIZE)
     for stage in range(STAGES - 1):
         cursor = _fetch(cursor, share, buffers, stage, cache, PAGE_SIZE)
@@ -155,6 +162,6 @@ def accumulate(share: Share, buffers: Buffers, output: Output, cache: Cache, PAG
     while step < share.steps:
         rows = count_rows(share, piece, output, first_query_row())
         cursor = call_narrowest(
-            _accumulate_piece, rows, (share, piece, step, cursor, buffers, output, cache, PAGE_SIZE)
+            _accumulate_piece, share, rows, (piece, step, cursor, buffers, output, cache, PAGE_SIZE), OWN_ROWS
         )
         piece, step = next_piece(piece, share), piece.last_step + 1

@@ -21,6 +21,7 @@ from perfdb.kernels.tensors import enter_cuda_context
 
 # Each warp scans all the lengths by itself, which needs no barrier.
 SCAN = gl.constexpr(gl.BlockedLayout([SCAN_WIDTH.value // 32], [32], [4], [0]))
+NARROW_PRODUCTS = (16, 32)  # their query rows
 
 
 @lru_cache
@@ -41,6 +42,12 @@ def describe(kv_cache: torch.Tensor) -> tuple[Descriptor | None, ...]:
     if kv_cache.itemsize == 1:  # its latent values are fetched as pairs
         return _descriptor(kv_cache.view(torch.int16), 256), _descriptor(kv_cache, 64)
     return _descriptor(kv_cache, 512), _descriptor(kv_cache, 64)
+
+
+def own_rows(kv_cache: torch.Tensor, rows: int) -> int:
+    """The kernel's OWN_ROWS: the query rows of a product, for a sequence that has so many."""
+    narrow = NARROW_PRODUCTS if kv_cache.itemsize == 1 else ()
+    return next((width for width in narrow if rows <= width), TILE.value)
 
 
 @gluon.jit(do_not_specialize=SIZES)
@@ -68,6 +75,7 @@ def latent_kernel(
     latent_descriptor: gl.base_value,
     rotary_descriptor: gl.base_value,
     PAGE_SIZE: gl.constexpr,
+    OWN_ROWS: gl.constexpr,
 ) -> None:
     """Takes the portable kernel's grid and arguments. Launch it with 4 warps; it starts the others."""
     DTYPE: gl.constexpr = out_ptr.dtype.element_ty
@@ -92,8 +100,8 @@ def latent_kernel(
         buffers = allocate_fp8_buffers(cache_ptr.dtype.element_ty.is_uint8(), BY_TMA)
         gl.warp_specialize(
             [
-                (score, (share, buffers, q_shared, queries, True, BY_TMA)),
-                (fp8_values.accumulate, (share, buffers, output, cache, PAGE_SIZE)),
+                (score, (share, buffers, q_shared, queries, True, BY_TMA, OWN_ROWS)),
+                (fp8_values.accumulate, (share, buffers, output, cache, PAGE_SIZE, OWN_ROWS)),
             ],
             [8],
             [184],  # the rest of the registers are `score`'s
@@ -103,7 +111,7 @@ def latent_kernel(
         buffers = allocate_buffers(DTYPE, BY_TMA)
         gl.warp_specialize(
             [
-                (score, (share, buffers, q_tail, queries, False, BY_TMA)),
+                (score, (share, buffers, q_tail, queries, False, BY_TMA, OWN_ROWS)),
                 (
                     accumulate_and_fetch if BY_TMA else accumulate_and_copy,
                     (share, buffers, output, cache, PAGE_SIZE),

@@ -155,19 +155,16 @@ def score(
     queries: Queries,
     IS_FP8: gl.constexpr,
     BY_TMA: gl.constexpr,
+    OWN_ROWS: gl.constexpr,
 ) -> None:
     piece, first_tile, step = share.first_piece, share.first_tile, 0
     while step < share.steps:
-        if IS_FP8:
-            rows = live_rows(share, piece, queries)
-            step = call_narrowest(
-                _score_piece,
-                rows,
-                (share, piece, first_tile, step, buffers, q_shared, queries, IS_FP8, BY_TMA),
-            )
-        else:
-            step = _score_piece(
-                share, piece, first_tile, step, buffers, q_shared, queries, IS_FP8, BY_TMA, TILE
-            )
+        step = call_narrowest(
+            _score_piece,
+            share,
+            live_rows(share, piece, queries),
+            (piece, first_tile, step, buffers, q_shared, queries, IS_FP8, BY_TMA),
+            OWN_ROWS,
+        )
         piece = shares.next_piece(share, piece)
         first_tile = shares.first_tile_of(share, piece)

@@ -9,6 +9,8 @@ from triton.experimental.gluon import language as gl
 
 from perfdb.kernels.mla import entries
 from perfdb.kernels.mla.latent_config import VALUE_WIDTH
+from perfdb.kernels.mla.latent_hopper.state import TILE
+from perfdb.kernels.mla.shares import Share
 
 BLOCKS = gl.constexpr(VALUE_WIDTH // entries.SCALE_BLOCK)
 PAIRS_A_BLOCK = gl.constexpr(entries.SCALE_BLOCK // 2)
@@ -44,19 +46,20 @@ def widen(pairs: gl.tensor, scales: gl.tensor, SPLIT: gl.constexpr) -> tuple[gl.
 
 
 @gluon.jit
-def call_narrowest(function: gl.constexpr, rows: gl.tensor, arguments: gl.tuple) -> gl.base_value:
-    """Calls it with one more argument: the narrowest product that holds so many query rows.
+def call_narrowest(
+    function: gl.constexpr, share: Share, rows: gl.tensor, arguments: gl.tuple, OWN_ROWS: gl.constexpr
+) -> gl.base_value:
+    """Calls it with the share, the arguments, and the query rows of a product: OWN_ROWS, or a bundle's TILE.
 
-    Each width is a copy of the code, which grows to over 110 KB. With a cold L2 the wider two start 5 to
-    10 us late, probably because a launch prefetches only the start of a kernel.
+    Each width is a copy of the code, and long code is slow to fetch from a cold L2.
 
     Branch for a whole piece. Branches for one tile begin alike, and ptxas 12.8 then sets the matrix
     descriptors that they have in common in only one of them.
     """
-    if rows <= 16:
-        result = function(*arguments, 16)
-    elif rows <= 32:
-        result = function(*arguments, 32)
+    if OWN_ROWS == TILE or share.records_ptr is None:  # noqa: SIM114  # this is settled as it compiles
+        result = function(share, *arguments, OWN_ROWS)
+    elif rows <= OWN_ROWS:
+        result = function(share, *arguments, OWN_ROWS)
     else:
-        result = function(*arguments, 64)
+        result = function(share, *arguments, TILE)
     return result
