@@ -83,6 +83,7 @@ def decode_contest(case: Decode) -> Contest:
         "page_size": case.page_size,
         "num_heads": case.heads,
         "query_len": case.query_len,
+        "kv_dtype": inputs.kv_cache.dtype,
     }
     make_plan = partial(plan_decode, inputs.page_table, inputs.seq_lens, **sizes)
     plan, attend = make_plan(), partial(mla_decode, *inputs, sm_scale=SM_SCALE)

@@ -60,7 +60,7 @@ FLASHMLA_TOLERANCE = 0.1  # of the mean row, since it also rounds queries and we
 MIN_FROM_EQUAL_SCORES = 0.2  # the mean row's distance from what equal scores would give
 FEW_TOKENS, MANY_TOKENS = range(1000, 1004), range(1000, 30_000)  # text of the first always has drafts
 OWN_LENGTHS_BY_PREFIX = {
-    5000: (40, 70, 130, 300, 400, 450, 450, 500, 900),
+    7000: (40, 70, 130, 300, 400, 450, 450, 500, 900),
     1500: (33, 64, 200, 400, 400, 700),
     0: (30, 63, 500, 2000, 6000),
 }

@@ -21,6 +21,9 @@ from perfdb.kernels.mla.schedule import CHANGE_KEYS, SCAN_WIDTH, choose_stretch,
 from perfdb.kernels.mla.shares import END_KEY, FIELDS, FIRST_TILE, LENGTH, MEMBERS, NEXT, SIZE, SLOTS, STEPS
 
 WORKERS = tl.constexpr(MAX_WORKERS)  # the width of a vector over them; a plan has fewer
+# Bundles that take wider products have a call start so many steps later, and slow its steps by this factor.
+# Both are from the shared sweep over an fp8 cache, on an H100.
+WIDE_START_STEPS, WIDE_STEP_COST = tl.constexpr(4), tl.constexpr(1.2)
 
 
 class Rooms(NamedTuple):
@@ -74,6 +77,15 @@ def _once_a_bundle(bundles: Bundles, values: tl.tensor) -> tl.tensor:
 def _before(bundles: Bundles, values: tl.tensor) -> tl.tensor:
     """Returns the sum over earlier bundles, of a value that all members have alike."""
     return tl.cumsum(_once_a_bundle(bundles, values), 0) - values
+
+
+@triton.jit
+def _if_wide_products_pay(bundles: Bundles, tiles: tl.tensor, workers: tl.tensor) -> Bundles:
+    """Returns the bundles, or every sequence by itself if that is sooner done."""
+    apart = tl.sum(tiles, 0)
+    together = apart - tl.sum(tl.where(bundles.member > 0, bundles.shared_tiles, 0), 0)
+    keeps = (together * WIDE_STEP_COST + workers * WIDE_START_STEPS <= apart).to(tl.int32)
+    return Bundles(keeps * bundles.member, tl.maximum(keeps * bundles.size, 1), keeps * bundles.shared_tiles)
 
 
 @triton.jit
@@ -148,6 +160,7 @@ def deal_kernel(
     max_size: tl.tensor,  # of a bundle
     WIDTH: tl.constexpr,  # more than the batch
     TILE: tl.constexpr,
+    WIDENS: tl.constexpr,  # as `DecodePlan` has it
 ) -> None:
     """There is a program for each worker. All work out the same layout, and each writes its own records."""
     GAP: tl.constexpr = CHANGE_KEYS // TILE
@@ -157,8 +170,11 @@ def deal_kernel(
     seq = tl.load(order_ptr + places, mask=exists, other=0) if max_size > 1 else places
     length = tl.load(lens_ptr + seq, mask=exists, other=0)
     bundles = bundle_up(links_ptr, places, batch, max_size, TILE)
+    all_tiles = tl.where(exists, count_tiles(length, TILE), 0)
+    if WIDENS:
+        bundles = _if_wide_products_pay(bundles, all_tiles, workers)
     shared = bundles.shared_tiles
-    own = tl.where(exists, count_tiles(length, TILE) - shared, 0)
+    own = all_tiles - shared
 
     # Cut the prefixes into chunks, and find how long every worker's share must then be.
     longest_chunk = tl.cdiv(tl.sum(own + _once_a_bundle(bundles, shared), 0) + batch * GAP, workers)

@@ -124,6 +124,7 @@ def prepare_triton(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[
         page_size=cache.shape[1],
         num_heads=q.shape[2],
         query_len=q.shape[1],
+        kv_dtype=cache.dtype,
         config=LatentConfig(**config),
     )
     poison_next_output(inputs.q, VALUE_WIDTH)

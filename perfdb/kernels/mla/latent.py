@@ -18,6 +18,7 @@ from perfdb.kernels.mla.latent_config import (
     Problem,
     checked_config,
     grid,
+    own_rows,
 )
 from perfdb.kernels.mla.plan import DecodePlan, StepShape, check_plan, plan_decode
 from perfdb.kernels.mla.shares import STRIDE_UNIT
@@ -164,7 +165,7 @@ def _attend(
         from perfdb.kernels.mla.latent_hopper import kernel as hopper  # the interpreter cannot load Gluon
 
         kernel, arguments = hopper.latent_kernel, (*arguments, *hopper.describe(cache))
-        options["OWN_ROWS"] = hopper.own_rows(cache, rows)
+        options["OWN_ROWS"] = own_rows(config, rows, cache.itemsize)
     else:
         kernel = latent_portable.latent_kernel
         options |= {"BLOCK_H": config.block_h, "BLOCK_N": config.block_n}

@@ -10,6 +10,7 @@ KEY_WIDTH, VALUE_WIDTH = 576, 512
 MAX_SPLITS = 512
 MAX_WORKERS = 256  # the most pieces of one sequence that `combine` can merge
 MAX_BUNDLE = 8  # the most sequences that attend to a shared prefix in one tile of query rows
+NARROW_PRODUCTS = (16, 32)  # query rows; the Hopper path has them for an fp8 cache
 FASTEST_PAGE_SIZE = 64  # or a multiple of it, which the Hopper path fetches with the copy engine
 VLLM_PAGE_MULTIPLE = 16  # as in vLLM's other MLA back ends, whose prefill the plugin uses
 FIRST_SM_VERSION, FIRST_SM_VERSION_WITH_FP8 = 80, 89
@@ -71,6 +72,12 @@ def grid(config: LatentConfig, problem: Problem, gpu: Gpu) -> tuple[int, int]:
 def bundle_size(config: LatentConfig, rows: int) -> int:
     """Returns how many sequences, of so many query rows each, can attend to a shared prefix together."""
     return min(max(1, config.block_h // rows), MAX_BUNDLE)
+
+
+def own_rows(config: LatentConfig, rows: int, kv_bytes: int) -> int:
+    """Returns the query rows of the products in which a sequence, of so many rows, attends alone."""
+    narrow = NARROW_PRODUCTS if config.path == "hopper" and kv_bytes == 1 else ()
+    return next((width for width in narrow if rows <= width), config.block_h)
 
 
 def _filling(tile: LatentConfig, problem: Problem, gpu: Gpu) -> LatentConfig:

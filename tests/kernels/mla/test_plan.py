@@ -26,6 +26,7 @@ def config(request):
 
 
 def plan_for(inputs, **options):
+    """With no `kv_dtype` it bundles all that it can, whatever the cache holds."""
     _, query_len, heads, _ = inputs.q.shape
     sizes = {"page_size": inputs.kv_cache.shape[1], "num_heads": heads, "query_len": query_len}
     return plan_decode(inputs.page_table, inputs.seq_lens, **sizes, **options)
@@ -73,15 +74,15 @@ def check_coverage(plan, table, lengths):
 def dealt(monkeypatch, device):
     """Plans for a page table alone, in which a page is a tile and rows share as `groups` says."""
 
-    def plan(lengths, groups, workers, heads=16):
-        monkeypatch.setattr(planning, "gpu_at", lambda _: Gpu(80, workers, 166_912))
+    def plan(lengths, groups, workers, heads=16, tile=WIDE, kv_dtype=torch.bfloat16):
+        monkeypatch.setattr(planning, "gpu_at", lambda _: Gpu(90, workers, 166_912))
         width = max(1, cdiv(max(lengths), TILE))
         table = torch.randperm(len(lengths) * width, dtype=torch.int32).view(-1, width)
         for rows, tokens in groups:
             table[list(rows), : tokens // TILE] = table[rows[0], : tokens // TILE].clone()
         lens = torch.tensor(lengths, dtype=torch.int32, device=device)
-        config = WIDE._replace(num_kv_splits=512)
-        return table, plan_decode(table.to(device), lens, page_size=TILE, num_heads=heads, config=config)
+        options = {"kv_dtype": kv_dtype, "config": tile._replace(num_kv_splits=512)}
+        return table, plan_decode(table.to(device), lens, page_size=TILE, num_heads=heads, **options)
 
     return plan
 
@@ -119,6 +120,24 @@ def test_the_bundles_of_a_group_start_on_the_same_keys(dealt):
     _, plan = dealt([32_000] * 12, [(range(12), 28_800)], workers=10)
     openings = [share[0][1:] for share in shares_of(plan) if len(share[0][0]) == 4]
     assert openings == [(0, 150), (150, 300), (300, 450)] * 3
+
+
+@pytest.mark.parametrize(
+    ("length", "prefix", "tile", "kv_dtype", "is_bundled"),
+    [
+        (300, 256, HOPPER, torch.float8_e4m3fn, False),  # the saving is under a wide product's start
+        (32_000, 2048, HOPPER, torch.float8_e4m3fn, False),  # and here, under what it slows the rest
+        (8000, 7168, HOPPER, torch.float8_e4m3fn, True),
+        (300, 256, HOPPER, torch.bfloat16, True),
+        (300, 256, WIDE, torch.float8_e4m3fn, True),
+    ],
+)
+def test_bundles_that_take_wider_products_form_only_where_that_pays(
+    length, prefix, tile, kv_dtype, is_bundled, dealt
+):
+    table, plan = dealt([length] * 4, [(range(4), prefix)], workers=4, tile=tile, kv_dtype=kv_dtype)
+    assert bundles_of(plan) == ({(0, 1, 2, 3): prefix // TILE} if is_bundled else {})
+    check_coverage(plan, table, [length] * 4)
 
 
 def test_with_nothing_shared_equal_lengths_are_not_split(dealt):

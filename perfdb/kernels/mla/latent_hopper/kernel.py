@@ -21,7 +21,6 @@ from perfdb.kernels.tensors import enter_cuda_context
 
 # Each warp scans all the lengths by itself, which needs no barrier.
 SCAN = gl.constexpr(gl.BlockedLayout([SCAN_WIDTH.value // 32], [32], [4], [0]))
-NARROW_PRODUCTS = (16, 32)  # their query rows
 
 
 @lru_cache
@@ -42,12 +41,6 @@ def describe(kv_cache: torch.Tensor) -> tuple[Descriptor | None, ...]:
     if kv_cache.itemsize == 1:  # its latent values are fetched as pairs
         return _descriptor(kv_cache.view(torch.int16), 256), _descriptor(kv_cache, 64)
     return _descriptor(kv_cache, 512), _descriptor(kv_cache, 64)
-
-
-def own_rows(kv_cache: torch.Tensor, rows: int) -> int:
-    """The kernel's OWN_ROWS: the query rows of a product, for a sequence that has so many."""
-    narrow = NARROW_PRODUCTS if kv_cache.itemsize == 1 else ()
-    return next((width for width in narrow if rows <= width), TILE.value)
 
 
 @gluon.jit(do_not_specialize=SIZES)
@@ -75,7 +68,7 @@ def latent_kernel(
     latent_descriptor: gl.base_value,
     rotary_descriptor: gl.base_value,
     PAGE_SIZE: gl.constexpr,
-    OWN_ROWS: gl.constexpr,
+    OWN_ROWS: gl.constexpr,  # from `latent_config.own_rows`
 ) -> None:
     """Takes the portable kernel's grid and arguments. Launch it with 4 warps; it starts the others."""
     DTYPE: gl.constexpr = out_ptr.dtype.element_ty

@@ -51,7 +51,8 @@ def call_narrowest(
 ) -> gl.base_value:
     """Calls it with the share, the arguments, and the query rows of a product: OWN_ROWS, or a bundle's TILE.
 
-    Each width is a copy of the code, and long code is slow to fetch from a cold L2.
+    Each width is a copy of the code, and long code is slow to fetch from a cold L2: all three in one
+    kernel added up to 10 us to a call.
 
     Branch for a whole piece. Branches for one tile begin alike, and ptxas 12.8 then sets the matrix
     descriptors that they have in common in only one of them.
