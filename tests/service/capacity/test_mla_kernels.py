@@ -66,11 +66,11 @@ def test_with_nothing_shared_perfdb_s_decode_gains_about_what_it_did_in_a_real_v
 
 
 def test_over_an_fp8_cache_with_nothing_shared_perfdb_s_decode_gains_as_little_as_in_a_real_vllm(bundled):
-    """That was 1.02 times, and 1.06 for the kernels alone."""
+    """That was 1.03 times by median gaps, and 1.06 for the kernels alone."""
     usual, ours = both_back_ends(bundled, kv_cache_dtype="fp8")
     usual_ms, our_ms = (part(each, "decode_attention").latency_ms for each in (usual, ours))
     assert usual_ms / our_ms == pytest.approx(1.06, abs=0.04) and ours.tpot_ms < usual.tpot_ms
-    assert usual.tpot_ms / ours.tpot_ms == pytest.approx(1.02, abs=0.03)
+    assert usual.tpot_ms / ours.tpot_ms == pytest.approx(1.03, abs=0.03)
     assert any("no rows of FlashMLA" in each and "those of flashmla" in each for each in usual.warnings)
     assert not any("FlashMLA" in each for each in ours.warnings)
 

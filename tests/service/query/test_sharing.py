@@ -153,13 +153,11 @@ def test_the_command_line_and_a_server_agree(learned, cli):
         assert len(server.measurements(prefix_len="1..100000")) == len(SHARED_ROWS)
 
 
-def test_the_bundled_rows_predict_shared_batches_that_an_h100_ran(bundled):
-    found = bundled.predict_frame(sweeps.recorded("holdout", "generation_mla_shared"))
+@pytest.mark.parametrize("name", ["generation_mla_shared", "generation_mla_fp8_shared"])
+def test_the_bundled_rows_predict_shared_batches_that_an_h100_ran_and_the_intervals_hold(bundled, name):
+    found = bundled.predict_frame(sweeps.recorded("holdout", name))
     assert (found["latency_ms"] / found["latency"] - 1).abs().mean() < 0.05
-
-
-def test_the_intervals_hold_for_shared_batches_that_an_h100_ran(bundled):
-    assert coverage(bundled.predict_frame(sweeps.recorded("holdout", "generation_mla_shared"))) > 0.82
+    assert coverage(found) > 0.82
 
 
 def beside_unshared(db, shapes, **series):
