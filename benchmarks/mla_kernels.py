@@ -79,13 +79,7 @@ def decode_contest(case: Decode) -> Contest:
         page_size=case.page_size,
         shared=case.shared,
     )
-    sizes: dict[str, Any] = {
-        "page_size": case.page_size,
-        "num_heads": case.heads,
-        "query_len": case.query_len,
-        "kv_dtype": inputs.kv_cache.dtype,
-    }
-    make_plan = partial(plan_decode, inputs.page_table, inputs.seq_lens, **sizes)
+    make_plan = partial(plan_decode, **decode_bench.plan_arguments(inputs))
     plan, attend = make_plan(), partial(mla_decode, *inputs, sm_scale=SM_SCALE)
     widened = inputs._replace(kv_cache=inputs.kv_cache.to(torch.bfloat16))
     peers = peer_calls(widened, DECODE_PEERS)

@@ -82,10 +82,10 @@ def _before(bundles: Bundles, values: tl.tensor) -> tl.tensor:
 @triton.jit
 def _if_wide_products_pay(bundles: Bundles, tiles: tl.tensor, workers: tl.tensor) -> Bundles:
     """Returns the bundles, or every sequence by itself if that is sooner done."""
-    apart = tl.sum(tiles, 0)
-    together = apart - tl.sum(tl.where(bundles.member > 0, bundles.shared_tiles, 0), 0)
+    shared = bundles.shared_tiles
+    apart, together = tl.sum(tiles, 0), tl.sum(tiles - shared + _once_a_bundle(bundles, shared), 0)
     keeps = (together * WIDE_STEP_COST + workers * WIDE_START_STEPS <= apart).to(tl.int32)
-    return Bundles(keeps * bundles.member, tl.maximum(keeps * bundles.size, 1), keeps * bundles.shared_tiles)
+    return Bundles(keeps * bundles.member, tl.maximum(keeps * bundles.size, 1), keeps * shared)
 
 
 @triton.jit
@@ -160,7 +160,7 @@ def deal_kernel(
     max_size: tl.tensor,  # of a bundle
     WIDTH: tl.constexpr,  # more than the batch
     TILE: tl.constexpr,
-    WIDENS: tl.constexpr,  # as `DecodePlan` has it
+    HAS_NARROW_PRODUCTS: tl.constexpr,  # as `DecodePlan` has it
 ) -> None:
     """There is a program for each worker. All work out the same layout, and each writes its own records."""
     GAP: tl.constexpr = CHANGE_KEYS // TILE
@@ -171,7 +171,7 @@ def deal_kernel(
     length = tl.load(lens_ptr + seq, mask=exists, other=0)
     bundles = bundle_up(links_ptr, places, batch, max_size, TILE)
     all_tiles = tl.where(exists, count_tiles(length, TILE), 0)
-    if WIDENS:
+    if HAS_NARROW_PRODUCTS:
         bundles = _if_wide_products_pay(bundles, all_tiles, workers)
     shared = bundles.shared_tiles
     own = all_tiles - shared

@@ -113,19 +113,23 @@ def prepare_plain(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[
     return lambda: plain_decode(inputs, dtype)
 
 
+def plan_arguments(inputs: DecodeInputs) -> dict[str, Any]:
+    """Returns all that `plan_decode` takes from them."""
+    q, cache, table, lengths = inputs
+    return {
+        "page_table": table,
+        "seq_lens": lengths,
+        "page_size": cache.shape[1],
+        "num_heads": q.shape[2],
+        "query_len": q.shape[1],
+        "kv_dtype": cache.dtype,
+    }
+
+
 def prepare_triton(inputs: DecodeInputs, config: Mapping[str, Any]) -> Callable[[], torch.Tensor]:
     """An engine's layers have one plan between them, so making it is not timed."""
     from perfdb.kernels.mla.latent import mla_decode, plan_decode  # the plain path needs no Triton
 
-    q, cache, table, lengths = inputs
-    plan = plan_decode(
-        table,
-        lengths,
-        page_size=cache.shape[1],
-        num_heads=q.shape[2],
-        query_len=q.shape[1],
-        kv_dtype=cache.dtype,
-        config=LatentConfig(**config),
-    )
+    plan = plan_decode(**plan_arguments(inputs), config=LatentConfig(**config))
     poison_next_output(inputs.q, VALUE_WIDTH)
     return lambda: mla_decode(*inputs, sm_scale=SM_SCALE, plan=plan)

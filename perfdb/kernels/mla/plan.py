@@ -40,7 +40,7 @@ class DecodePlan(NamedTuple):
     shape: StepShape
     config: LatentConfig
     workers: int
-    widens: bool  # a bundle takes wider products than a sequence alone
+    has_narrow_products: bool  # for a sequence alone; a bundle then takes wider ones
     tables: PlanTables | None  # None for an empty batch or a huge one, which are dealt out as with no plan
 
 
@@ -89,7 +89,7 @@ def plan_decode(
         (lengths, *out.tables, batch, max_size),
         WIDTH=next(each for each in WIDTHS if batch < each),
         TILE=out.config.block_n,
-        WIDENS=out.widens,
+        HAS_NARROW_PRODUCTS=out.has_narrow_products,
         num_warps=16,
     )
     return out
@@ -108,12 +108,12 @@ def _allocate(
     gpu = gpu_at(like.device)
     config = checked_config(config, problem, gpu)
     workers = min(grid(config, problem, gpu)[1], MAX_WORKERS - 1)
-    widens = own_rows(config, problem.rows, problem.kv_bytes) < config.block_h
+    has_narrow_products = own_rows(config, problem.rows, problem.kv_bytes) < config.block_h
     if not 0 < shape.batch < WIDTHS[-1]:
-        return DecodePlan(shape, config, workers, widens, None)
+        return DecodePlan(shape, config, workers, has_narrow_products, None)
     # A worker has one chunk, and resumes one span. Every sequence and every bundle opens one.
     size = bundle_size(config, problem.rows)
     pieces = 2 * workers + 2 * shape.batch + 1
     partials = 2 * workers * size + shape.batch if size > 1 else workers
     sizes = (shape.batch,), (shape.batch,), (pieces, FIELDS.value), (partials, 3)
-    return DecodePlan(shape, config, workers, widens, PlanTables(*map(like.new_empty, sizes)))
+    return DecodePlan(shape, config, workers, has_narrow_products, PlanTables(*map(like.new_empty, sizes)))

@@ -10,7 +10,7 @@ from perfdb.kernels.checking import worst_row_error
 from perfdb.kernels.gpu import Gpu, cdiv
 from perfdb.kernels.mla import plan as planning
 from perfdb.kernels.mla import shares
-from perfdb.kernels.mla.decode_bench import SM_SCALE, ragged_inputs, reference
+from perfdb.kernels.mla.decode_bench import SM_SCALE, plan_arguments, ragged_inputs, reference
 from perfdb.kernels.mla.latent import mla_decode, plan_decode
 from perfdb.kernels.mla.latent_config import HOPPER, MAX_WORKERS, WIDE
 from perfdb.kernels.mla.schedule import CHANGE_KEYS
@@ -26,10 +26,8 @@ def config(request):
 
 
 def plan_for(inputs, **options):
-    """With no `kv_dtype` it bundles all that it can, whatever the cache holds."""
-    _, query_len, heads, _ = inputs.q.shape
-    sizes = {"page_size": inputs.kv_cache.shape[1], "num_heads": heads, "query_len": query_len}
-    return plan_decode(inputs.page_table, inputs.seq_lens, **sizes, **options)
+    """As for a 16-bit cache, so that it bundles all that it can, whatever the cache holds."""
+    return plan_decode(**plan_arguments(inputs) | {"kv_dtype": torch.bfloat16} | options)
 
 
 def shares_of(plan):
